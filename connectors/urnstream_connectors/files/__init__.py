@@ -1,0 +1,1 @@
+"""CSV, JSON Lines and Parquet, on disk or on the standard streams."""

@@ -1,0 +1,1 @@
+"""Streaming Dirichlet-multinomial forecasts with exact intervals."""

@@ -1,0 +1,127 @@
+"""What a source and a sink must do so that no event is lost or doubled."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+Position = dict[str, Any]
+"""Plain JSON. It is kept in checkpoints, so it must hold no secret."""
+
+
+@dataclass(frozen=True)
+class SourceRequest:
+    """What the engine asks of the factory behind an `urnstream.sources` entry point."""
+
+    targets: Sequence[str]
+    columns: Sequence[str]
+    """The fields to deliver, under exactly these names. `a.b` reaches into a nested field."""
+    follow: bool = False
+    """Wait for more at the end of the input, instead of finishing."""
+    reread: bool = False
+    """The source will be closed and opened again, and must then give the same records."""
+    format: str | None = None
+    encoding: str = "utf-8"
+    written: Sequence[Path] = ()
+    """Files and folders that this run writes. None of them may be read as input."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The settings table that is named after the connector."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive input records, a row for each, readable or not. No rows means idle."""
+
+    records: pa.Table
+    """The requested columns, as text or in the input's own types. What is missing is null."""
+    locate: Callable[[Sequence[int]], list[tuple[str, str]]]
+    """The position (`log.csv:17`) and the original text of each of the given rows."""
+    unreadable: Mapping[int, str] = field(default_factory=dict)
+    """The rows that could not be parsed, each with the reason."""
+    origin: str = ""
+    """The file or topic. One origin spells its dates one way."""
+    found: Callable[[], Sequence[str]] = tuple
+    """The names of all the fields in these records, for messages."""
+    progress: float | None = None
+    """The share of the input that has been read, where that is known."""
+
+
+class Source(Protocol):
+    """Gives records in a repeatable order, from any position that it has told."""
+
+    name: str
+    """The entry of the checkpoint that keeps this source's position."""
+
+    def open(self, position: Position | None) -> None:
+        """Go to a position, or to the start. Raise `UrnstreamError` if that would leave a gap."""
+
+    def read(self, limit: int) -> Batch | None:
+        """At most `limit` records, or None when finished. Wait no more than about 0.1 s."""
+
+    def position(self, unread: int = 0) -> Position:
+        """Where the next record is, as if the last `unread` rows of the last batch were not read.
+
+        It has an entry for each part (a file, a partition) from which anything was ever read, so
+        two states that share an entry have counted the same events. Later reads do not change it.
+        """
+
+    def close(self) -> None:
+        """Let go of everything. Safe to call twice, and after a failed `open`."""
+
+
+@dataclass(frozen=True)
+class SinkRequest:
+    """What the engine asks of the factory behind an `urnstream.sinks` entry point."""
+
+    target: str
+    format: str | None = None
+    state: Path | None = None
+    """The checkpoint folder. Without one, the sink is never opened at a position."""
+    continues: bool = False
+    """The state has counted events, so an output that it does not know must not be replaced."""
+    only_if_used: bool = False
+    """Leave no file behind unless a row is written."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The rows written up to a cut. Another thread finishes them while later rows are written.
+
+    The engine calls `sync`, stores `position` in a checkpoint, then calls `commit`. It makes the
+    next cut only after that.
+    """
+
+    position: Position
+    sync: Callable[[], None] = _nothing
+    """Make the rows durable."""
+    commit: Callable[[], None] = _nothing
+    """Make the rows final, in a sink that cannot take them back."""
+
+
+class Sink(Protocol):
+    """Takes rows, and can return to the position of a cut."""
+
+    name: str
+    """The entry of the checkpoint that keeps this sink's position."""
+
+    def open(self, schema: pa.Schema, position: Position | None) -> None:
+        """Drop whatever was written after the position, or raise `UrnstreamError`.
+
+        With no position, start a new output, but harm no old one until the first write or cut.
+        """
+
+    def write(self, rows: pa.Table) -> None:
+        """Send the rows on at once, in order."""
+
+    def prepare(self) -> Prepared:
+        """Cut after the last row written. The stream waits for this, so leave slow work for later."""
+
+    def close(self) -> None:
+        """Let go of everything. Safe to call twice, and after a failure."""

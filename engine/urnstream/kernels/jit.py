@@ -1,0 +1,51 @@
+"""How kernels are compiled and cached."""
+
+import os
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _cache_folder() -> str:
+    # numba misses a change to a callee in another file, so the folder is named for all the sources.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(numba.config.CACHE_DIR or home, "urnstream", f"{zlib.crc32(sources):08x}")
+
+
+CACHE_FOLDER = _cache_folder()
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, CACHE_FOLDER
+    try:
+        jit = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)
+        return cast(Function, jit(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def kernel(function: Function) -> Function:
+    """A loop that Python calls. It is cached on disk and releases the GIL."""
+    return _compile(function, cache=True, nogil=True)
+
+
+def routine(function: Function) -> Function:
+    """A function for kernels to call."""
+    return _compile(function)
+
+
+def inlined(function: Function) -> Function:
+    """A step of a hot loop. It cannot allocate, so its arrays need no reference counts."""
+    return _compile(function, forceinline=True, _nrt=False)
