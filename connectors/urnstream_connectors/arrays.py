@@ -1,0 +1,74 @@
+"""Moves data between bytes, NumPy and Arrow. Arrow's own conversions would import pandas."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.int64]
+
+
+def to_mask(flags: Flags) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
+
+
+def to_flags(mask: pa.Array) -> Flags:
+    """The values of a boolean array that has no nulls."""
+    if not len(mask):
+        return np.zeros(0, np.bool_)
+    bits = np.unpackbits(np.frombuffer(mask.buffers()[1], np.uint8), bitorder="little")
+    return bits[mask.offset : mask.offset + len(mask)].view(np.bool_)
+
+
+def to_indices(indices: Indices) -> pa.Array:
+    """Indices for `take`, where a negative one gives null."""
+    buffers = [_bits(indices >= 0), pa.py_buffer(indices)]
+    return pa.Array.from_buffers(pa.int64(), len(indices), buffers)
+
+
+def cut(data: bytes, bounds: Indices) -> pa.Array:
+    """The pieces of `data` between consecutive bounds, without a copy."""
+    buffers = [None, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, buffers)
+
+
+def pack(values: Sequence[bytes | None]) -> pa.Array:
+    """A binary array of the values."""
+    filled = [value or b"" for value in values]
+    bounds = np.cumsum([0, *map(len, filled)], dtype=np.int32)
+    present = np.array([value is not None for value in values], np.bool_)
+    buffers = [_bits(present), pa.py_buffer(bounds), pa.py_buffer(b"".join(filled))]
+    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
+
+
+def unpack(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """The bytes of a binary array, end to end, and the bounds of each value in them."""
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def select(values: pa.Array, flags: Flags) -> pa.Array:
+    return values if flags.all() else values.filter(to_mask(flags))
+
+
+def scatter(parts: Sequence[tuple[Indices, pa.Array]], size: int) -> pa.Array:
+    """One array from parts that each name their rows, in rising order. Other rows are null.
+
+    A later part overrides an earlier one, and values for row -1 are dropped.
+    """
+    used = [part for part in parts if len(part[0])] or [parts[0]]
+    if len(used) == 1 and len(used[0][0]) == size and (used[0][0] >= 0).all():
+        return used[0][1]
+    order = np.full(size + 1, -1)
+    start = 0
+    for rows, _ in used:
+        order[rows] = np.arange(start, start + len(rows))
+        start += len(rows)
+    return pa.concat_arrays([values for _, values in used]).take(to_indices(order[:size]))
+
+
+def _bits(flags: Flags) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))

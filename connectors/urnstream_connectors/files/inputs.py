@@ -1,0 +1,104 @@
+"""Turns the targets that a user names into a list of files to read."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from urnstream.contract import SourceRequest
+from urnstream.errors import UrnstreamError
+
+_FORMATS = {
+    **dict.fromkeys(["csv", "tsv", "txt"], "csv"),
+    **dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl"),
+    "parquet": "parquet",
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    """As the user wrote it, for messages."""
+    path: str
+    """Absolute, or `-`."""
+    format: str | None
+    """None where the content must tell."""
+    encoding: str
+    size: int | None
+    """None for a pipe, which can be read only once."""
+
+
+def find_inputs(request: SourceRequest) -> list[Input]:
+    """Each file once, in the order named. Refuses any that the run would write."""
+    if request.format and request.format.lower() not in _FORMATS:
+        raise UrnstreamError(f"unknown input format {request.format!r}; use csv, jsonl or parquet")
+    try:
+        "".encode(request.encoding)
+    except LookupError:
+        raise UrnstreamError(
+            f"unknown encoding {request.encoding!r}; try --encoding cp1252 or --encoding utf-16"
+        ) from None
+    written = {_identity(path.stat()): path for path in request.written if path.exists()}
+    # The state may lie in a folder that is read. An output may not, and has a format's extension.
+    state = {path.resolve() for path in request.written if not _format(path.name)}
+    inputs: dict[tuple[int, int], Input] = {}
+    try:
+        for name in (name for target in request.targets for name in _expand(target, state)):
+            status = os.fstat(0) if name == "-" else os.stat(name)
+            regular = stat.S_ISREG(status.st_mode)
+            folders = [] if name == "-" else Path(name).resolve().parents
+            for place in [status, *(folder.stat() for folder in folders)] if regular else []:
+                if output := written.get(_identity(place)):
+                    raise UrnstreamError(
+                        f"{name} is an input, but this run writes {output}; "
+                        "put the output and the state somewhere else"
+                    )
+            found = Input(
+                name="stdin" if name == "-" else name,
+                path=name if name == "-" else os.path.abspath(name),
+                format=_FORMATS[request.format.lower()] if request.format else _format(name),
+                encoding=request.encoding,
+                size=status.st_size if regular and name != "-" else None,
+            )
+            inputs.setdefault(_identity(status), found)
+    except OSError as error:
+        raise UrnstreamError(f"cannot read {error.filename or '-'}: {error.strerror}") from None
+    return list(inputs.values())
+
+
+def _expand(target: str, state: set[Path]) -> list[str]:
+    if target != "-" and os.path.isdir(target):
+        if names := list(_walk([os.path.join(target, n) for n in os.listdir(target)], state)):
+            return names
+        raise UrnstreamError(f"the folder {target} holds no file to read")
+    if target == "-" or os.path.lexists(target) or glob.escape(target) == target:
+        return [target]
+    if names := list(_walk(glob.glob(os.path.expanduser(target), recursive=True), state)):
+        return names
+    raise UrnstreamError(f"no file matches {target}")
+
+
+def _walk(paths: Sequence[str], skipped: set[Path]) -> Iterator[str]:
+    for path in sorted(paths):
+        name = Path(path).name
+        # Spark names a partition after its column, which may begin with an underscore.
+        hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
+        if hidden or name.endswith(".rejects.jsonl"):
+            continue
+        if not os.path.isdir(path):
+            yield path
+        elif (real := Path(path).resolve()) not in skipped:
+            # A link may lead back to a folder above.
+            yield from _walk([os.path.join(path, n) for n in os.listdir(path)], skipped | {real})
+
+
+def _format(name: str) -> str | None:
+    """By the last extension that names one, as in `log.csv.1.gz`."""
+    extensions = os.path.basename(name).lower().split(".")[:0:-1]
+    return next((_FORMATS[extension] for extension in extensions if extension in _FORMATS), None)
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino

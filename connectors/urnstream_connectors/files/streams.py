@@ -1,0 +1,115 @@
+"""The bytes of a file or a pipe, decompressed and in UTF-8, a block at a time."""
+
+import codecs
+import gzip
+import io
+import queue
+import threading
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import pyarrow as pa
+
+from urnstream.errors import UrnstreamError
+from urnstream_connectors.files.inputs import Input
+
+BLOCK_BYTES = 4 << 20
+WAIT_SECONDS = 0.1
+
+Blocks = Generator[bytes, None, None]
+"""An empty block means that nothing has arrived yet."""
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Reports a failure of the disk or of a library as a fault of the named input."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise UrnstreamError(f"cannot decode {name}: {error}; check --encoding") from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise UrnstreamError(f"cannot read {name}: {reason}") from None
+
+
+class Stream:
+    """One pass over an input."""
+
+    def __init__(self, source: Input) -> None:
+        self._input = source
+        self.bytes_read = 0
+        """Counted before decompression, to compare with the file's size."""
+
+    def raw(self) -> Blocks:
+        """Decompressed, as the first bytes tell and not the name."""
+        return self._unblocked(self._decompress())
+
+    def text(self) -> Blocks:
+        """Also in UTF-8. Bytes that are not text stay invalid, to spoil only their own field."""
+        return self._unblocked(self._transcode())
+
+    def _unblocked(self, blocks: Blocks) -> Blocks:
+        return _in_background(blocks) if self._input.size is None else blocks
+
+    def _decompress(self) -> Blocks:
+        path, regular = self._input.path, self._input.size is not None
+        with (
+            reading(self._input.name),
+            open(0 if path == "-" else path, "rb", closefd=path != "-") as file,
+        ):
+            magic = file.peek(4)
+            stream: Any = file
+            if magic.startswith(b"\x1f\x8b"):
+                stream = gzip.GzipFile(fileobj=file)
+            elif magic.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
+                stream = pa.CompressedInputStream(file, "zstd")
+            eager = not regular and isinstance(stream, io.BufferedIOBase)
+            while block := (stream.read1 if eager else stream.read)(BLOCK_BYTES):
+                self.bytes_read = file.tell() if regular else 0
+                yield block
+
+    def _transcode(self) -> Blocks:
+        with reading(self._input.name), closing(self._decompress()) as blocks:
+            if codecs.lookup(self._input.encoding).name in ("utf-8", "utf-8-sig"):
+                yield from blocks
+            else:
+                for text in codecs.iterdecode(blocks, self._input.encoding, "surrogateescape"):
+                    yield text.encode(errors="surrogatepass")
+
+
+def _in_background(blocks: Blocks) -> Blocks:
+    """Reads in a thread, because opening or reading a pipe can block for ever."""
+    arrived: queue.Queue[bytes | Exception | None] = queue.Queue(maxsize=16)
+    closed = threading.Event()
+
+    def send(item: bytes | Exception | None) -> bool:
+        while not closed.is_set():
+            with suppress(queue.Full):
+                arrived.put(item, timeout=WAIT_SECONDS)
+                return True
+        return False
+
+    def pump() -> None:
+        try:
+            with closing(blocks):
+                all(map(send, blocks))
+            send(None)
+        except Exception as error:
+            send(error)
+
+    threading.Thread(target=pump, name="urnstream-pipe", daemon=True).start()
+    try:
+        while True:
+            items = []
+            with suppress(queue.Empty):
+                items.append(arrived.get(timeout=WAIT_SECONDS))
+            items += [arrived.get() for _ in range(arrived.qsize())]
+            yield b"".join(item for item in items if isinstance(item, bytes))
+            if items and items[-1] is None:
+                return
+            if items and isinstance(items[-1], Exception):
+                raise items[-1]
+    finally:
+        closed.set()

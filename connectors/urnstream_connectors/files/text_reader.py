@@ -1,0 +1,196 @@
+"""Reads a CSV or JSON input in chunks, and keeps track of the bytes and lines behind it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from urnstream.contract import Batch
+from urnstream.errors import UrnstreamError
+from urnstream_connectors import arrays
+from urnstream_connectors.files.chunks import (
+    BOM,
+    MAX_RECORD_BYTES,
+    Chunk,
+    Malformed,
+    Parser,
+    line_bounds,
+)
+from urnstream_connectors.files.csv_header import find_header
+from urnstream_connectors.files.csv_parser import CsvParser
+from urnstream_connectors.files.inputs import Input
+from urnstream_connectors.files.json_parser import JsonParser
+from urnstream_connectors.files.streams import Blocks, Stream
+from urnstream_connectors.files.trail import Entry, Trail, rough_records
+
+_FIRST_TWO = re.compile(rb"\s*(\S?)\s*(\S?)")
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A chunk, with its bytes and the trail up to them."""
+
+    chunk: Chunk
+    data: bytes
+    before: Trail
+
+    def locate(self, origin: str, first: int, rows: Sequence[int]) -> list[tuple[str, str]]:
+        chosen = np.asarray(rows, np.int64) + first
+        starts, ends = self.chunk.starts[chosen], self.chunk.ends[chosen]
+        lines = self.before.lines + np.searchsorted(line_bounds(self.data, False), starts, "right")
+        return [
+            (f"{origin}:{line}", self.data[start:end].rstrip(b"\r\n").decode(errors="replace"))
+            for line, start, end in np.column_stack([lines, starts, ends]).tolist()
+        ]
+
+
+def idle(columns: Sequence[str]) -> Batch:
+    return Batch(pa.table([arrays.pack([]).view(pa.string())] * len(columns), columns), _nowhere)
+
+
+def _nowhere(rows: Sequence[int]) -> list[tuple[str, str]]:
+    return []
+
+
+class TextReader:
+    def __init__(self, file: Input, columns: Sequence[str]) -> None:
+        self._file = file
+        self._columns = columns
+        self._stream = Stream(file)
+        self._blocks = self._stream.text()
+        self._data = b""  # has arrived, but is not parsed yet
+        self._final = False
+        self._parsed = Trail()  # up to that data
+        self._start = 0
+        self._pieces: Iterator[_Piece | None] = iter(())
+        self._piece: _Piece | None = None
+        self._rows = range(0)  # the last batch, within the piece
+        self._earlier: Trail | None = None  # up to the last record before the piece
+        self._delivered: Trail | None = None  # up to the last record given out
+
+    def content(self) -> Blocks:
+        return self._blocks
+
+    def sample(self) -> list[bytes]:
+        with closing(self._blocks):
+            return rough_records(next(self._blocks, b""))
+
+    def open(self, entry: Entry | None) -> None:
+        self._pieces = self._parse(entry)
+
+    def read(self, limit: int) -> Batch | None:
+        first = self._rows.stop
+        if self._piece is None or first == len(self._piece.chunk.records):
+            self._earlier, self._rows, first = self._delivered, range(0), 0
+            self._piece = None
+            try:
+                self._piece = next(self._pieces)
+            except StopIteration:
+                return None
+            if self._piece is None:
+                return idle(self._columns)
+        piece, chunk = self._piece, self._piece.chunk
+        rows = self._rows = range(first, min(first + limit, len(chunk.records)))
+        trail = self._delivered if first and self._delivered else piece.before
+        done = trail.size - piece.before.size
+        self._delivered = trail.plus(piece.data[done : chunk.ends[rows[-1]]])
+        size = self._file.size
+        return Batch(
+            records=chunk.records.slice(first, len(rows)),
+            locate=partial(piece.locate, self._file.name, first),
+            unreadable={i - first: why for i, why in sorted(chunk.unreadable.items()) if i in rows},
+            origin=self._file.name,
+            found=chunk.found,
+            progress=self._stream.bytes_read / size if size else None,
+        )
+
+    def entry(self, unread: int) -> Entry | None:
+        trail = self._delivered
+        if unread and (piece := self._piece):
+            kept = self._rows.stop - unread
+            ends = piece.chunk.ends
+            trail = piece.before.plus(piece.data[: ends[kept - 1]]) if kept else self._earlier
+        if trail is None:
+            return None
+        body = max(0, self._start - (trail.size - len(trail.tail)))
+        first, last = rough_records(trail.head[self._start :]), rough_records(trail.tail[body:])
+        return {**trail.entry(first, last), "lines": trail.lines}
+
+    def close(self) -> None:
+        self._blocks.close()
+
+    def _parse(self, entry: Entry | None) -> Iterator[_Piece | None]:
+        """Chunks that hold records, and None whenever there is nothing to give yet."""
+        while (parser := self._choose_parser()) is None:
+            if self._final:
+                return
+            yield from self._fill()
+        self._start = parser.start
+        skip = entry["bytes"] if entry else parser.start
+        while self._parsed.size + len(self._data) <= skip and not self._final:
+            self._consume(len(self._data))
+            yield from self._fill()
+            yield None
+        self._consume(skip - self._parsed.size)
+        if entry:
+            self._check_resumed(entry, isinstance(parser, JsonParser))
+            self._delivered = self._earlier = self._parsed
+        while self._data or not self._final:
+            data, before = self._data[:MAX_RECORD_BYTES], self._parsed
+            try:
+                chunk = parser.parse(data, self._final and len(data) == len(self._data))
+            except Malformed as error:
+                raise UrnstreamError(f"{self._here()}: {error}") from None
+            self._consume(chunk.used)
+            if len(chunk.records):
+                yield _Piece(chunk, data, before)
+            elif not chunk.used and self._final and len(data) < MAX_RECORD_BYTES:
+                return
+            # What is left is most often the start of a record, but may be a fault to report.
+            if not chunk.used or (self._file.size is not None and len(self._data) < len(data) / 2):
+                yield from self._fill()
+
+    def _choose_parser(self) -> Parser | None:
+        head, name = self._data, self._file.name
+        first, second = _FIRST_TWO.findall(head[:65536].removeprefix(BOM))[0]
+        if not (second or (first and self._final) or len(head) > 65536):
+            return None
+        if (self._file.format or ("jsonl" if first in (b"{", b"[") else "csv")) == "jsonl":
+            return JsonParser(head, self._columns, name)
+        header = find_header(head, self._final, self._columns, name)
+        return CsvParser(header, self._columns, name) if header else None
+
+    def _fill(self) -> Iterator[None]:
+        if len(self._data) >= MAX_RECORD_BYTES:
+            raise UrnstreamError(
+                f"{self._here()}: this record is longer than the limit of "
+                f"{MAX_RECORD_BYTES >> 20} MiB; remove it, or check the file's format"
+            )
+        while (block := next(self._blocks, None)) == b"":
+            yield None
+        self._data += block or b""
+        self._final = block is None
+
+    def _consume(self, size: int) -> None:
+        self._parsed, self._data = self._parsed.plus(self._data[:size]), self._data[size:]
+
+    def _check_resumed(self, entry: Entry, is_json: bool) -> None:
+        if self._parsed.hasher.hexdigest() != entry["sha256"]:
+            raise UrnstreamError(f"{self._file.name} changed while it was read; run again")
+        last, following = self._parsed.tail[-1:], self._data[:1]
+        ended = last in b"\r\n" or following in b"\r\n"
+        if not ended and not (
+            is_json and last == b"}" and re.match(rb"\s*[,\]{]|\s*$", self._data)
+        ):
+            raise UrnstreamError(
+                f"{self._here()} was read before it was complete, and has grown since; put a line "
+                f"break after its first {len(self._parsed.tail.splitlines()[-1])} bytes, or start "
+                "again with a new --state"
+            )
+
+    def _here(self) -> str:
+        return f"{self._file.name}:{self._parsed.lines + 1}"

@@ -1,0 +1,239 @@
+"""Turns JSON texts, each one object, into columns of text.
+
+Three libraries take turns, each on what the one before left: Arrow (strings only, without the
+GIL), msgspec (any scalar, as typed) and `json` (also NaN and stray bytes). Where two of them
+accept a text they agree, so a record's result does not depend on its neighbours.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+from numpy.typing import NDArray
+
+from urnstream_connectors import arrays
+from urnstream_connectors.arrays import Flags, Indices
+
+MAX_DEPTH = 256
+NOT_UTF8 = "not UTF-8 text; name the encoding with --encoding"
+
+_Tree = dict[str, "_Tree"]
+_Part = tuple[Indices, list[pa.Array]]
+_NULL = msgspec.Raw(b"null")
+_LENIENT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+
+
+class JsonRecords:
+    """Reads the given columns. `a.b` is the field of that name or, failing that, `b` within `a`."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns = list(columns)
+        self._paths = [list(dict.fromkeys([(name,), tuple(name.split("."))])) for name in columns]
+        paths = [path for choices in self._paths for path in choices]
+        # No schema can describe a field that is wanted both as a value and as an object.
+        self._has_schema = not any(a != b and a == b[: len(a)] for a in paths for b in paths)
+        tree: _Tree = {}
+        for path in paths:
+            node = tree
+            for name in path:
+                node = node.setdefault(name, {})
+        self._options = pyarrow.json.ParseOptions(
+            pa.schema(_arrow_fields(tree)), unexpected_field_behavior="ignore"
+        )
+        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(_struct(tree)).decode
+
+    def parse(self, texts: pa.Array) -> tuple[pa.Table, dict[int, str]]:
+        """A row for each text of a binary array, and the reason for each row left unreadable.
+
+        >>> table, bad = JsonRecords(["a.b"]).parse(arrays.pack([b'{"a": {"b": 1.10}}', b"[]"]))
+        >>> table.to_pydict(), bad
+        ({'a.b': ['1.10', None]}, {1: 'not a JSON object'})
+        """
+        unreadable = dict.fromkeys(_too_deep(texts), f"nested more than {MAX_DEPTH} deep")
+        left = np.ones(len(texts), np.bool_)
+        left[list(unreadable)] = False
+        parts = []
+        if self._has_schema and (likely := left & _braced(texts)).any():
+            chosen = arrays.select(texts, likely)
+            rows, columns = self._with_arrow(chosen) or self._with_msgspec(chosen)
+            rows = np.flatnonzero(likely)[rows]
+            parts.append((rows, columns))
+            left[rows] = False
+        rows = np.flatnonzero(left)
+        records: list[Sequence[bytes | None]] = []
+        for row, text in zip(rows.tolist(), arrays.select(texts, left).to_pylist(), strict=True):
+            try:
+                records.append(self._with_json(text or b""))
+            except ValueError as error:
+                records.append([None] * len(self._columns))
+                unreadable[row] = str(error)
+        indices = range(len(self._columns))
+        parts.append((rows, [arrays.pack([record[i] for record in records]) for i in indices]))
+        merged = [arrays.scatter([(r, c[i]) for r, c in parts], len(texts)) for i in indices]
+        return pa.table([column.view(pa.string()) for column in merged], self._columns), unreadable
+
+    def _with_arrow(self, texts: pa.Array) -> _Part | None:
+        data, _ = arrays.unpack(texts)
+        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        try:
+            table = pyarrow.json.read_json(pa.py_buffer(data), reading, self._options)
+            table.validate(full=True)
+        except pa.ArrowException:
+            return None
+        if len(table) != len(texts):
+            return None
+        records = table.to_struct_array().combine_chunks()
+        columns = [
+            pc.coalesce(*(pc.struct_field(records, list(path)) for path in choices))
+            for choices in self._paths
+        ]
+        return np.arange(len(texts)), [column.view(pa.binary()) for column in columns]
+
+    def _with_msgspec(self, texts: pa.Array) -> _Part:
+        good = np.ones(len(texts), np.bool_)
+        records: list[Any] = []
+        decoded = map(self._decode, texts.to_pylist())
+        while len(records) < len(texts):
+            try:
+                records.extend(decoded)  # keeps what came before a failure
+            except (msgspec.DecodeError, ValueError):
+                good[len(records)] = False
+                records.append(self._decode(b"{}"))
+        columns = []
+        for choices in self._paths:
+            getters = [attrgetter(".".join(map(_attribute, path))) for path in choices]
+            columns.append(pc.coalesce(*(_scalars(map(get, records), good) for get in getters)))
+        return np.flatnonzero(good), [arrays.select(column, good) for column in columns]
+
+    def _with_json(self, text: bytes) -> list[bytes | None]:
+        record = _load(text)
+        values: list[bytes | None] = []
+        for name, choices in zip(self._columns, self._paths, strict=True):
+            found = (value for path in choices if (value := _reach(record, path)) is not None)
+            value = next(found, None)
+            if isinstance(value, dict | list):
+                raise ValueError(f"{name!r} holds an object or an array, not a value")
+            if isinstance(value, bool):
+                value = "true" if value else "false"
+            try:
+                values.append(None if value is None else value.encode())
+            except UnicodeError:
+                raise ValueError(f"{name!r} is {NOT_UTF8}") from None
+        return values
+
+
+def field_names(texts: pa.Array) -> list[str]:
+    """The dotted names of the fields in the first thousand texts, for messages."""
+    names: dict[str, None] = {}
+    for text in texts[:1000].to_pylist():
+        with suppress(ValueError, RecursionError):
+            names.update(dict.fromkeys(_names(_load(text or b""))))
+    return list(names)
+
+
+def outside_strings(data: bytes) -> NDArray[np.uint8]:
+    """The bytes of JSON text, with zero in place of what is quoted."""
+    codes = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+    return codes * ~np.logical_xor.accumulate(codes == ord('"'))
+
+
+def _too_deep(texts: pa.Array) -> Iterator[int]:
+    """Checked first, because the libraries recurse and each gives up at another depth."""
+    data, bounds = arrays.unpack(texts)
+    if not (np.diff(bounds) > MAX_DEPTH).any():
+        return
+    # Setting this bit turns square brackets into braces.
+    openings = np.diff(np.searchsorted(np.flatnonzero(data | 32 == ord("{")), bounds))
+    for row in np.flatnonzero(openings > MAX_DEPTH).tolist():
+        codes = outside_strings(texts[row].as_py()) | 32
+        steps = (codes == ord("{")).view(np.int8) - (codes == ord("}")).view(np.int8)
+        if steps[steps != 0].cumsum().max(initial=0) > MAX_DEPTH:
+            yield row
+
+
+def _braced(texts: pa.Array) -> Flags:
+    """Texts in braces cannot join into one object, so counting Arrow's rows checks them all."""
+    trimmed = pc.ascii_trim_whitespace(texts.view(pa.string()))
+    data, bounds = arrays.unpack(trimmed)
+    if not len(data):
+        return np.zeros(len(texts), np.bool_)
+    first, last = data.take(bounds[:-1], mode="clip"), data.take(bounds[1:] - 1, mode="clip")
+    braced: Flags = (np.diff(bounds) > 1) & (first == ord("{")) & (last == ord("}"))
+    return braced
+
+
+def _scalars(tokens: Iterable[bytes], good: Flags) -> pa.Array:
+    """The text of each JSON token. Clears `good` where one is not a scalar in UTF-8."""
+    data = b"\0".join([*tokens, b""])
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(codes == 0)
+    starts = np.append(0, ends[:-1] + 1)
+    first = codes[starts]
+    good &= first | 32 != ord("{")
+    quoted = first == ord('"')
+    bounds = np.column_stack([starts + quoted, ends - quoted]).ravel()
+    order = np.where(first == ord("n"), -1, np.arange(0, len(bounds), 2))
+    values = arrays.cut(data, bounds).take(arrays.to_indices(order))
+    special = codes == ord("\\")
+    try:
+        data.decode()
+    except UnicodeError:
+        special |= codes > 127
+    rows = np.unique(np.searchsorted(ends, np.flatnonzero(special)))
+    rows = rows[good[rows]]
+    plain: list[bytes | None] = []
+    for row, start, end in np.column_stack([rows, starts[rows], ends[rows]]).tolist():
+        try:
+            plain.append(msgspec.json.decode(data[start:end]).encode())
+        except (msgspec.DecodeError, ValueError):
+            plain.append(None)
+            good[row] = False
+    return arrays.scatter([(np.arange(len(ends)), values), (rows, arrays.pack(plain))], len(ends))
+
+
+def _load(text: bytes) -> dict[str, Any]:
+    try:
+        record = _LENIENT.decode(text.decode(errors="surrogateescape").strip("\ufeff \t\r\n"))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON: {error}") from None
+    if not isinstance(record, dict):
+        raise ValueError("not a JSON object")
+    return record
+
+
+def _reach(value: Any, path: Sequence[str]) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def _names(record: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in record.items():
+        if isinstance(value, dict) and value:
+            yield from _names(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def _arrow_fields(tree: _Tree) -> list[tuple[str, pa.DataType]]:
+    return [(k, pa.struct(_arrow_fields(v)) if v else pa.string()) for k, v in tree.items()]
+
+
+def _attribute(name: str) -> str:
+    return f"f{name.encode().hex()}"
+
+
+def _struct(tree: _Tree) -> type:
+    fields: list[tuple[str, Any, Any]] = []
+    for name, branch in tree.items():
+        kind = _struct(branch) if branch else msgspec.Raw
+        fields.append((_attribute(name), kind, kind() if branch else _NULL))
+    names = {_attribute(name): name for name in tree}
+    return msgspec.defstruct("Record", fields, rename=names, frozen=True, gc=False)
