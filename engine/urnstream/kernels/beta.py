@@ -1,0 +1,72 @@
+"""Quantiles of Beta(a, b), by iteration.
+
+A quantile θ is held as its shift w = logit θ − ln(a/b). An absolute error in w is a relative error
+in both θ and 1 − θ, and w stays in range where θ underflows.
+"""
+
+import math
+
+from urnstream.kernels.jit import routine
+from urnstream.kernels.special import log_peak, tail_ratio
+
+NEARLY_NORMAL = 1e6  # from here the expansion is within 1e-10 at every level
+MOST_STEPS = 200
+
+
+@routine
+def log_fall(a: float, b: float, shift: float) -> float:
+    """ln of the shift's density over its peak: aw − (a + b) ln(1 − p + p eʷ), p = a/(a + b)."""
+    if a > b:
+        a, b, shift = b, a, -shift
+    p = a / (a + b)
+    if shift > 500:
+        return -b * shift - (a + b) * math.log(p)
+    return a * shift - (a + b) * math.log1p(p * math.expm1(shift))
+
+
+@routine
+def expanded_shift(a: float, b: float, z: float) -> float:
+    """The Cornish-Fisher expansion of the shift at normal deviate z, through third order."""
+    u, v = 1 / a, 1 / b
+    variance = u + v
+    kurtosis = (z * z - 3) / 12 * (u * u - u * v + v * v)
+    skew_squared = (2 * z * z - 5) / 36 * (v - u) * (v - u)
+    spread = variance + (u * u + v * v) / 4 + kurtosis - skew_squared
+    return z * spread / math.sqrt(variance) + (z * z + 2) / 6 * (v - u)
+
+
+@routine
+def lower_shift(a: float, b: float, tail: float, z: float) -> float:
+    """The shift at which the cdf is `tail` ≤ ½, whose normal deviate is z.
+
+    The upper quantile's is −lower_shift(b, a). The shift's density is log-concave, so Newton's
+    method on ln cdf converges from any start.
+    """
+    shift = expanded_shift(a, b, z)
+    if min(a, b) >= NEARLY_NORMAL:
+        return shift
+    peak, log_tail = log_peak(a, b), math.log(tail)
+    # The cdf is below oddsᵃ / (a B(a, b)), which puts a floor under the root.
+    floor = (log_tail + math.log(a) - peak - b * math.log1p(a / b)) / a - math.log1p(a / b)
+    if min(a, b) < 1 + z * z / 4:
+        shift = z / math.sqrt(a) - math.log1p(-log_tail / b) if a > b else floor
+    scale = min(1.0, math.sqrt(1 / a + 1 / b))
+
+    for _ in range(MOST_STEPS):
+        shift = max(shift, floor)
+        odds = a / b * math.exp(shift)
+        x, y = 1 / (1 + 1 / odds), 1 / (1 + odds)
+        log_density = peak + log_fall(a, b, shift)
+        if x * (b + 1) <= y * (a + 1):
+            slope = a * y / tail_ratio(a, b, x, y, 0.0)
+            log_cdf = log_density - math.log(slope)
+        else:
+            density = math.exp(log_density)
+            cdf = max(1 - density * tail_ratio(b, a, y, x, 0.0) / (b * x), 1e-17)
+            slope, log_cdf = max(density / cdf, 1e-300), math.log(cdf)
+        step = (log_tail - log_cdf) / slope
+        bend = step * (a * y - b * x - slope) / 2
+        shift += step / (1 + bend) if abs(bend) < 0.7 else step  # Halley's step, once it is safe
+        if not abs(step) > 2e-5 * scale + 1e-14 * abs(shift):
+            break
+    return shift

@@ -1,0 +1,68 @@
+"""Both kinds of equal-tailed interval, for runs of cells."""
+
+import math
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+
+from urnstream.kernels.beta_binomial import count_quantile
+from urnstream.kernels.beta_table import TABLE_SIZE, coordinates, fit_or_solve, look_up
+from urnstream.kernels.count_scan import LONGEST_SCAN, UNSURE, scan_counts
+from urnstream.kernels.jit import Floats, Int32s, kernel
+
+# A plan is the table of Beta quantiles, followed by these.
+HORIZON, TAIL, DEVIATE, SLACK = range(TABLE_SIZE, TABLE_SIZE + 4)
+
+
+@lru_cache(maxsize=16)
+def interval_plan(horizon: int, level: float) -> Floats:
+    """All that `fill_intervals` needs for one horizon and level. Threads may share it."""
+    tail = (1 - level) / 2
+    # A cdf this close to the tail, relatively, is a tie: 0.95 means 19/20, which no float is.
+    slack = 1e-12 + min(2.0**-54 / (1 - level), 1e-10)
+    plan = np.full(TABLE_SIZE + 4, np.nan)
+    plan[HORIZON:] = horizon, tail, NormalDist().inv_cdf(tail), slack
+    return plan
+
+
+@kernel
+def fill_intervals(
+    plan: Floats,
+    a: Floats,
+    b: Floats,
+    lower: Floats,
+    upper: Floats,
+    count_lower: Int32s,
+    count_upper: Int32s,
+) -> None:
+    """Bound θ ~ Beta(a[i], b[i]) and its count in the next `horizon` draws, for each cell i.
+
+    With tail = (1 − level)/2, θ's bounds are its quantiles at tail and 1 − tail, and the count's
+    are the smallest k whose cdf reaches each. b = 0 is an outcome that is certain. A cell's result
+    depends only on its own a and b. The outputs must not overlap the inputs.
+    """
+    m, tail, z, slack = plan[HORIZON], plan[TAIL], plan[DEVIATE], plan[SLACK]
+
+    # Short separate loops let the processor overlap many cells. The outputs carry the steps.
+    for i in range(a.size):
+        lower[i], upper[i] = coordinates(a[i], b[i])
+    for i in range(a.size):
+        lower[i], upper[i] = look_up(plan, lower[i], upper[i])
+    for i in range(a.size):
+        if math.isnan(lower[i] + upper[i]) and a[i] > 0 and b[i] > 0:
+            lower[i], upper[i] = fit_or_solve(plan, min(a[i], b[i]), max(a[i], b[i]), tail, z)
+    for i in range(a.size):
+        low, high = (-upper[i], -lower[i]) if a[i] > b[i] else (lower[i], upper[i])
+        low, high = a[i] * math.exp(min(low, 500.0)), a[i] * math.exp(min(high, 500.0))
+        lower[i], upper[i] = low / (low + b[i]), high / (high + b[i])
+
+    if m <= LONGEST_SCAN:
+        scan_counts(a, b, int(m), tail, slack, count_lower, count_upper)
+    for i in range(a.size):
+        if not (a[i] > 0 and b[i] > 0):
+            lower[i] = upper[i] = 1.0 if a[i] > 0 else 0.0
+            count_lower[i] = count_upper[i] = m * lower[i]
+        elif m > LONGEST_SCAN or count_lower[i] == UNSURE:
+            count_lower[i] = count_quantile(a[i], b[i], m, tail * (1 - slack), lower[i])
+            count_upper[i] = m - count_quantile(b[i], a[i], m, tail * (1 + slack), 1 - upper[i])

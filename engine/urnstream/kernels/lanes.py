@@ -1,0 +1,99 @@
+"""Eight floats that kernels compute on as one value.
+
+numba vectorises only an innermost loop over arrays. A recurrence runs faster with its state in
+registers and an exit of its own, which needs a vector type. This is LLVM's generic one, so it
+compiles for any processor, and each lane rounds exactly as a plain float would.
+
+Lanes take + − * / with each other and with floats. They exist only inside a kernel.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 8
+VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+LANES = type("Lanes", (types.Type,), {})("Lanes")
+register_model(type(LANES))(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+
+
+def _widen(builder: Any, value: Any) -> Any:
+    if value.type == VECTOR:
+        return value
+    lanes = VECTOR(ir.Undefined)
+    for index in range(WIDTH):
+        lanes = builder.insert_element(lanes, value, ir.IntType(32)(index))
+    return lanes
+
+
+def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *(_widen(builder, value) for value in values))
+
+    return lower
+
+
+def _define_operator(operation: Any, emit: Callable[..., Any]) -> None:
+    pairs = [(LANES, LANES), (LANES, types.float64), (types.float64, LANES)]
+    type_callable(operation)(lambda context: lambda x, y: LANES if (x, y) in pairs else None)
+    for pair in pairs:
+        lower_builtin(operation, *pair)(_lowering(emit))
+
+
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
+
+
+def _spread(typing: Any, value: Any) -> Any:
+    """The float in every lane."""
+    return LANES(types.float64), _lowering(lambda builder, lanes: lanes)
+
+
+def _if_below(typing: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+    """`then if x < y else otherwise`, in each lane."""
+
+    def emit(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", x, y), then, otherwise)
+
+    return LANES(x, y, then, otherwise), _lowering(emit)
+
+
+def _any_below(typing: Any, x: Any, y: Any) -> Any:
+    """Whether x < y in some lane."""
+
+    def emit(builder: Any, x: Any, y: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(WIDTH))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(x, y), _lowering(emit)
+
+
+def _lane(typing: Any, lanes: Any, index: Any) -> Any:
+    """The float in one lane."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return types.float64(LANES, types.intp), lower
+
+
+def _with_lane(typing: Any, lanes: Any, value: Any, index: Any) -> Any:
+    """A copy with `value` in one lane."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.insert_element(*values)
+
+    return LANES(LANES, types.float64, types.intp), lower
+
+
+spread = intrinsic(_spread)
+if_below = intrinsic(_if_below)
+any_below = intrinsic(_any_below)
+lane = intrinsic(_lane)
+with_lane = intrinsic(_with_lane)
