@@ -1,1 +1,30 @@
 """Streaming Dirichlet-multinomial forecasts with exact intervals."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from urnstream.errors import UrnstreamError
+
+if TYPE_CHECKING:
+    from urnstream.forecast import Forecast
+    from urnstream.loop import replay
+    from urnstream.posterior import Posterior
+    from urnstream.predictive import Predictive
+    from urnstream.state import DirichletState
+
+__all__ = ["DirichletState", "Forecast", "Posterior", "Predictive", "UrnstreamError", "replay"]
+
+# Imported on first use, so that `urnstream --help` does not wait for numba and Arrow.
+_MODULES = {
+    "DirichletState": "state",
+    "Forecast": "forecast",
+    "Posterior": "posterior",
+    "Predictive": "predictive",
+    "replay": "loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'urnstream' has no attribute {name!r}")
+    return getattr(import_module(f"urnstream.{_MODULES[name]}"), name)

@@ -41,11 +41,16 @@ def kernel(function: Function) -> Function:
     return _compile(function, cache=True, nogil=True)
 
 
+def lean_kernel(function: Function) -> Function:
+    """A kernel that allocates nothing, so that its slices need no reference counts."""
+    return _compile(function, cache=True, nogil=True, _nrt=False)
+
+
 def routine(function: Function) -> Function:
     """A function for kernels to call."""
     return _compile(function)
 
 
 def inlined(function: Function) -> Function:
-    """A step of a hot loop. It cannot allocate, so its arrays need no reference counts."""
+    """A step of a hot loop. It counts no references, so it must not allocate or return an array."""
     return _compile(function, forceinline=True, _nrt=False)

@@ -1,0 +1,42 @@
+"""Between NumPy and Arrow without copies."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+
+def to_arrow(values: NDArray[Any]) -> pa.Array:
+    """A contiguous vector of numbers. `pa.array` is slower, and imports pandas."""
+    buffers = [None, pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def values_of(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> NDArray[Any]:
+    """A read-only view of an array's numbers, or of its offsets with `extra=1`. Nulls are junk."""
+    return view(array.buffers()[1], dtype)[array.offset : array.offset + len(array) + extra]
+
+
+def view(buffer: pa.Buffer | None, dtype: DTypeLike) -> NDArray[Any]:
+    # Always read-only, since numba would compile a kernel again for a writable array.
+    memory = memoryview(b"" if buffer is None else buffer).toreadonly()
+    return np.frombuffer(memory, dtype, memory.nbytes // np.dtype(dtype).itemsize)
+
+
+def allocate(length: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Like `np.empty`, from Arrow's pool, which reuses pages that the system would map afresh."""
+    return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
+
+
+def contiguous(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def grown(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    """The array, or a copy with at least `rows` rows. Spare rows cost no memory until written."""
+    if rows <= len(array):
+        return array
+    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger

@@ -1,0 +1,41 @@
+"""Files that survive a crash."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path, kind: str = "draft") -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on disk."""
+    draft = draft_of(path, kind)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        publish(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def draft_of(path: Path, kind: str = "draft") -> Path:
+    """Hidden, so that readers of the folder pass over it."""
+    return path.with_name(f".{path.name}.{kind}")
+
+
+def publish(draft: Path, path: Path) -> None:
+    os.replace(draft, path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Put a file, or a folder's list of names, on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

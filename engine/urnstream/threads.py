@@ -1,0 +1,29 @@
+"""Work spread over the cores, in order and with a bound on what waits."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+import pyarrow as pa
+
+Result = TypeVar("Result")
+
+
+def in_parallel(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """Each job's result. Jobs are drawn on this thread while the earlier ones run on others."""
+    jobs = iter(jobs)
+    first = list(islice(jobs, 2))
+    workers = int(os.environ.get("URNSTREAM_THREADS") or pa.cpu_count())
+    if len(first) < 2 or workers < 2:
+        yield from (job() for job in chain(first, jobs))
+        return
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for job in chain(first, jobs):
+            running.append(pool.submit(job))
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)

@@ -1,0 +1,235 @@
+"""Event times, however they are spelled, as nanoseconds since 1970 in UTC."""
+
+import math
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from urnstream.arrays import to_arrow, values_of
+from urnstream.errors import UrnstreamError, quoted
+from urnstream.kernels.counting import NO_TIME
+from urnstream.kernels.jit import Int64s
+from urnstream.labels import TEXT, as_text
+
+TIMESTAMP = pa.timestamp("ns", "UTC")
+ADVICE = "Use ISO 8601 or an epoch number, between the years 1678 and 2261, or give --time-format."
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LIMIT = 2**63 - 1
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_UNIT_STEPS = (10**11, 10**14, 10**17)  # 1e11 is the year 5138 in seconds, and 1973 in milliseconds
+_ORDERS = ("day-first", "month-first")
+
+_ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
+_NUMBER = re.compile(r"[+-]?\d{1,20}(\.\d*)?([eE][+-]?\d\d?)?", re.ASCII)
+_YEAR_FIRST = re.compile(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?!\d)")
+_YEAR_LAST = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)(?!\d)")
+_COMPACT = re.compile(r"(1[89]|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_CLOCK = re.compile(r"(?:T|,? +)(\d\d?)((?::\d\d){1,2})(?:[.,](\d+))? *([AP]M)? *(.*)")
+
+
+class TimeReader:
+    """Reads times. A spelling that one value leaves open is settled by `settle`, or refused.
+
+    >>> TimeReader().one("1970-01-01T01:00:01+01:00"), TimeReader().one(1.5)
+    (1000000000, 1500000000)
+    """
+
+    def __init__(
+        self,
+        spelling: str | None = None,
+        timezone: str | None = None,
+        settle: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        if spelling and "%" not in spelling and spelling not in (*_NANOSECONDS, *_ORDERS):
+            raise UrnstreamError(
+                f"time_format is {quoted(spelling)}. Give day-first, month-first, an epoch unit "
+                "(s, ms, us, ns) or a pattern such as '%d %b %Y'."
+            )
+        self._spelling, self._settle = spelling or "", settle
+        try:
+            self._zone: tzinfo = ZoneInfo(timezone) if timezone else UTC
+        except (KeyError, ValueError, OSError):
+            raise UrnstreamError(
+                f"timezone is {quoted(timezone)}. Give a name such as 'America/New_York'."
+            ) from None
+
+    def one(self, value: Any) -> int:
+        """The time, or NO_TIME if the value is not one."""
+        try:
+            time = self._nanoseconds(value)
+        except UrnstreamError:
+            raise
+        except (ValueError, ArithmeticError):
+            return NO_TIME
+        return time if abs(time) <= _LIMIT else NO_TIME
+
+    def column(self, values: pa.Array) -> Int64s:
+        """Each value as `one` reads it. The common forms are read a column at a time."""
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        times = np.full(len(values), NO_TIME)
+        kind = values.type
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            self._instants(values, times)
+        elif (
+            pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        ) and "%" not in self._spelling:
+            self._epochs(values, times)
+        else:
+            values = as_text(values, "The time")
+            self._common_texts(values, times)
+        if len(rest := np.flatnonzero(times == NO_TIME)):
+            distinct = as_text(values.take(to_arrow(rest)), "").dictionary_encode("encode")
+            found = np.array([self.one(text) for text in distinct.dictionary.to_pylist()])
+            times[rest] = found[values_of(distinct.indices, np.int32)]
+        return times
+
+    def _instants(self, values: pa.Array, times: Int64s) -> None:
+        with suppress(pa.ArrowInvalid):
+            if getattr(values.type, "tz", None) is None:
+                values = values.cast(pa.timestamp("ns"))
+                if self._zone is not UTC:
+                    values = pc.assume_timezone(values, str(self._zone), ambiguous="earliest")
+            _copy_valid(values.cast(TIMESTAMP), values_of(values.cast(TIMESTAMP), np.int64), times)
+
+    def _epochs(self, values: pa.Array, times: Int64s) -> None:
+        with suppress(pa.ArrowInvalid):
+            floating = pa.types.is_floating(values.type)
+            dtype = np.float64 if floating else np.int64
+            numbers = values_of(values.cast(pa.from_numpy_dtype(dtype)), dtype)
+            size = np.abs(numbers.astype(np.float64))
+            by_size = np.array([*_NANOSECONDS.values()])[np.digitize(size, _UNIT_STEPS)]
+            unit = _NANOSECONDS.get(self._spelling, by_size)
+            plain = size < 9.2e18 / unit
+            if not self._spelling and (compact := (size > 18e6) & (size < 21e6)).any():
+                plain &= ~(compact & (self._settle() == "%Y%m%d"))
+            numbers = np.where(plain, numbers, 0)
+            whole = np.floor(numbers).astype(np.int64) if floating else numbers
+            # A float holds today's time to about a microsecond, so finer digits are noise.
+            rest = np.rint((numbers - whole) * (unit / 1000)).astype(np.int64) * 1000
+            _copy_valid(values, np.where(plain, whole * unit + rest, NO_TIME), times)
+
+    def _common_texts(self, texts: pa.Array, times: Int64s) -> None:
+        if "%" in self._spelling:
+            return
+        forms = [
+            (_ISO + r"(Z|[+-]\d\d:?\d\d)$", TIMESTAMP, self._instants),
+            (_ISO + r"$|^\d{4}-\d\d-\d\d$", pa.timestamp("ns"), self._instants),
+            (r"^-?\d{1,19}$", pa.int64(), self._epochs),
+            (r"^-?\d{1,10}\.\d{1,6}$", pa.float64(), self._epochs),
+        ]
+        first = texts[0].as_py() if len(texts) else None
+        for pattern, kind, read in sorted(
+            forms, key=lambda form: not re.match(form[0], first or "")
+        ):
+            matching = pc.if_else(pc.match_substring_regex(texts, pattern), texts, None)
+            with suppress(pa.ArrowInvalid):
+                read(matching.cast(kind), times)
+            if not (times == NO_TIME).any():
+                return
+
+    def _nanoseconds(self, value: Any) -> int:
+        if isinstance(value, str):
+            return self._text(value.strip())
+        if isinstance(value, datetime):
+            moment = value if value.tzinfo else value.replace(tzinfo=self._zone)
+            microseconds = int((moment - _EPOCH) // timedelta(microseconds=1))
+            return microseconds * 1000 + getattr(value, "nanosecond", 0)
+        if isinstance(value, date):
+            return self._nanoseconds(datetime(value.year, value.month, value.day))
+        if isinstance(value, np.datetime64):
+            return self._text(str(np.datetime_as_string(value)))
+        if isinstance(value, Integral) and not isinstance(value, bool):
+            return int(value) * self._unit(int(value))
+        if isinstance(value, Real) and not isinstance(value, bool):
+            whole = math.floor(float(value))
+            unit = self._unit(whole)
+            return whole * unit + round((float(value) - whole) * (unit / 1000)) * 1000
+        raise ValueError
+
+    def _unit(self, number: int | Decimal) -> int:
+        by_size = 10**9 // 1000 ** bisect_right(_UNIT_STEPS, abs(int(number)))
+        return int(_NANOSECONDS.get(self._spelling, by_size))
+
+    def _text(self, text: str) -> int:
+        if "%" in self._spelling:
+            return self._nanoseconds(datetime.strptime(text, self._spelling))
+        if _COMPACT.fullmatch(text) and not self._spelling and self._settle() == "%Y%m%d":
+            return self._nanoseconds(date.fromisoformat(text))
+        if _NUMBER.fullmatch(text):
+            return int(Decimal(text) * self._unit(Decimal(text)))
+        if match := _YEAR_FIRST.match(text):
+            year, month, day = map(int, match.groups())
+        elif match := _YEAR_LAST.match(text):
+            day, month, year = map(int, match.groups())
+            if len(match[3]) == 2:
+                year += 1900 if year >= 69 else 2000
+            if self._order(text, day, month) == "month-first":
+                day, month = month, day
+        else:
+            return self._nanoseconds(datetime.fromisoformat(text))
+        if not (rest := text[match.end() :].upper()):
+            return self._nanoseconds(date(year, month, day))
+        if not (clock := _CLOCK.fullmatch(rest)):
+            raise ValueError
+        hours, minutes, fraction, half, zone = clock.groups("")
+        hour = int(hours) % 12 + 12 * (half == "PM") if half else int(hours)
+        zone = "Z" if zone in ("UTC", "GMT") else zone
+        moment = datetime.fromisoformat(f"{date(year, month, day)}T{hour:02}{minutes}{zone}")
+        return self._nanoseconds(moment) + int(fraction[:9].ljust(9, "0"))
+
+    def _order(self, text: str, first: int, second: int) -> str:
+        if self._spelling in _ORDERS:
+            return self._spelling
+        if (order := self._settle()) in _ORDERS:
+            return order
+        if first == second or max(first, second) > 12 or min(first, second) == 0:
+            return "month-first" if second > 12 else "day-first"
+        raise UrnstreamError(
+            f"The date {quoted(text)} may have the day or the month first, and nothing settles "
+            "which. Give --time-format day-first or month-first."
+        )
+
+
+class DateClues:
+    """What the values of one file say about how it spells its dates."""
+
+    def __init__(self) -> None:
+        self._examples: dict[str, str] = {}
+        self._compact = True
+
+    def add(self, column: pa.Array) -> None:
+        texts: Iterable[str] = (
+            as_text(column, "The time").cast(TEXT).unique().drop_null().to_pylist()
+        )
+        for text in map(str.strip, texts):
+            if _NUMBER.fullmatch(text) and not _COMPACT.fullmatch(text):
+                self._compact = False
+            elif match := _YEAR_LAST.match(text):
+                first, second = int(match[1]), int(match[2])
+                if min(first, second) <= 12 < max(first, second) <= 31:
+                    self._examples.setdefault(_ORDERS[second > 12], text)
+
+    def spelling(self) -> str | None:
+        if len(self._examples) > 1:
+            raise UrnstreamError(
+                f"The dates {' and '.join(map(quoted, self._examples.values()))} put the day in "
+                "different places. Give --time-format day-first or month-first."
+            )
+        return next(iter(self._examples), "%Y%m%d" if self._compact else None)
+
+
+def _copy_valid(source: pa.Array, found: Int64s, times: Int64s) -> None:
+    valid = source.is_valid().to_numpy(zero_copy_only=False) if source.null_count else True
+    np.copyto(times, found, where=valid)

@@ -1,0 +1,76 @@
+"""Streams, slow obvious twins and comparisons that several test files share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+ROOT = Path(__file__).parent.parent
+COMMAND = str(Path(sys.executable).with_name("urnstream"))
+LABELS = ["H", "D", "A"]
+START = 1_600_000_000
+
+
+def stream(size, keys=5, seed=0, shuffled=False):
+    """Events with drifting probabilities, uneven weights and many ties in time."""
+    rng = np.random.default_rng(seed)
+    home = 0.45 + 0.4 * np.sin(np.arange(size) / (30 * keys))
+    outcome = np.where(rng.random(size) < home, 0, rng.integers(1, 3, size))
+    seconds = START + np.cumsum(rng.integers(0, 2, size) * rng.integers(1, 600, size))
+    return pa.table(
+        {
+            "key": [f"k{key}" for key in rng.integers(0, keys, size)],
+            "outcome": np.array(LABELS)[outcome],
+            "time": rng.permutation(seconds) if shuffled else seconds,
+            "weight": rng.choice([0.0, 0.25, 1.0, 3.5], size),
+        }
+    )
+
+
+def counts_from_scratch(history, half_life=None, half_life_seconds=None, now=None):
+    """One key's counts, as the sum over its whole history that the model defines."""
+    counts = dict.fromkeys(LABELS, 0.0)
+    for age, event in enumerate(reversed(history)):
+        weight = event.get("weight", 1.0)
+        if half_life:
+            weight *= 2 ** (-age / half_life)
+        if half_life_seconds:
+            clock = max([now or 0, *(other["time"] for other in history)])
+            weight *= 2 ** (-(clock - event["time"]) / half_life_seconds)
+        counts[event["outcome"]] += weight
+    return np.array(list(counts.values()))
+
+
+def assert_same_rows(actual, expected):
+    assert actual.column_names == expected.column_names
+    assert len(actual) == len(expected)
+    for name in expected.column_names:
+        if pa.types.is_floating(expected[name].type):
+            np.testing.assert_allclose(actual[name], expected[name], rtol=1e-12, err_msg=name)
+        else:
+            assert actual[name].cast(expected[name].type).equals(expected[name]), name
+
+
+def assert_same_state(actual, expected):
+    assert_same_rows(actual.predict_many().sort_by("key"), expected.predict_many().sort_by("key"))
+
+
+def csv_text(table, header=True):
+    rows = [table.column_names] * header + [row.values() for row in table.to_pylist()]
+    return "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def command(*arguments, ok=True, **options):
+    done = subprocess.run(
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=180, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (done.returncode == 0) == ok, done.stderr
+    return done

@@ -1,0 +1,95 @@
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from urnstream import DirichletState, UrnstreamError
+from urnstream.kernels.counting import NO_TIME
+from urnstream.times import TimeReader
+
+SECOND = 10**9
+MOMENT = int(datetime(2021, 3, 24, 17, 5, tzinfo=UTC).timestamp()) * SECOND
+MIDNIGHT = MOMENT - (17 * 60 + 5) * 60 * SECOND
+
+SPELLINGS = {
+    "2021-03-24T17:05:00Z": MOMENT,
+    "2021-03-24 17:05": MOMENT,
+    " 2021-03-24t17:05z ": MOMENT,
+    "2021-03-24T18:05:00+01:00": MOMENT,
+    "2021-03-24 12:05:00 -0500": MOMENT,
+    "2021-03-24 19:05:00+02": MOMENT,
+    "2021-03-24 17:05:00 UTC": MOMENT,
+    "2021-03-24T17:05:00.123456789Z": MOMENT + 123456789,
+    "2021-03-24T17:05:00,5": MOMENT + SECOND // 2,
+    "20210324T170500Z": MOMENT,
+    "2021/3/24 5:05 PM": MOMENT,
+    "24.03.2021 17:05": MOMENT,
+    "3/24/21": MIDNIGHT,
+    "2021-03-24": MIDNIGHT,
+    "1872-11-30": int(datetime(1872, 11, 30, tzinfo=UTC).timestamp()) * SECOND,
+    str(MOMENT // SECOND): MOMENT,
+    f"{MOMENT // SECOND}.1": MOMENT + SECOND // 10,
+    f"{MOMENT // SECOND}.000000007": MOMENT + 7,
+    str(MOMENT // 10**6): MOMENT,
+    str(MOMENT // 10**3): MOMENT,
+    str(MOMENT + 1): MOMENT + 1,
+    "-1.5": -3 * SECOND // 2,
+    **dict.fromkeys(["", "soon", "2021-02-30", "9999-01-01", "99999999999", "nan"], NO_TIME),
+    **dict.fromkeys(["2021-03-24 25:00", "31/31/2021", "2021-03-24 17:05 XYZ", "9" * 19], NO_TIME),
+}
+
+
+def test_each_spelling_reads_the_same_alone_and_among_others():
+    reader = TimeReader()
+    assert {text: reader.one(text) for text in SPELLINGS} == SPELLINGS
+    assert {text: reader.column(pa.array([text]))[0] for text in SPELLINGS} == SPELLINGS
+    assert reader.column(pa.array([None, *SPELLINGS])).tolist() == [NO_TIME, *SPELLINGS.values()]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (datetime(2021, 3, 24, 17, 5), MOMENT),
+        (pd.Timestamp("2021-03-24 18:05", tz="Europe/Paris"), MOMENT),
+        (np.datetime64(MOMENT + 3, "ns"), MOMENT + 3),
+        (date(2021, 3, 24), MIDNIGHT),
+        (MOMENT // 10**6, MOMENT),
+        (MOMENT / SECOND + 0.1, MOMENT + SECOND // 10),
+        (float("nan"), NO_TIME),
+        (datetime(9999, 1, 1), NO_TIME),
+        (date(1066, 10, 14), NO_TIME),
+        (True, NO_TIME),
+    ],
+)
+def test_typed_values(value, expected):
+    assert TimeReader().one(value) == expected
+    assert TimeReader().column(pa.array([value, None])).tolist() == [expected, NO_TIME]
+
+
+def test_zone_and_format():
+    new_york = TimeReader(timezone="America/New_York")
+    texts = pa.array(["2021-03-24 13:05", "2021-03-24T17:05Z", "3/24/2021 1:05 pm"])
+    assert new_york.column(texts).tolist() == [MOMENT] * 3
+    changes = ["2021-11-07 01:30", "2021-03-14 02:30"]
+    assert [new_york.column(pa.array([t]))[0] for t in changes] == [*map(new_york.one, changes)]
+    assert TimeReader("%d %b %Y").column(pa.array(["24 Mar 2021"]))[0] == MIDNIGHT
+    assert TimeReader("ms").column(pa.array([1500]))[0] == 3 * SECOND // 2
+
+
+def days(texts, **options):
+    table = {"outcome": ["a"] * len(texts), "time": texts}
+    rows = DirichletState(["a"]).update_many(table, key=None, time="time", **options)
+    return [str(time.date()) for time in rows["time"].to_pylist()]
+
+
+def test_the_column_settles_day_and_month_or_the_user_must():
+    assert days(["01/02/2020", "13/02/20"]) == ["2020-02-01", "2020-02-13"]
+    assert days(["01/02/2020", "02/13/2020"]) == ["2020-01-02", "2020-02-13"]
+    assert days(["01/02/2020"], time_format="day-first") == ["2020-02-01"]
+    assert days(["20200201", "20200213"]) == ["2020-02-01", "2020-02-13"]
+    assert days(["20200201", "20200299"]) == ["1970-08-22"] * 2
+    for texts in (["01/02/2020"], ["13/02/2020", "02/13/2020"]):
+        with pytest.raises(UrnstreamError, match="--time-format day-first or month-first"):
+            days(texts)
