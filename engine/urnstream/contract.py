@@ -105,6 +105,10 @@ class Prepared:
     """Make the rows final, in a sink that cannot take them back."""
 
 
+class Uncommitted(Exception):
+    """From `Sink.open`: the cut at this position never had its `commit`. Try the one before."""
+
+
 class Sink(Protocol):
     """Takes rows, and can return to the position of a cut."""
 
@@ -120,8 +124,8 @@ class Sink(Protocol):
     def write(self, rows: pa.Table) -> None:
         """Send the rows on at once, in order."""
 
-    def prepare(self) -> Prepared:
-        """Cut after the last row written. The stream waits for this, so leave slow work for later."""
+    def prepare(self, *, last: bool = False) -> Prepared:
+        """Cut after the rows so far. The stream waits for this, so leave slow work to `sync`."""
 
     def close(self) -> None:
         """Let go of everything. Safe to call twice, and after a failure."""

@@ -1,0 +1,45 @@
+"""What every file sink checks before it touches an existing output."""
+
+import logging
+import zlib
+from pathlib import Path
+
+import pyarrow as pa
+
+from urnstream.contract import Position, SinkRequest
+from urnstream.errors import UrnstreamError
+
+
+def columns_digest(schema: pa.Schema, form: str) -> int:
+    # Each line of JSON names its own fields, so only the other formats need theirs to stay put.
+    return zlib.crc32(repr((form, form == "jsonl" or schema.names)).encode())
+
+
+def resumable(request: SinkRequest, position: Position | None, columns: int) -> Position | None:
+    """The position to go on from, or None to start the output afresh."""
+    path = Path(request.target)
+    present = any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
+    if position is None:
+        if present and request.continues:
+            raise UrnstreamError(
+                f"{path} exists, and this state did not write it. Move it, or give another name."
+            )
+        return None
+    if not position["size"]:
+        return None
+    if not present:
+        logging.getLogger("urnstream").warning("%s is gone, so it starts again from here.", path)
+        return None
+    if position["columns"] != columns:
+        raise UrnstreamError(
+            f"{path} has other columns than this run writes: the outcomes, layout or format have "
+            "changed. Give a new output, and the state will carry on into it."
+        )
+    return position
+
+
+def altered(path: Path) -> UrnstreamError:
+    return UrnstreamError(
+        f"{path} is no longer as the last checkpoint left it. "
+        "Restore it, or move it away to start a new output from here."
+    )

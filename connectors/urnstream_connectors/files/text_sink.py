@@ -1,0 +1,111 @@
+"""CSV and JSON Lines output."""
+
+import io
+import os
+import sys
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from urnstream.contract import Position, Prepared, SinkRequest
+from urnstream.durable import sync
+from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
+from urnstream_connectors.text_rows import write_csv, write_jsonl
+
+_CHECKED_BYTES = 1024
+
+
+def _write(rows: pa.Table, file: BinaryIO, form: str, codec: str | None, header: bool) -> None:
+    text = io.BytesIO() if codec else file
+    if form == "jsonl":
+        write_jsonl(rows, text, terminal=file.isatty())
+    else:
+        separator = "\t" if form == "tsv" else ","
+        write_csv(rows, text, header=header, separator=separator, terminal=file.isatty())
+    if isinstance(text, io.BytesIO) and codec:
+        # Each write is a whole member of the archive, so that the file can be cut back to any.
+        file.write(pa.Codec(codec, compression_level=1).compress(text.getbuffer()))
+    file.flush()
+
+
+class TextStream:
+    """Standard output or a pipe. Rows cannot be taken back, so a crash may repeat some."""
+
+    name = "stream"
+
+    def __init__(self, request: SinkRequest, form: str, codec: str | None) -> None:
+        self._target = request.target
+        self._write = partial(_write, form=form, codec=codec)
+        self._file: BinaryIO | None = None
+        self._header = True
+
+    def open(self, schema: pa.Schema, position: Position | None) -> None:
+        path = Path(self._target)
+        self._file = sys.stdout.buffer if self._target == "-" else path.open("wb")
+
+    def write(self, rows: pa.Table) -> None:
+        assert self._file
+        self._write(rows, self._file, header=self._header)
+        self._header = False
+
+    def prepare(self, *, last: bool = False) -> Prepared:
+        return Prepared({})
+
+    def close(self) -> None:
+        if self._file and self._target != "-":
+            self._file.close()
+
+
+class TextFile:
+    """A file that is cut back to its committed length when it is opened again."""
+
+    def __init__(self, name: str, request: SinkRequest, form: str, codec: str | None) -> None:
+        self.name = name
+        self._request, self._form, self._codec = request, form, codec
+        self._path = Path(request.target)
+        self._file: BinaryIO | None = None
+
+    def open(self, schema: pa.Schema, position: Position | None) -> None:
+        self._schema, self._columns = schema, columns_digest(schema, self._form)
+        if position := resumable(self._request, position, self._columns):
+            self._file = self._path.open("r+b")
+            if self._position(position["size"]) != position:
+                raise altered(self._path)
+            self._file.truncate(position["size"])
+            self._file.seek(position["size"])
+
+    def write(self, rows: pa.Table) -> None:
+        header = self._file is None
+        if self._file is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self._path.open("w+b")
+        _write(rows, self._file, self._form, self._codec, header)
+
+    def prepare(self, *, last: bool = False) -> Prepared:
+        if self._file is None and self._request.only_if_used:
+            self._path.unlink(missing_ok=True)
+            return Prepared({"size": 0})
+        if self._file is None:
+            self.write(self._schema.empty_table())
+        assert self._file
+        descriptor = self._file.fileno()
+
+        def make_durable() -> None:
+            if self._request.state:
+                os.fsync(descriptor)
+                sync(self._path.parent)
+
+        return Prepared(self._position(os.fstat(descriptor).st_size), make_durable)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _position(self, size: int) -> Position:
+        assert self._file
+        length = min(size, _CHECKED_BYTES)
+        ending = zlib.crc32(os.pread(self._file.fileno(), length, size - length))
+        return {"size": size, "ending": ending, "columns": self._columns}

@@ -1,0 +1,154 @@
+"""The loop: read and decode, count and forecast, write, and now and then commit."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from urnstream.commit import Committer
+from urnstream.contract import Position
+from urnstream.feed import MAX_BATCH_ROWS, Step
+from urnstream.outputs import rejects_target
+from urnstream.recovery import Opened, recover
+from urnstream.settings import Settings, gather
+from urnstream.state import DirichletState
+
+PathLike = str | os.PathLike[str]
+
+_CELLS_PER_BATCH = 2_000_000
+_ROWS_WORTH_A_THREAD = 5000
+
+
+@dataclass
+class Summary:
+    """What a run has done so far."""
+
+    state: DirichletState
+    rejects: str
+    """Where the records that were set aside are."""
+    accepted: int = 0
+    rejected: int = 0
+    first_reject: str | None = None
+    seconds: float = 0.0
+    progress: float | None = None
+    finished: bool = False
+    """Whether the input's end was reached."""
+
+
+def replay(
+    inputs: PathLike | Sequence[PathLike] | None = None,
+    *,
+    config: PathLike | None = None,
+    **settings: Any,
+) -> Summary:
+    """Do what `urnstream replay` does. The settings have the names of its options."""
+    return drive(gather({"inputs": inputs, **settings}, config), follow=False)
+
+
+def drive(
+    settings: Settings,
+    *,
+    follow: bool,
+    stop: threading.Event | None = None,
+    watch: Callable[[Summary], None] = lambda _: None,
+) -> Summary:
+    """Run until the input ends or `stop` is set, and commit. `watch` is called after each batch."""
+    with ExitStack() as cleanup:
+        loop = _Loop(recover(settings, follow, cleanup), settings, follow, cleanup)
+        return loop.run(stop or threading.Event(), watch)
+
+
+class _Loop:
+    """While batches are large, the next is read and the last is written on threads of their own."""
+
+    def __init__(
+        self, opened: Opened, settings: Settings, follow: bool, cleanup: ExitStack
+    ) -> None:
+        self._opened, self._follow = opened, follow
+        self._before, self._wide = settings.emit == "before", settings.layout == "wide"
+        self._reader, self._writer, committing = (
+            cleanup.enter_context(ThreadPoolExecutor(1, name))
+            for name in ("read", "write", "commit")
+        )
+        self._committer = Committer(opened, settings.checkpoint_every, committing)
+        self._writing: Future[Any] | None = None
+        self._position: Position | None = None
+        self._uncommitted = self._started = False
+        self._summary = Summary(opened.state, rejects_target(settings))
+
+    def run(self, stop: threading.Event, watch: Callable[[Summary], None]) -> Summary:
+        state, feed, summary = self._opened.state, self._opened.feed, self._summary
+        limit = min(MAX_BATCH_ROWS, _CELLS_PER_BATCH // len(state.outcomes))
+        read = partial(feed.read, limit, state.labels, state.model)
+        began, ahead, failure = time.monotonic(), None, None
+        # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
+        while not failure and (ahead or not stop.is_set()):
+            step = ahead.result() if ahead else read()
+            if step is None:
+                summary.finished = True
+                break
+            busy = len(step.events) >= min(_ROWS_WORTH_A_THREAD, limit // 2)
+            failure = step.failure
+            ahead = self._reader.submit(read) if busy and not (failure or stop.is_set()) else None
+            self._process(step, busy)
+            # A replay that has accepted nothing may be a mistake, which must stay repeatable.
+            if self._committer.due() and self._uncommitted and (self._follow or summary.accepted):
+                self._commit(last=False)
+            summary.seconds, summary.progress = time.monotonic() - began, step.progress
+            watch(summary)
+
+        fruitless = not summary.accepted and (summary.rejected or not len(state))
+        if fruitless and summary.finished and not self._follow:
+            raise feed.nothing_accepted()
+        if self._started or not failure:
+            self._commit(last=True)
+            self._committer.wait()
+        if failure:
+            raise failure
+        summary.seconds = time.monotonic() - began
+        return summary
+
+    def _process(self, step: Step, busy: bool) -> None:
+        opened, summary = self._opened, self._summary
+        if len(step.events) or len(step.rejects):
+            if not self._started and opened.store:
+                # So that there is always a checkpoint of this run to go back to.
+                self._commit(last=False)
+                self._committer.wait()
+            self._started = True
+            rows = opened.state.count(
+                [step.events], opened.schema, before=self._before, wide=self._wide
+            )
+            self._wait_for_writer()
+            if busy:
+                self._writing = self._writer.submit(opened.outputs.write, rows, step.rejects)
+            else:
+                opened.outputs.write(rows, step.rejects)
+        self._uncommitted |= len(step.events) > 0 or step.position != self._position
+        self._position = step.position
+        summary.accepted += len(step.events)
+        summary.rejected += len(step.rejects)
+        if len(step.rejects) and summary.first_reject is None:
+            summary.first_reject = "{position}: {reason}".format(**step.rejects[:1].to_pylist()[0])
+
+    def _wait_for_writer(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _commit(self, *, last: bool) -> None:
+        self._committer.wait()
+        writing = self._writing
+
+        def cut() -> Any:
+            if writing:
+                writing.result()  # rows that failed to be written must never be committed
+            return self._opened.outputs.prepare(last=last)
+
+        self._writing = self._writer.submit(cut)
+        self._committer.begin(self._position, self._writing.result, whole=last)
+        self._uncommitted = False

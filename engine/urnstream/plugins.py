@@ -1,0 +1,40 @@
+"""Finding connectors, the built-in ones too, through entry points."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
+from typing import Any
+
+from urnstream.errors import UrnstreamError, listed, quoted
+
+
+def scheme_of(target: str) -> str:
+    """The connector's name: `kafka` for kafka://host/topic, and `file` for a path or `-`."""
+    match = re.match(r"([a-z][a-z0-9+.-]+)://", target)
+    return match[1] if match else "file"
+
+
+def factory(kind: str, scheme: str) -> Any:
+    """What makes the `source` or `sink` of a scheme from its request."""
+    installed = _installed(kind)
+    if scheme not in installed.names:
+        raise UrnstreamError(
+            f"No {kind} handles {scheme}://. Use one of {listed(sorted(installed.names))}, "
+            "or install a connector for it."
+        )
+    return installed[scheme].load()
+
+
+def check_tables(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in _installed("source").names | _installed("sink").names:
+            raise UrnstreamError(
+                f"The settings have a table {quoted(name)}, which names no connector. "
+                "Put settings at the top level of the config."
+            )
+
+
+@cache
+def _installed(kind: str) -> EntryPoints:
+    return entry_points(group=f"urnstream.{kind}s")

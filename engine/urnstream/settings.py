@@ -1,0 +1,169 @@
+"""The settings of a replay or a run. Flags, config files and Python all give these same names."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from urnstream.errors import UrnstreamError, quoted
+
+
+def option(panel: str, metavar: str, description: str, *flags: str) -> msgspec.Meta:
+    """How a setting appears on the command line."""
+    extra = {"panel": panel, "metavar": metavar, "flags": flags}
+    return msgspec.Meta(description=description, extra=extra)
+
+
+Text = str | None
+Names = str | list[Any] | None
+Length = float | str | None
+Format = Literal["csv", "jsonl", "parquet"] | None
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """None means not given: the saved state's value applies, or else the default."""
+
+    inputs: list[str] = []
+    key: Annotated[
+        Names, option("Input", "COL,…", "The key's columns. Leave out for a single stream.")
+    ] = None
+    outcome: Annotated[Text, option("Input", "COL", "The column that says what happened.")] = None
+    time: Annotated[Text, option("Input", "COL", "The column of event times.")] = None
+    weight: Annotated[Text, option("Input", "COL", "The column of event weights.")] = None
+    time_format: Annotated[
+        Text, option("Input", "FORMAT", "day-first, month-first, s, ms, us, ns or a % pattern.")
+    ] = None
+    timezone: Annotated[
+        Text, option("Input", "ZONE", "The zone of times that name none. Default: UTC.")
+    ] = None
+    input_format: Annotated[
+        Format, option("Input", "FORMAT", "csv, jsonl or parquet. Default: by extension.")
+    ] = None
+    encoding: Annotated[str, option("Input", "NAME", "Of text files. Default: utf-8.")] = "utf-8"
+    on_error: Annotated[
+        Literal["skip", "fail"],
+        option("Input", "skip|fail", "Set a bad record aside (the default), or stop at it."),
+    ] = "skip"
+
+    outcomes: Annotated[
+        Names, option("Model", "A,B,…", "The labels, in order. A replay can find them itself.")
+    ] = None
+    prior: Annotated[
+        float | str | list[float] | dict[str, float] | None,
+        option("Model", "PRIOR", "Pseudo-counts, as 0.5 or 4,3,3 or H=4,D=3. Default: 1."),
+    ] = None
+    horizon: Annotated[
+        int | None, option("Model", "N", "Count intervals cover the next N events. Default: 100.")
+    ] = None
+    level: Annotated[
+        float | None, option("Model", "P", "The probability in each interval. Default: 0.95.")
+    ] = None
+    half_life: Annotated[
+        Length, option("Model", "N|TIME", "Forget by half every N events, or every 7d, 12h, …")
+    ] = None
+    dispersion: Annotated[
+        Literal["auto", "model"] | None,
+        option("Model", "auto|model", "Widen intervals where data demand it (default), or never."),
+    ] = None
+    intervals: Annotated[
+        bool | None, option("Model", "", "Give intervals (the default), or probabilities only.")
+    ] = None
+
+    output: Annotated[Text, option("Output", "PATH", "A file, or - for standard output.", "-o")] = (
+        None
+    )
+    output_format: Annotated[
+        Format, option("Output", "FORMAT", "csv, jsonl or parquet. Default: by extension.")
+    ] = None
+    emit: Annotated[
+        Literal["after", "before"],
+        option("Output", "after|before", "The forecast after each event (default), or before it."),
+    ] = "after"
+    layout: Annotated[
+        Literal["wide", "long"],
+        option("Output", "wide|long", "A row for each event (default), or event and outcome."),
+    ] = "wide"
+    rejects: Annotated[
+        Text, option("Output", "PATH", "Where bad records go. Default: by the state or output.")
+    ] = None
+
+    state: Annotated[
+        Text, option("State", "DIR", "Keep checkpoints here, and go on from the last one.")
+    ] = None
+    checkpoint_every: Annotated[
+        Text, option("State", "TIME", "Default: 1s, or longer while checkpoints are costly.")
+    ] = None
+
+    connectors: dict[str, dict[str, Any]] = {}
+    """Each connector's own table of the config, by its name."""
+
+    def model(self) -> dict[str, Any]:
+        """The arguments of `DirichletState` that were given."""
+        names = ("horizon", "level", "half_life", "dispersion", "intervals")
+        given = {name: getattr(self, name) for name in names}
+        given |= {"outcomes": split(self.outcomes), "prior": _prior(self.prior)}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def split(names: Names) -> list[Any] | None:
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",")] if names.strip() else []
+    return names
+
+
+def _prior(prior: Any) -> Any:
+    if isinstance(prior, str) and "=" in prior:
+        pairs = (part.rpartition("=") for part in prior.split(","))
+        return {label.strip(): value for label, _, value in pairs}
+    return split(prior) if isinstance(prior, str) and "," in prior else prior
+
+
+def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> Settings:
+    """The settings in a config file, overridden by those given."""
+    values = _read(Path(config)) if config else {}
+    values |= {name: _plain(value) for name, value in given.items() if value is not None}
+    if isinstance(values.get("inputs"), str):
+        values["inputs"] = [values["inputs"]]
+    known = Settings.__struct_fields__
+    for name in [name for name in values if name not in known]:
+        if not isinstance(values[name], dict):
+            close = difflib.get_close_matches(name, known, 1)
+            remedy = f"Did you mean {close[0]!r}?" if close else "See `urnstream replay --help`."
+            raise UrnstreamError(f"There is no setting {quoted(name)}. {remedy}")
+        values["connectors"] = {**values.get("connectors", {}), name: values.pop(name)}
+    try:
+        return msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        name = re.findall(r"at `\$\.(\w+)", str(error))[-1]
+        meta = getattr(Settings.__annotations__[name], "__metadata__", None)
+        usage = f"{meta[0].extra['metavar']}: {meta[0].description}" if meta else f"({error})"
+        raise UrnstreamError(
+            f"{name} cannot be {quoted(values[name])}. Use --{name.replace('_', '-')} {usage}"
+        ) from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds()}s"
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UrnstreamError(
+            f"Cannot read the config {path}: {error}. Give TOML in UTF-8."
+        ) from None
+    values = {name.replace("-", "_"): value for name, value in table.items()}
+    if isinstance(values.get("no_intervals"), bool):
+        values["intervals"] = not values.pop("no_intervals")
+    return values
