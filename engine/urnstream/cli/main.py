@@ -1,0 +1,150 @@
+"""The commands. Each imports the engine only when it runs, so that `--help` is quick."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from msgspec.structs import replace
+
+from urnstream.cli.options import settings_options
+from urnstream.errors import UrnstreamError, listed, printable
+from urnstream.settings import Settings, gather
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+log = logging.getLogger("urnstream")
+
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", metavar="FILE.toml", help="Settings by name. Flags win."),
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("urnstream", version("urnstream"))
+        raise typer.Exit
+
+
+@app.callback()
+def urnstream(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Probabilities with exact intervals, for each key of a stream, after every event."""
+
+
+@app.command()
+@settings_options("Input", "Model", "Output", "State")
+def replay(
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="INPUT...", help="Files, globs, folders, or - for standard input."),
+    ] = None,
+    config: Config = None,
+    **flags: Any,
+) -> None:
+    """Read a log to its end, and write a forecast for every event.
+
+    Without -o, rows go to standard output as JSON Lines, unless that is a terminal.
+
+    Example: urnstream replay log.csv --key market --outcome result -o forecasts.parquet
+    """
+    settings = gather({"inputs": inputs or None, **flags}, config)
+    if settings.output is None and not sys.stdout.isatty():
+        settings = replace(settings, output="-")
+    _drive(settings, follow=False)
+
+
+def _drive(settings: Settings, *, follow: bool) -> None:
+    from urnstream.cli import display
+    from urnstream.cli.signals import stop_on_signal
+    from urnstream.loop import drive
+
+    display.announce_compiling()
+    with stop_on_signal() as stop, display.progress(settings) as watch:
+        summary = drive(settings, follow=follow, stop=stop, watch=watch)
+    display.show_summary(summary, settings)
+    if not (follow or summary.finished):
+        log.warning("Stopped before the end of the input.")
+        raise typer.Exit(128 + signal.SIGINT)
+
+
+@app.command()
+def predict(
+    state: Annotated[Path, typer.Argument(help="A --state folder, or a saved state's file.")],
+    keys: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY]...", help="Default: every key.")
+    ] = None,
+    horizon: Annotated[int | None, typer.Option(help="Default: the state's.")] = None,
+    level: Annotated[float | None, typer.Option(help="Default: the state's.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Age counts to this time.")] = None,
+    intervals: Annotated[bool, typer.Option(help="Give intervals.")] = True,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="PATH", help="A file, or - for standard output."),
+    ] = None,
+    output_format: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="csv, jsonl or parquet.")
+    ] = None,
+) -> None:
+    """Show forecasts from a saved state: a table on a terminal, and JSON Lines elsewhere."""
+    from urnstream.cli import display
+    from urnstream.outputs import write_once
+    from urnstream.state import DirichletState
+
+    if output and state.resolve() in (Path(output).resolve(), Path(output).resolve().parent):
+        raise UrnstreamError(f"The output {output} would be written over the state. Give another.")
+    display.announce_compiling()
+    loaded = DirichletState.load(state, intervals=intervals)
+    if unseen := [key for key in keys or () if key not in loaded]:
+        known = listed(display.busiest_keys(loaded, 3))
+        log.warning("Not seen, so given the prior: %s. Keys look like %s.", listed(unseen), known)
+    asked = (horizon, level) if intervals else (None, None)
+    forecasts = loaded.predict_many(keys or None, *asked, at=at)
+    if output or output_format or not sys.stdout.isatty():
+        write_once(forecasts, output or "-", gather({"output_format": output_format}))
+    else:
+        display.show_forecasts(display.stdout, forecasts, loaded.model, horizon, level)
+
+
+@app.command()
+def merge(
+    states: Annotated[
+        list[Path], typer.Argument(metavar="STATE...", help="Folders or files, earliest first.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="STATE", help="A .parquet file or a folder.")
+    ],
+) -> None:
+    """Add up the counts of several states. The first one's prior is counted, once."""
+    from urnstream.cli import display
+    from urnstream.merging import merge_saved
+
+    display.announce_compiling()
+    merged = merge_saved(states, output)
+    log.info("Merged %d states into %s: %s keys.", len(states), output, f"{len(merged):,}")
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+def main() -> None:
+    log.addHandler(_Messages())
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except UrnstreamError as error:
+        log.error("Error: %s", error)
+        sys.exit(1)
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        log.error("Error: %s%s. Put that right and run again.", error.strerror or error, where)
+        sys.exit(1)

@@ -1,0 +1,113 @@
+"""The installed command, as a user runs it."""
+
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import COMMAND, LABELS, assert_same_state, command, csv_text, json_lines, stream
+from urnstream import DirichletState
+
+JOB = ["--key", "key", "--outcome", "outcome"]
+
+
+@pytest.fixture(autouse=True)
+def _log():
+    Path("log.csv").write_text("key,outcome\na,H\nb,D\na,H\n,A\n")
+
+
+def on_terminal(*arguments):
+    reader, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen([COMMAND, *arguments], stdout=terminal, stderr=terminal, env=environment):
+        os.close(terminal)
+        shown = b""
+        try:
+            while chunk := os.read(reader, 65536):
+                shown += chunk
+        except OSError:  # Linux reports the end of a terminal's output as an error
+            pass
+    os.close(reader)
+    return shown.decode()
+
+
+def test_data_goes_to_standard_output_and_the_rest_to_standard_error():
+    done = command("replay", "-", *JOB, input=Path("log.csv").read_text())
+    assert [row["p_H"] for row in json_lines(done.stdout)] == [2 / 3, 1 / 3, 3 / 4]
+    assert "3 accepted, 1 set aside, 2 keys" in done.stderr
+    assert "75.0%" in done.stderr
+
+
+def test_flags_win_over_the_config():
+    Path("job.toml").write_text(
+        'inputs = "log.csv"\nkey = "key"\noutcome = "outcome"\noutcomes = ["H", "D"]\n'
+        "no-intervals = true\nhalf_life = 1\n[prior]\nH = 9\n"
+    )
+    rows = json_lines(command("replay", "-c", "job.toml", "--prior", "H=2,D=3").stdout)
+    assert (rows[2]["n"], rows[2]["p_H"], len(rows[2])) == (1.5, 3.5 / 6.5, 7)
+
+
+def test_predict():
+    command("replay", "log.csv", *JOB, "--state", "state")
+    done = command("predict", "state", "a", "new", "--horizon", 1)
+    rows = json_lines(done.stdout)
+    assert [(row["seq"], row["p_H"], row["count_upper_H"]) for row in rows] == [
+        (2, 0.75, 1),
+        (0, 0.5, 1),
+    ]
+    assert "Not seen" in done.stderr
+    assert "75.0%" in on_terminal("predict", "state")
+
+
+def test_merge_adds_states_and_remembers_what_they_read():
+    events = stream(100)
+    for name, part in (("a", events[:50]), ("b", events[50:])):
+        Path(f"{name}.csv").write_text(csv_text(part))
+        command("replay", f"{name}.csv", *JOB, "--state", name, "--dispersion", "model")
+    command("merge", "a", "b", "-o", "both")
+    assert command("replay", "a.csv", "b.csv", *JOB, "--state", "both").stdout == ""
+    whole = DirichletState(sorted(LABELS), dispersion="model")
+    whole.update_many(events)
+    assert_same_state(DirichletState.load("both"), whole)
+    assert "counted twice" in command("merge", "both", "a", "-o", "c.parquet", ok=False).stderr
+    assert "overwrite an input" in command("merge", "a", "b", "-o", "a", ok=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.csv", *JOB], "missing.csv"),
+        (["log.csv"], "Give --outcome"),
+        (["log.csv", "--outcome", "result"], "'key', 'outcome'"),
+        (["log.csv", *JOB, "--level", "95"], "level is 95"),
+        (["log.csv", *JOB, "--emit", "soon"], "--emit after|before"),
+        (["log.csv", *JOB, "--half-life", "7d"], "Give --time"),
+        (["log.csv", *JOB, "-o", "out.xlsx"], "gives no format"),
+        (["log.csv", *JOB, "-c", "typo.toml"], "Did you mean 'horizon'"),
+        (["ftp://host/log.csv", *JOB], "No source handles ftp://"),
+    ],
+)
+def test_a_mistake_is_one_message(arguments, message):
+    Path("typo.toml").write_text("horizen = 5")
+    done = command("replay", *arguments, ok=False)
+    assert message in done.stderr
+    assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+
+
+def test_a_terminal_gets_progress_and_no_escape_code_or_markup_from_a_key():
+    Path("log.csv").write_text("key,outcome\n\x1b]0;x\x07[bold],\x1b[9mH\n")
+    shown = on_terminal("replay", "log.csv", *JOB)
+    assert "━" in shown
+    assert "[bold]" in shown
+    shown += on_terminal("replay", "log.csv", *JOB, "-o", "-", "--output-format", "csv")
+    assert "\x1b]0" not in shown
+    assert "\x1b[9m" not in shown
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, urnstream.cli.main; print({'numba', 'numpy', 'pyarrow'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    assert "--half-life" in command("replay", "--help").stdout
