@@ -1,17 +1,15 @@
 """Turns JSON texts, each one object, into columns of text.
 
-Three libraries take turns, each on what the one before left: Arrow (strings only, without the
-GIL), msgspec (any scalar, as typed) and `json` (also NaN and stray bytes). Where two of them
+Three libraries take turns, each on what the one before left: Arrow and msgspec in bulk, then
+`json`, which also takes NaN and stray bytes, or says what is wrong. Where two of them
 accept a text they agree, so a record's result does not depend on its neighbours.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,14 +17,12 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from urnstream_connectors import arrays
-from urnstream_connectors.arrays import Flags, Indices
+from urnstream_connectors.arrays import Flags
+from urnstream_connectors.json_bulk import BulkReader
 
 MAX_DEPTH = 256
 NOT_UTF8 = "not UTF-8 text; name the encoding with --encoding"
 
-_Tree = dict[str, "_Tree"]
-_Part = tuple[Indices, list[pa.Array]]
-_NULL = msgspec.Raw(b"null")
 _LENIENT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 
 
@@ -38,16 +34,8 @@ class JsonRecords:
         self._paths = [list(dict.fromkeys([(name,), tuple(name.split("."))])) for name in columns]
         paths = [path for choices in self._paths for path in choices]
         # No schema can describe a field that is wanted both as a value and as an object.
-        self._has_schema = not any(a != b and a == b[: len(a)] for a in paths for b in paths)
-        tree: _Tree = {}
-        for path in paths:
-            node = tree
-            for name in path:
-                node = node.setdefault(name, {})
-        self._options = pyarrow.json.ParseOptions(
-            pa.schema(_arrow_fields(tree)), unexpected_field_behavior="ignore"
-        )
-        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(_struct(tree)).decode
+        clash = any(a != b and a == b[: len(a)] for a in paths for b in paths)
+        self._bulk = None if clash else BulkReader(self._paths)
 
     def parse(self, texts: pa.Array) -> tuple[pa.Table, dict[int, str]]:
         """A row for each text of a binary array, and the reason for each row left unreadable.
@@ -60,9 +48,8 @@ class JsonRecords:
         left = np.ones(len(texts), np.bool_)
         left[list(unreadable)] = False
         parts = []
-        if self._has_schema and (likely := left & _braced(texts)).any():
-            chosen = arrays.select(texts, likely)
-            rows, columns = self._with_arrow(chosen) or self._with_msgspec(chosen)
+        if self._bulk and (likely := left & _braced(texts)).any():
+            rows, columns = self._bulk.read(arrays.select(texts, likely))
             rows = np.flatnonzero(likely)[rows]
             parts.append((rows, columns))
             left[rows] = False
@@ -78,39 +65,6 @@ class JsonRecords:
         parts.append((rows, [arrays.pack([record[i] for record in records]) for i in indices]))
         merged = [arrays.scatter([(r, c[i]) for r, c in parts], len(texts)) for i in indices]
         return pa.table([column.view(pa.string()) for column in merged], self._columns), unreadable
-
-    def _with_arrow(self, texts: pa.Array) -> _Part | None:
-        data, _ = arrays.unpack(texts)
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-        try:
-            table = pyarrow.json.read_json(pa.py_buffer(data), reading, self._options)
-            table.validate(full=True)
-        except pa.ArrowException:
-            return None
-        if len(table) != len(texts):
-            return None
-        records = table.to_struct_array().combine_chunks()
-        columns = [
-            pc.coalesce(*(pc.struct_field(records, list(path)) for path in choices))
-            for choices in self._paths
-        ]
-        return np.arange(len(texts)), [column.view(pa.binary()) for column in columns]
-
-    def _with_msgspec(self, texts: pa.Array) -> _Part:
-        good = np.ones(len(texts), np.bool_)
-        records: list[Any] = []
-        decoded = map(self._decode, texts.to_pylist())
-        while len(records) < len(texts):
-            try:
-                records.extend(decoded)  # keeps what came before a failure
-            except (msgspec.DecodeError, ValueError):
-                good[len(records)] = False
-                records.append(self._decode(b"{}"))
-        columns = []
-        for choices in self._paths:
-            getters = [attrgetter(".".join(map(_attribute, path))) for path in choices]
-            columns.append(pc.coalesce(*(_scalars(map(get, records), good) for get in getters)))
-        return np.flatnonzero(good), [arrays.select(column, good) for column in columns]
 
     def _with_json(self, text: bytes) -> list[bytes | None]:
         record = _load(text)
@@ -169,35 +123,6 @@ def _braced(texts: pa.Array) -> Flags:
     return braced
 
 
-def _scalars(tokens: Iterable[bytes], good: Flags) -> pa.Array:
-    """The text of each JSON token. Clears `good` where one is not a scalar in UTF-8."""
-    data = b"\0".join([*tokens, b""])
-    codes = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(codes == 0)
-    starts = np.append(0, ends[:-1] + 1)
-    first = codes[starts]
-    good &= first | 32 != ord("{")
-    quoted = first == ord('"')
-    bounds = np.column_stack([starts + quoted, ends - quoted]).ravel()
-    order = np.where(first == ord("n"), -1, np.arange(0, len(bounds), 2))
-    values = arrays.cut(data, bounds).take(arrays.to_indices(order))
-    special = codes == ord("\\")
-    try:
-        data.decode()
-    except UnicodeError:
-        special |= codes > 127
-    rows = np.unique(np.searchsorted(ends, np.flatnonzero(special)))
-    rows = rows[good[rows]]
-    plain: list[bytes | None] = []
-    for row, start, end in np.column_stack([rows, starts[rows], ends[rows]]).tolist():
-        try:
-            plain.append(msgspec.json.decode(data[start:end]).encode())
-        except (msgspec.DecodeError, ValueError):
-            plain.append(None)
-            good[row] = False
-    return arrays.scatter([(np.arange(len(ends)), values), (rows, arrays.pack(plain))], len(ends))
-
-
 def _load(text: bytes) -> dict[str, Any]:
     try:
         record = _LENIENT.decode(text.decode(errors="surrogateescape").strip("\ufeff \t\r\n"))
@@ -220,20 +145,3 @@ def _names(record: dict[str, Any], prefix: str = "") -> Iterator[str]:
             yield from _names(value, f"{prefix}{name}.")
         else:
             yield prefix + name
-
-
-def _arrow_fields(tree: _Tree) -> list[tuple[str, pa.DataType]]:
-    return [(k, pa.struct(_arrow_fields(v)) if v else pa.string()) for k, v in tree.items()]
-
-
-def _attribute(name: str) -> str:
-    return f"f{name.encode().hex()}"
-
-
-def _struct(tree: _Tree) -> type:
-    fields: list[tuple[str, Any, Any]] = []
-    for name, branch in tree.items():
-        kind = _struct(branch) if branch else msgspec.Raw
-        fields.append((_attribute(name), kind, kind() if branch else _NULL))
-    names = {_attribute(name): name for name in tree}
-    return msgspec.defstruct("Record", fields, rename=names, frozen=True, gc=False)

@@ -186,27 +186,31 @@ class CsvParser:
         if '"' not in text:
             return 1, next(csv.reader([text], delimiter=self._delimiter))
 
-        def lines(text: str) -> Iterator[str]:
+        count = 1
+
+        def lines() -> Iterator[str]:
+            nonlocal count
             yield text
-            for line in range(1, min(len(bounds) - 1, MAX_RECORD_LINES)):
-                yield data[bounds[line] : bounds[line + 1]].decode(errors="surrogateescape")
+            # Only a line with a quote can end the record, so go straight to the next one.
+            last = bounds[min(len(bounds) - 1, MAX_RECORD_LINES)]
+            while (quote := data.find(b'"', start := bounds[count], last)) >= 0:
+                count = int(bounds.searchsorted(quote, "right"))
+                yield data[start : bounds[count]].decode(errors="surrogateescape")
             full = len(bounds) > MAX_RECORD_LINES or len(data) - bounds[0] >= MAX_RECORD_BYTES
             if not (final or full):
                 raise _Unfinished
 
         spaced = bool(self._space_before.search(first))
-        rows = csv.reader(
-            lines(text), delimiter=self._delimiter, strict=True, skipinitialspace=spaced
-        )
+        rows = csv.reader(lines(), delimiter=self._delimiter, strict=True, skipinitialspace=spaced)
         try:
             fields = next(rows)
         except csv.Error:
-            tight = [self._space_after.sub('"', text)]
+            count, tight = 1, [self._space_after.sub('"', text)]
             rows = csv.reader(tight, delimiter=self._delimiter, strict=True, skipinitialspace=True)
             fields = next(rows)
-        if rows.line_num > 1 and len(fields) < len(self._names):
+        if count > 1 and len(fields) < len(self._names):
             raise csv.Error  # more likely two stray quotes, with good records between them
-        return rows.line_num, fields
+        return count, fields
 
     def _values(self, fields: list[str]) -> list[bytes | None] | str:
         """The wanted values, nothing for a row that is not a record, or why it is unreadable."""

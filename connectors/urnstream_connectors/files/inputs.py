@@ -28,6 +28,8 @@ class Input:
     encoding: str
     size: int | None
     """None for a pipe, which can be read only once."""
+    is_copy: bool = False
+    """A pipe's content in a temporary file. It is always new, whatever earlier runs have read."""
 
 
 def find_inputs(request: SourceRequest) -> list[Input]:
@@ -70,7 +72,7 @@ def find_inputs(request: SourceRequest) -> list[Input]:
 
 def _expand(target: str, state: set[Path]) -> list[str]:
     if target != "-" and os.path.isdir(target):
-        if names := list(_walk([os.path.join(target, n) for n in os.listdir(target)], state)):
+        if names := list(_walk_folder(target, state)):
             return names
         raise UrnstreamError(f"the folder {target} holds no file to read")
     if target == "-" or os.path.lexists(target) or glob.escape(target) == target:
@@ -85,13 +87,17 @@ def _walk(paths: Sequence[str], skipped: set[Path]) -> Iterator[str]:
         name = Path(path).name
         # Spark names a partition after its column, which may begin with an underscore.
         hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
-        if hidden or name.endswith(".rejects.jsonl"):
+        if hidden or name.endswith((".rejects.jsonl", "~")):
             continue
         if not os.path.isdir(path):
             yield path
-        elif (real := Path(path).resolve()) not in skipped:
-            # A link may lead back to a folder above.
-            yield from _walk([os.path.join(path, n) for n in os.listdir(path)], skipped | {real})
+        elif Path(path).resolve() not in skipped:
+            yield from _walk_folder(path, skipped)
+
+
+def _walk_folder(folder: str, skipped: set[Path]) -> Iterator[str]:
+    paths = [os.path.join(folder, name) for name in os.listdir(folder)]
+    return _walk(paths, skipped | {Path(folder).resolve()})  # a link may lead back here
 
 
 def _format(name: str) -> str | None:

@@ -65,6 +65,7 @@ class Ledger:
             (free[key]["path"] != file.path, -free[key]["bytes"], order, key)
             for order, file in enumerate(files)
             for key in _prefixes(reader(file), index)
+            if not file.is_copy or free[key]["path"] == file.path
         ]
         for *_, order, key in sorted(pairs):
             if key in free and files[order] not in self._keys:

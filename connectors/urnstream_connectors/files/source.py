@@ -45,11 +45,14 @@ class FileSource:
         while self._pending:
             file = self._pending[0]
             if self._reader is None:
-                pipe = file.size is None
-                if pipe and (self._reread or file.format == "parquet") and not self._spooled(file):
-                    return idle(self._columns)
+                if file.size is None and (self._reread or file.format == "parquet"):
+                    if not self._spooled(file):
+                        return idle(self._columns)
+                    place = self._inputs.index(file)
+                    file = self._pending[0] = self._inputs[place] = self._copies[file]
+                    self._bytes_total += file.size or 0
                 self._stamp = stamp(file)  # before reading, so that a change meanwhile shows
-                self._reader = self._reader_for(self._copies.get(file, file) if pipe else file)
+                self._reader = self._reader_for(file)
                 self._reader.open(self._ledger.entry(file))
             if batch := self._reader.read(limit):
                 if batch.progress is None or file.size is None or not self._bytes_total:
@@ -64,7 +67,7 @@ class FileSource:
         return None
 
     def position(self, unread: int = 0) -> Position:
-        # A pipe cannot be read again, so it has no entry.
+        # A live pipe cannot be read again, so it has no entry.
         if self._reader is None or self._pending[0].size is None:
             return self._ledger.position()
         return self._ledger.position(self._pending[0], self._reader.entry(unread))
@@ -102,6 +105,6 @@ class FileSource:
                 spool.write(block)
                 return False
             spool.flush()
-        self._copies[file] = replace(file, path=spool.name, size=spool.tell())
+        self._copies[file] = replace(file, path=spool.name, size=spool.tell(), is_copy=True)
         self._spool = None
         return True

@@ -41,7 +41,8 @@ class _Piece:
     def locate(self, origin: str, first: int, rows: Sequence[int]) -> list[tuple[str, str]]:
         chosen = np.asarray(rows, np.int64) + first
         starts, ends = self.chunk.starts[chosen], self.chunk.ends[chosen]
-        lines = self.before.lines + np.searchsorted(line_bounds(self.data, False), starts, "right")
+        above = self.before.plus(self.data[:1]).lines - (self.data[:1] in b"\r\n")
+        lines = above + np.searchsorted(line_bounds(self.data, False), starts, "right")
         return [
             (f"{origin}:{line}", self.data[start:end].rstrip(b"\r\n").decode(errors="replace"))
             for line, start, end in np.column_stack([lines, starts, ends]).tolist()
@@ -157,7 +158,7 @@ class TextReader:
     def _choose_parser(self) -> Parser | None:
         head, name = self._data, self._file.name
         first, second = _FIRST_TWO.findall(head[:65536].removeprefix(BOM))[0]
-        if not (second or (first and self._final) or len(head) > 65536):
+        if not (second or (first and self._final) or len(head) > 65536) or head == BOM[:2]:
             return None
         if (self._file.format or ("jsonl" if first in (b"{", b"[") else "csv")) == "jsonl":
             return JsonParser(head, self._columns, name)
@@ -189,7 +190,7 @@ class TextReader:
             raise UrnstreamError(
                 f"{self._here()} was read before it was complete, and has grown since; put a line "
                 f"break after its first {len(self._parsed.tail.splitlines()[-1])} bytes, or start "
-                "again with a new --state"
+                "again with a new state"
             )
 
     def _here(self) -> str:

@@ -70,7 +70,8 @@ def rough_records(text: bytes) -> list[bytes]:
 def resembles(entry: Entry, records: list[bytes]) -> bool:
     """Whether the records look like an edited form of those that the entry has read."""
     first, last, new = bytes.fromhex(entry["first"]), bytes.fromhex(entry["last"]), _marks(records)
-    if any(len(run) >= 8 and run in new for run in (first, last)):
+    # A mark is two bytes. Less than half a sample could turn up anywhere by chance.
+    if any(len(run) >= SAMPLE_RECORDS and run in new for run in (first, last)):
         return True
     old, top = (np.frombuffer(run, np.uint16).tolist() for run in (first, new[: len(first) + 8]))
     shared = sum(block.size for block in SequenceMatcher(None, old, top).get_matching_blocks())
