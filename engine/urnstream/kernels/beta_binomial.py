@@ -2,7 +2,7 @@
 
 import math
 
-from urnstream.kernels.jit import routine
+from urnstream.kernels.jit import Floats, kernel, routine
 from urnstream.kernels.special import deviance, log_peak, tail_ratio
 
 LONGEST_WALK = 200  # about the cost of evaluating the cdf afresh
@@ -27,6 +27,16 @@ def log_factor(a: float, b: float, k: float, rest: float) -> float:
     return log_ways(a, k) - misfit
 
 
+@kernel
+def fill_log_pmf(alpha: Floats, others: Floats, m: float, counts: Floats, out: Floats) -> None:
+    """ln(m!/∏cᵢ! · B(α + c)/B(α)) for each row c of `counts`. `others` is α₀ − α."""
+    for row in range(out.size):
+        total = -log_ways(alpha[0] + others[0], m)
+        for i in range(alpha.size):
+            total += log_factor(alpha[i], others[i], counts[row, i], m - counts[row, i])
+        out[row] = min(total, 0.0)
+
+
 @routine
 def mass_and_cdf(a: float, b: float, m: float, k: float) -> tuple[float, float]:
     """P(X = k) and P(X ≤ k) for X ~ beta-binomial(m, a, b) and 0 ≤ k < m."""
@@ -36,6 +46,14 @@ def mass_and_cdf(a: float, b: float, m: float, k: float) -> tuple[float, float]:
         return mass, mass * (a + k) / a * tail_ratio(a, b, k, rest, 1.0)
     first = mass * rest / (k + 1) * (a + k) / b
     return mass, 1 - first * tail_ratio(b, a, rest - 1, k + 1, 1.0)
+
+
+@kernel
+def count_above(a: float, b: float, m: float, k: float) -> float:
+    """P(X > k), as the lower tail of the other outcomes' count m − X."""
+    if k < 0 or k >= m or b == 0:
+        return 1.0 if k < m else 0.0
+    return min(mass_and_cdf(b, a, m, m - k - 1)[1], 1.0)
 
 
 @routine

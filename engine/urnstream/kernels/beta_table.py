@@ -1,12 +1,12 @@
 """Beta quantiles at one level, from polynomial pieces that are fitted when first needed.
 
-For a ≤ b, both shifts are smooth in s = √(1/a + 1/b) and r = a/(a + b), out to infinite a and b.
-The table's coordinates are
+For a ≤ b, both shifts are smooth in these coordinates, out to infinite a and b:
 
-    u = 1 + 8s,    v = 1 + r (2 + STRETCH s²),
+    a ≤ 8:    u = 32/a,                  v = 1 + 32/b
+    a > 8:    u = 1 + 6 √(1/a + 1/b),    v = 1 + 2a/(a + b)
 
-and each octave of each is cut in four, so a float's leading bits name its piece. The stretch gives
-more pieces to small a and b, where the quantile turns sharply.
+The first has u ≥ 4 and the second u < 4, so they share one table. Each octave of u and of v is cut
+in four, and a float's leading bits name its piece.
 
 A piece is NaN until it is fitted, and depends on nothing but its place and the level. So threads
 can share a table without a lock: a half-written piece still evaluates to NaN, and whoever sees
@@ -14,35 +14,33 @@ that writes the same numbers again.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from urnstream.kernels.beta import lower_shift
 from urnstream.kernels.jit import Floats, inlined, routine
+from urnstream.kernels.lanes import WIDTH, lane, load
 
-DEGREE = 7
-TERMS = (DEGREE + 1) * (DEGREE + 2) // 2
-PIECE_SIZE = 2 * TERMS + 1  # the two shifts' coefficients, interleaved, then the verdict
-REJECTED = -1.0
-ROWS, COLUMNS = 40, 56
+# The powers (i, j) of x and y: all with i + j ≤ 7, and enough more to fill the lanes.
+POWERS = [(i, j) for i in range(8) for j in range(4)] + [
+    (i, j) for i in range(4) for j in range(4, 8)
+]
+PIECE_SIZE = 2 * len(POWERS)  # the two shifts' coefficients, interleaved
+REJECTED = math.inf  # in place of a piece's first coefficient
+ROWS = COLUMNS = 64
 TABLE_SIZE = ROWS * COLUMNS * PIECE_SIZE
-U_END, V_END = 2.0 ** (ROWS // 4), 2.0 ** (COLUMNS // 4)
-STRETCH = 1.0
-TOLERANCE = 1e-9
+END = 2.0 ** (ROWS // 4)
+JUST_BELOW_FOUR = math.nextafter(4, 0)
+TOLERANCE = 2e-9
 
 PLACE_BITS = 50  # a float's bits below its exponent and first two binary places
 FIRST_INDEX = 1023 * 4  # the bits above those, for 1.0
 
 
-def _design() -> tuple[Floats, Floats]:
-    """Where a piece is sampled, and the matrix from samples to coefficients in Horner's order."""
-    nodes = np.cos(np.pi * (np.arange(DEGREE + 1) + 0.5) / (DEGREE + 1))
-    x, y = np.repeat(nodes, nodes.size), np.tile(nodes, nodes.size)
-    powers = [x ** (DEGREE - i) * y ** (i - j) for i in range(DEGREE + 1) for j in range(i + 1)]
-    return np.column_stack([x, y]), np.linalg.pinv(np.column_stack(powers))
-
-
-NODES, FIT = _design()
+_CHEBYSHEV = np.cos(np.pi * (np.arange(8) + 0.5) / 8)
+NODES = np.array([(x, y) for x in _CHEBYSHEV for y in _CHEBYSHEV])
+FIT = np.linalg.pinv(np.column_stack([NODES[:, 0] ** i * NODES[:, 1] ** j for i, j in POWERS]))
 # The error of such a fit peaks at the edges. Exactly on them, a or b can be infinite.
 CHECKS = 0.9999 * np.array([(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1)])
 POINTS = np.vstack([NODES, CHECKS])
@@ -51,8 +49,19 @@ POINTS = np.vstack([NODES, CHECKS])
 @inlined
 def coordinates(a: float, b: float) -> tuple[float, float]:
     """(u, v), which are the same for (a, b) and (b, a)."""
-    variance = (a + b) / (a * b)
-    return 1 + 8 * math.sqrt(variance), 1 + min(a, b) / (a + b) * (2 + STRETCH * variance)
+    a, b = min(a, b), max(a, b)
+    if a <= 8:
+        return 32 / a, 1 + 32 / b
+    return min(1 + 6 * math.sqrt(1 / a + 1 / b), JUST_BELOW_FOUR), 1 + 2 * a / (a + b)
+
+
+@inlined
+def parameters(u: float, v: float) -> tuple[float, float]:
+    """The inverse of `coordinates`."""
+    if u >= 4:
+        return 32 / u, 32 / (v - 1)
+    variance, share = (u - 1) * (u - 1) / 36, (v - 1) / 2
+    return 1 / (variance * (1 - share)), 1 / (variance * share)
 
 
 @inlined
@@ -66,52 +75,53 @@ def locate(coordinate: float) -> tuple[int, float]:
 @inlined
 def evaluate(table: Floats, start: int, x: float, y: float) -> tuple[float, float]:
     """Both polynomials of the piece that begins at `start`."""
-    at = np.uint64(start)  # unsigned, to spare the check for a negative index
-    low = high = 0.0
-    for i in range(DEGREE + 1):
-        first = i * (i + 1)
-        low_row, high_row = table[at + np.uint64(first)], table[at + np.uint64(first + 1)]
-        for j in range(1, i + 1):
-            low_row = low_row * y + table[at + np.uint64(first + 2 * j)]
-            high_row = high_row * y + table[at + np.uint64(first + 2 * j + 1)]
-        low, high = low * x + low_row, high * x + high_row
+    x2, y2 = x * x, y * y
+
+    def cubic(at: int) -> Any:
+        low_half = load(table, at) + load(table, at + WIDTH) * x
+        return low_half + (load(table, at + 2 * WIDTH) + load(table, at + 3 * WIDTH) * x) * x2
+
+    # What is left is a cubic in y for each shift.
+    by_y = (
+        cubic(start) + cubic(start + 4 * WIDTH) * (x2 * x2) + cubic(start + 8 * WIDTH) * (y2 * y2)
+    )
+    low = lane(by_y, 0) + lane(by_y, 2) * y + (lane(by_y, 4) + lane(by_y, 6) * y) * y2
+    high = lane(by_y, 1) + lane(by_y, 3) * y + (lane(by_y, 5) + lane(by_y, 7) * y) * y2
     return low, high
 
 
 @routine
 def fit_piece(table: Floats, row: int, column: int, tail: float, z: float) -> None:
     """Fit one piece, and keep it only if it agrees with the iteration at points not in the fit."""
-    piece, exact = np.empty(2 * TERMS), np.empty((len(POINTS), 2))
+    piece, exact = np.empty(PIECE_SIZE), np.empty((len(POINTS), 2))
     for point in range(len(POINTS)):
         u = (1 << row // 4) * (1 + (row % 4 + (POINTS[point, 0] + 1) / 2) / 4)
         v = (1 << column // 4) * (1 + (column % 4 + (POINTS[point, 1] + 1) / 2) / 4)
-        variance = (u - 1) * (u - 1) / 64
-        r = (v - 1) / (2 + STRETCH * variance)
-        a, b = 1 / (variance * (1 - r)), 1 / (variance * r)
+        a, b = parameters(u, v)
         exact[point, 0], exact[point, 1] = lower_shift(a, b, tail, z), -lower_shift(b, a, tail, z)
 
-    for slot in range(2 * TERMS):
+    for slot in range(PIECE_SIZE):
         term, side = slot // 2, slot % 2
         # Shifts can be large, so the fit is made to their differences from the first.
         coefficient = 0.0
         for point in range(len(NODES)):
             coefficient += FIT[term, point] * (exact[point, side] - exact[0, side])
-        piece[slot] = coefficient + (exact[0, side] if term == TERMS - 1 else 0.0)
+        piece[slot] = coefficient + (exact[0, side] if term == 0 else 0.0)
 
     start = (row * COLUMNS + column) * PIECE_SIZE
     for point in range(len(NODES), len(POINTS)):
         low, high = evaluate(piece, np.int64(0), POINTS[point, 0], POINTS[point, 1])
         if not (abs(low - exact[point, 0]) < TOLERANCE and abs(high - exact[point, 1]) < TOLERANCE):
-            table[start + 2 * TERMS] = REJECTED
+            table[start] = REJECTED
             return
-    for slot in range(2 * TERMS):
+    for slot in range(PIECE_SIZE):
         table[start + slot] = piece[slot]
 
 
 @inlined
 def look_up(table: Floats, u: float, v: float) -> tuple[float, float]:
     """The lower and upper shift for a ≤ b, or NaN where the table has none."""
-    if not (1 <= u < U_END and 1 <= v < V_END):
+    if not (1 <= u < END and 1 <= v < END):
         return math.nan, math.nan
     (row, x), (column, y) = locate(u), locate(v)
     return evaluate(table, (row * COLUMNS + column) * PIECE_SIZE, x, y)
@@ -121,9 +131,9 @@ def look_up(table: Floats, u: float, v: float) -> tuple[float, float]:
 def fit_or_solve(table: Floats, a: float, b: float, tail: float, z: float) -> tuple[float, float]:
     """The shifts for a ≤ b after `look_up` has failed: from a new piece, or else by iteration."""
     u, v = coordinates(a, b)
-    if 1 <= u < U_END and 1 <= v < V_END:
+    if 1 <= u < END and 1 <= v < END:
         row, column = locate(u)[0], locate(v)[0]
-        if table[(row * COLUMNS + column) * PIECE_SIZE + 2 * TERMS] != REJECTED:
+        if table[(row * COLUMNS + column) * PIECE_SIZE] != REJECTED:
             low, high = look_up(table, u, v)  # an earlier cell may have fitted it since
             if math.isnan(low + high):
                 fit_piece(table, row, column, tail, z)

@@ -1,5 +1,7 @@
 """Count bounds for short horizons: add up the masses from zero, for eight cells at once."""
 
+import numpy as np
+
 from urnstream.kernels.jit import Floats, Int32s, inlined
 from urnstream.kernels.lanes import WIDTH, any_below, if_below, lane, spread, with_lane
 
@@ -9,19 +11,29 @@ LONGEST_SCAN = 1800
 UNSURE = -1
 
 
+def scan_steps(horizon: int) -> Floats:
+    """The parts of the recurrence that all cells share: four numbers for each count k."""
+    k = np.arange(horizon + 1.0)
+    left = horizon - k
+    return np.column_stack([k, left / (k + 1), np.abs(left - 1), k * (left - 1)]).ravel()
+
+
 @inlined
 def scan_counts(
-    a: Floats, b: Floats, horizon: int, tail: float, slack: float, lower: Int32s, upper: Int32s
+    steps: Floats, a: Floats, b: Floats, tail: float, slack: float, lower: Int32s, upper: Int32s
 ) -> None:
     """Write each cell's count bounds, or UNSURE in `lower` where rounding could have moved one.
 
-    P(0) = ∏ⱼ (b + j)/(a + b + j) over j < m, and P(k + 1)/P(k) = (m − k)(a + k)/((k + 1)(b + m − k
-    − 1)). The scan counts the rarer side, so a cell with a > b is mirrored. The near tail is a sum
-    of positive terms. The far one is 1 − cdf, which is trusted only clear of the cdf's error.
+        P(0) = ∏ (b + j)/(a + b + j) over j < m
+        P(k + 1)/P(k) = (a + k)/(b + m − k − 1) · (m − k)/(k + 1)
+
+    The scan counts the rarer side, so a cell with a > b is mirrored. The near tail is a sum of
+    positive terms. The far one is 1 − cdf, which is trusted only clear of the cdf's error.
     """
-    m = float(horizon)
+    horizon = steps.size // 4 - 1
+    m, pairs = float(horizon), horizon // 2
     doubt = ONE * (tail * slack + (m + 2) * 1e-15)
-    far_level = ONE * (1 - tail)
+    far_level = ONE * (1 - tail) + doubt
     for start in range(0, a.size, WIDTH):
         first = second = spread(0.0)
         for i in range(WIDTH):
@@ -40,26 +52,40 @@ def scan_counts(
         mass = spread(ONE)
         if horizon % 2:
             mass = mass * ((common + (m - 1) / 2) / (total + (m - 1) / 2))
-        for group in range(0, horizon // 2, 4):  # four pairs to a division cannot overflow
+        for group in range(pairs // 4):  # four pairs to a division cannot overflow
             numerator = denominator = spread(1.0)
-            for j in range(group, min(group + 4, horizon // 2)):
-                offset = float(j * (horizon - 1 - j))
+            for j in range(4):
+                offset = steps[16 * group + 4 * j + 3]
                 numerator, denominator = numerator * (top + offset), denominator * (bottom + offset)
             mass = mass * (numerator / denominator)
+        for j in range(pairs - pairs % 4, pairs):
+            mass = mass * ((top + steps[4 * j + 3]) / (bottom + steps[4 * j + 3]))
 
+        # Two counts at a time, to share a division. Each bound keeps the last even count that fell
+        # short of its level, with the cdf at the odd count after it.
         cdf = mass
-        near = far = far_if_lower = spread(0.0)
-        k = 0.0
-        while k < m and any_below(cdf, far_level + doubt):
-            after = k + 1
-            near = if_below(cdf, near_level, after, near)
-            far = if_below(cdf, far_level + doubt, after, far)
-            far_if_lower = if_below(cdf, far_level - doubt, after, far_if_lower)
-            mass = mass * ((rare + k) * (m - k) / ((common + (m - after)) * after))
-            cdf = cdf + mass
-            k = after
+        near = far = spread(-2.0)
+        near_odd = far_even = far_odd = spread(0.0)
+        for pair in range((horizon + 1) // 2):
+            if not any_below(cdf, far_level):
+                break
+            at = 8 * pair
+            k, odd_fall = steps[at], common + steps[at + 6]
+            shared = (rare + k) * steps[at + 1] / ((common + steps[at + 2]) * odd_fall)
+            odd = cdf + mass * (shared * odd_fall)
+            near, near_odd = (
+                if_below(cdf, near_level, k, near),
+                if_below(cdf, near_level, odd, near_odd),
+            )
+            far, far_odd = if_below(cdf, far_level, k, far), if_below(cdf, far_level, odd, far_odd)
+            far_even = if_below(cdf, far_level, cdf, far_even)
+            mass = mass * (shared * ((rare + steps[at + 4]) * steps[at + 5]))
+            cdf = odd + mass
+        near = near + if_below(near_odd, near_level, 2.0, 1.0)
+        far = far + if_below(far_odd, far_level, 2.0, 1.0)
 
-        low = if_below(far_if_lower, far, float(UNSURE), if_below(second, first, m - far, near))
-        high = if_below(second, first, m - near, far)
+        low, high = if_below(second, first, m - far, near), if_below(second, first, m - near, far)
+        last_short = if_below(far_odd, far_level, far_odd, far_even)
+        low = if_below(last_short, far_level - 2 * doubt, low, float(UNSURE))
         for i in range(min(WIDTH, a.size - start)):
             lower[start + i], upper[start + i] = lane(low, i), lane(high, i)

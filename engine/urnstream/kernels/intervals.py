@@ -8,21 +8,25 @@ import numpy as np
 
 from urnstream.kernels.beta_binomial import count_quantile
 from urnstream.kernels.beta_table import TABLE_SIZE, coordinates, fit_or_solve, look_up
-from urnstream.kernels.count_scan import LONGEST_SCAN, UNSURE, scan_counts
+from urnstream.kernels.count_scan import LONGEST_SCAN, UNSURE, scan_counts, scan_steps
 from urnstream.kernels.jit import Floats, Int32s, kernel
+from urnstream.kernels.special import quick_exp
 
-# A plan is the table of Beta quantiles, followed by these.
-HORIZON, TAIL, DEVIATE, SLACK = range(TABLE_SIZE, TABLE_SIZE + 4)
+# A plan is the table of Beta quantiles, then these four numbers, then the scan's steps.
+HORIZON, TAIL, DEVIATE, SLACK, STEPS = range(TABLE_SIZE, TABLE_SIZE + 5)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=8)
 def interval_plan(horizon: int, level: float) -> Floats:
     """All that `fill_intervals` needs for one horizon and level. Threads may share it."""
     tail = (1 - level) / 2
     # A cdf this close to the tail, relatively, is a tie: 0.95 means 19/20, which no float is.
     slack = 1e-12 + min(2.0**-54 / (1 - level), 1e-10)
-    plan = np.full(TABLE_SIZE + 4, np.nan)
-    plan[HORIZON:] = horizon, tail, NormalDist().inv_cdf(tail), slack
+    steps = scan_steps(horizon if horizon <= LONGEST_SCAN else 0)
+    memory = np.full(STEPS + steps.size + 8, np.nan)
+    plan = memory[-memory.ctypes.data % 64 // 8 :][: STEPS + steps.size]  # on a cache line
+    plan[HORIZON:STEPS] = horizon, tail, NormalDist().inv_cdf(tail), slack
+    plan[STEPS:] = steps
     return plan
 
 
@@ -54,11 +58,11 @@ def fill_intervals(
             lower[i], upper[i] = fit_or_solve(plan, min(a[i], b[i]), max(a[i], b[i]), tail, z)
     for i in range(a.size):
         low, high = (-upper[i], -lower[i]) if a[i] > b[i] else (lower[i], upper[i])
-        low, high = a[i] * math.exp(min(low, 500.0)), a[i] * math.exp(min(high, 500.0))
+        low, high = a[i] * quick_exp(min(low, 500.0)), a[i] * quick_exp(min(high, 500.0))
         lower[i], upper[i] = low / (low + b[i]), high / (high + b[i])
 
     if m <= LONGEST_SCAN:
-        scan_counts(a, b, int(m), tail, slack, count_lower, count_upper)
+        scan_counts(plan[STEPS:], a, b, tail, slack, count_lower, count_upper)
     for i in range(a.size):
         if not (a[i] > 0 and b[i] > 0):
             lower[i] = upper[i] = 1.0 if a[i] > 0 else 0.0

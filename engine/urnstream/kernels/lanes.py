@@ -55,6 +55,19 @@ def _spread(typing: Any, value: Any) -> Any:
     return LANES(types.float64), _lowering(lambda builder, lanes: lanes)
 
 
+def _load(typing: Any, array: Any, start: Any) -> Any:
+    """Consecutive floats of a contiguous array. The bounds are not checked."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), VECTOR.as_pointer())
+        return builder.load(address, align=8, typ=VECTOR)
+
+    if (array.dtype, array.layout) != (types.float64, "C"):
+        return None
+    return LANES(array, types.intp), lower
+
+
 def _if_below(typing: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     """`then if x < y else otherwise`, in each lane."""
 
@@ -93,6 +106,7 @@ def _with_lane(typing: Any, lanes: Any, value: Any, index: Any) -> Any:
 
 
 spread = intrinsic(_spread)
+load = intrinsic(_load)
 if_below = intrinsic(_if_below)
 any_below = intrinsic(_any_below)
 lane = intrinsic(_lane)

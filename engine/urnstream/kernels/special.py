@@ -2,10 +2,29 @@
 
 import math
 
-from urnstream.kernels.jit import routine
+import numpy as np
 
+from urnstream.kernels.jit import inlined, routine
+
+LOG_TWO = math.log(2)
 LOG_TWO_PI = math.log(2 * math.pi)
 MOST_TERMS = 20_000
+
+
+@inlined
+def quick_exp(x: float) -> float:
+    """eˣ within 1e-12 for x < 709, and 0 below 1e-307. Unlike the library's, it vectorises.
+
+    eˣ = 2ⁿ eʳ, where n is the integer nearest x/ln 2, and eʳ is its Taylor series to r¹⁰.
+    """
+    # Adding 2⁵² rounds to an integer, and leaves the exponent of 2ⁿ in the last bits.
+    rounded = x * (1 / LOG_TWO) + (2.0**52 + 1023)
+    power = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    r = x - (rounded - (2.0**52 + 1023)) * LOG_TWO
+    series = 1.0
+    for n in range(10, 0, -1):
+        series = 1 + series * (r * (1 / n))
+    return 0.0 if x < -707 else series * power
 
 
 @routine
