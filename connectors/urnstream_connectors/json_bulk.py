@@ -18,6 +18,7 @@ FieldPath = tuple[str, ...]
 _Tree = dict[str, "_Tree"]
 _Part = tuple[Indices, list[pa.Array]]
 _NULL = msgspec.Raw(b"null")
+_CHECKER: Any = msgspec.json.Decoder(msgspec.defstruct("Anything", [], gc=False))
 
 
 class BulkReader:
@@ -40,17 +41,23 @@ class BulkReader:
         """All or nothing, without the GIL. Fractions are refused, since 1.10 would become 1.1."""
         data, _ = arrays.unpack(texts)
         try:
-            schema = pa.schema(_fields(self._tree, self._decode(texts[0].as_py())))
+            first = texts[0].as_py()
+            schema = pa.schema(_fields(self._tree, self._decode(first)))
+            bare = _only_wanted(msgspec.json.decode(first), self._tree)
+            others = "error" if bare else "ignore"
             table = pyarrow.json.read_json(
                 pa.py_buffer(data),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+                pyarrow.json.ParseOptions(schema, unexpected_field_behavior=others),
             )
             table.validate(full=True)
+            records = table.to_struct_array().combine_chunks()
+            fields = [[pc.struct_field(records, list(p)) for p in paths] for paths in self._paths]
+            if not bare or any(paths[-1].null_count for paths in fields):
+                # Arrow overlooks some faults in what it skips, and takes `nul` for null.
+                _CHECKER.decode_lines(data.data)
         except (pa.ArrowException, msgspec.DecodeError, ValueError):
             return None
-        records = table.to_struct_array().combine_chunks()
-        fields = [[pc.struct_field(records, list(p)) for p in choices] for choices in self._paths]
         if len(table) != len(texts):
             return None
         if any(f.type == pa.int64() for choices in fields for f in choices) and _minus_zero(data):
@@ -102,6 +109,11 @@ def _scalars(tokens: Iterable[bytes], good: Flags) -> pa.Array:
             plain.append(None)
             good[row] = False
     return arrays.scatter([(np.arange(len(ends)), values), (rows, arrays.pack(plain))], len(ends))
+
+
+def _only_wanted(value: Any, tree: _Tree) -> bool:
+    fields = value.items() if isinstance(value, dict) else ()
+    return all(name in tree and _only_wanted(inner, tree[name]) for name, inner in fields)
 
 
 def _minus_zero(data: NDArray[np.uint8]) -> bool:

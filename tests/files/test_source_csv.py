@@ -110,7 +110,8 @@ def test_agrees_with_the_csv_module(tmp_path, monkeypatch, seed):
 def test_damaged_text_reads_alike_in_bulk_or_not_and_in_any_chunks(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     pieces = [b"a,H,1\n", b'"b","D","2"\r\n', b'c,"A\n",3\n', b",", b'"', b"\n", b"\r", b"\xff"]
-    body = rng.choices(pieces, [9, 4, 3, 2, rng.randrange(3), 1, 1, 1], k=60)
+    pieces.append("\ufeff".encode())
+    body = rng.choices(pieces, [9, 4, 3, 2, rng.randrange(3), 1, 1, 1, 1], k=60)
     path = write(tmp_path / "log.csv", b"key,outcome,note\n" + b"".join(body))
     whole = read(path)
     monkeypatch.setattr(streams, "BLOCK_BYTES", rng.randrange(5, 80))

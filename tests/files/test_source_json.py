@@ -25,6 +25,7 @@ TOKENS = {
     "booleans": ["true", "false", "null"],
 }
 ODD_TOKENS = ["-0", "1.10", "1e3", "1.0", "1" * 25, "NaN", "[1]", "{}", "01", "tru", '"1"', "true"]
+ODD_TOKENS += ["nul", r'{"\q":1}']
 ODD_TOKENS += [r'"\ud800"', '"\udcff"', '"a\tb"', '{"a":[1,,]}', r'"\x"', "1", '{"a" 1}', "[tru]"]
 
 

@@ -39,7 +39,7 @@ class CsvParser:
         self._places = header.places(columns, origin)
         self._wanted = [fold(column) for column in columns]
         names = [name.strip().encode().lower() for name in header.names]
-        self._not_data = arrays.pack([b"", *names, *(BOM + name for name in names)])
+        self._not_data = arrays.pack([b"", b"\x1a", *names])
         mark = re.escape(header.delimiter)
         field = rf'(?:"(?:[^"]|"")*"|[^"\r\n{mark}]*)'
         self._well_quoted = rf"\A{field}(?:[\r\n{mark}]{field})*\z"
@@ -100,7 +100,10 @@ class CsvParser:
     def _in_bulk(self, data: bytes, bounds: Indices) -> tuple[Indices, Indices, list[pa.Array]]:
         """The first line, the line after, and the values of each regular record."""
         edges, regular = self._delimit(data, bounds)
-        texts = arrays.select(arrays.cut(data, bounds[edges]), regular)
+        texts = arrays.cut(data, bounds[edges])
+        if BOM[:1] in data:  # left by joining files; Arrow drops only one that comes first
+            regular &= ~arrays.to_flags(pc.starts_with(texts, BOM))
+        texts = arrays.select(texts, regular)
         width = len(self._names)
         fields = self._with_arrow(texts, width)
         if fields is None and len(texts):
