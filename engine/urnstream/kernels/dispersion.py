@@ -11,7 +11,7 @@ OUTCOME_FIELDS = 4
 EVENTS, ODDS = range(KEY_FIELDS)
 SEEN, RECENT, LAGGED, EXCESS = range(OUTCOME_FIELDS)
 
-THRESHOLD = 200.0  # by Ville's inequality, independent draws ever reach it with chance 1/200
+THRESHOLD = 300.0  # by Ville's inequality, independent draws ever reach it with chance 1/300
 MAX_ODDS = 100 * THRESHOLD  # so that old evidence can be lost again
 RELEASED_ODDS = THRESHOLD / 20  # far enough down not to flicker
 STAKE = 0.35  # the share of recent frequencies in the rival forecast
@@ -19,7 +19,7 @@ RECENT_EVENTS = 64.0
 MIN_SPAN = 30.0  # errors over fewer events are nearly all sampling noise
 MEMORY_SPANS = 10.0
 LATEST_SHARE = 0.25  # large errors follow large errors
-MARGIN = 1.2  # the variance is an estimate, and errors have heavier tails than a Beta's
+MARGIN = 1.25  # the variance is an estimate, and errors have heavier tails than a Beta's
 MIN_SHAPE = 0.1  # below this a Beta collapses onto 0 or 1, and its interval narrows again
 _NEGLIGIBLE = 1e-100  # keeps the frequency of an absent outcome from going subnormal, and slow
 

@@ -1,0 +1,242 @@
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from numpy.typing import NDArray
+
+from urnstream import DirichletState
+
+Draws = NDArray[np.int64]  # outcomes, by key and event
+CENTRE = np.array([0.6, 0.3, 0.1])
+
+
+def draw(theta: NDArray[np.float64], rng: np.random.Generator) -> Draws:
+    cumulative = theta.cumsum(axis=-1)[..., :-1]
+    return (rng.random((*theta.shape[:-1], 1)) > cumulative).sum(axis=-1)
+
+
+def calm(keys: int, events: int, theta: Any = CENTRE) -> Draws:
+    return np.random.default_rng(1).choice(len(theta), (keys, events), p=theta)
+
+
+def regimes(keys: int, events: int, length: int = 20, strength: float = 2) -> Draws:
+    rng = np.random.default_rng(2)
+    levels = rng.dirichlet(strength * CENTRE, (keys, events + 1))
+    regime = (rng.random((keys, events)) < 1 / length).cumsum(axis=1)
+    return draw(levels[np.arange(keys)[:, None], regime], rng)
+
+
+def drift(keys: int, events: int) -> Draws:
+    rng = np.random.default_rng(3)
+    odds = np.exp(rng.normal(0, 0.04, (keys, events, 3)).cumsum(axis=1))
+    return draw(odds / odds.sum(axis=2, keepdims=True), rng)
+
+
+def new_state(outcomes: int = 3, **settings: Any) -> DirichletState:
+    return DirichletState([str(i) for i in range(outcomes)], **settings)
+
+
+def feed(state: DirichletState, draws: Draws, weights: Any = 1.0) -> dict[str, Any]:
+    """The output's numeric columns, each shaped like the draws. Events are a minute apart."""
+    key, event = np.indices(draws.shape).reshape(2, -1)
+    events = {
+        "key": pa.array(key).cast(pa.string()),
+        "outcome": pa.array(draws.ravel()).cast(pa.string()),
+        "weight": np.broadcast_to(weights, draws.shape).ravel(),
+        "time": pa.array(event * 60, pa.timestamp("s")),
+    }
+    table = state.update_many(pa.table(events), weight="weight", time="time")
+    table = table.drop_columns(["key", "outcome", "time"])
+    return {name: table[name].to_numpy().reshape(draws.shape) for name in table.column_names}
+
+
+def widened(draws: Draws, weights: Any = 1.0, **settings: Any) -> NDArray[np.bool_]:
+    default, textbook = (
+        feed(new_state(dispersion=mode, intervals=False, **settings), draws, weights)["dispersion"]
+        for mode in ("auto", "model")
+    )
+    assert (default >= textbook).all()
+    return default > textbook
+
+
+def coverage(draws: Draws, weights: Any, **settings: Any) -> float:
+    """From each key's 1,000th event on: a change cannot be covered before it first shows."""
+    rows = feed(new_state(horizon=100, **settings), draws, weights)
+    held = []
+    for i in range(3):
+        so_far = (draws == i).cumsum(axis=1)
+        count = so_far[:, 1100:] - so_far[:, 1000:-100]
+        lower, upper = (rows[f"count_{end}_{i}"][:, 1000:-100] for end in ("lower", "upper"))
+        held.append((lower <= count) & (count <= upper))
+    return float(np.mean(held))
+
+
+def random_weights(shape: tuple[int, ...], sigma: float) -> NDArray[np.float64]:
+    rng = np.random.default_rng(4)
+    return rng.lognormal(0, sigma, shape) * (rng.random(shape) > 0.1)
+
+
+def running_mean(values: list[Any], gains: list[float]) -> Any:
+    """An exponential mean, as a sum over its whole history."""
+    kept = np.r_[np.cumprod(1 - np.array(gains)[:0:-1])[::-1], 1]
+    return (np.array(gains) * kept) @ np.array(values)
+
+
+def slow_dispersions(outcomes: Draws, weights: Any, horizon: int, half_life: float) -> list[float]:
+    """The kernel's formulas, with every mean taken afresh at each event."""
+    span = max(horizon, 30)
+    counts, odds, result = np.zeros(3), 0.0, []
+    hits, forecasts, excesses, recent_gains, error_gains, excess_gains = ([] for _ in range(6))
+
+    def error(p: Any) -> Any:
+        x_bar, p_bar = (running_mean(values, error_gains) for values in (hits, forecasts))
+        return (x_bar - p_bar) + (p - p_bar)
+
+    for outcome, weight in zip(outcomes, weights, strict=True):
+        total = counts.sum() + 3
+        p = (counts + 1) / total
+        if weight:
+            n, was_on = len(hits) + 1, odds >= 300
+            odds += 64 / (n + 64) ** 2
+            if hits and (overall := np.mean(hits, axis=0)[outcome]):
+                odds *= (
+                    0.65 * overall + 0.35 * running_mean(hits, recent_gains)[outcome]
+                ) / overall
+            odds = min(odds, 30_000)
+            excesses.append(error(p) ** 2 - p * (1 - p) / min(span, 2 * n) if hits else 0 * p)
+            hits.append(np.eye(3)[outcome])
+            forecasts.append(p)
+            recent_gains.append(1 / min(n, 4 + n / 16, max(horizon, 64)))
+            error_gains.append(1 / min(n, span / 2))
+            excess_gains.append(1 / min(n, 10 * span))
+            if was_on and odds < 300:
+                excess = running_mean(excesses, excess_gains).sum()
+                odds = 300 if excess > (p * (1 - p)).sum() / (total + 1) else 15
+        counts = counts * 0.5 ** (1 / half_life) + weight * np.eye(3)[outcome]
+        total = counts.sum() + 3
+        p, used = (counts + 1) / total, np.full(3, total)
+        if odds >= 300:
+            variance = p * (1 - p)
+            noise = variance / min(span, 2 * len(hits))
+            squared = 0.75 * (running_mean(excesses, excess_gains) + noise) + 0.25 * error(p) ** 2
+            correlation = np.maximum((1.25 * squared - noise) / variance, 1e-300)
+            used = np.minimum(total, np.maximum(1 / correlation - 1, 0.1 / variance))
+        result.append(np.mean((used + horizon) / (used + 1)))
+    return result
+
+
+@pytest.mark.parametrize(("horizon", "half_life"), [(5, 20), (40, None), (1000, 200)])
+def test_matches_the_slow_twin(horizon: int, half_life: int | None) -> None:
+    draws = np.hstack([regimes(1, 300), calm(1, 900)])
+    weights = random_weights(draws.shape, 0.5)
+    settings = {"horizon": horizon, "half_life": half_life}
+    assert widened(draws, weights, **settings).any()
+    rows = feed(new_state(intervals=False, **settings), draws, weights)
+    expected = slow_dispersions(draws[0], weights[0], horizon, half_life or np.inf)
+    np.testing.assert_allclose(rows["dispersion"][0], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("theta", "weights", "settings"),
+    [
+        ([0.5, 0.5], 1.0, {}),
+        ([0.995, 0.005], 1.0, {"prior": 0.01, "horizon": 1}),
+        (CENTRE, 0.1, {"prior": 100, "half_life": 8}),
+        (CENTRE, 50.0, {"horizon": 10_000}),
+        (CENTRE, None, {"half_life": "1h"}),
+        (np.full(20, 0.05), None, {}),
+    ],
+)
+def test_independent_draws_are_left_alone(theta: Any, weights: Any, settings: Any) -> None:
+    draws = calm(1000, 400, theta)
+    weights = random_weights(draws.shape, 3) if weights is None else weights
+    assert widened(draws, weights, outcomes=len(theta), **settings).any(axis=1).mean() <= 0.01
+
+
+def test_many_outcomes_are_left_alone() -> None:
+    theta = 1 / np.arange(1, 201)
+    assert widened(calm(200, 300, theta / theta.sum()), outcomes=200).any(axis=1).mean() <= 0.01
+
+
+def test_long_streams_are_left_alone() -> None:
+    assert widened(calm(100, 20_000)).any(axis=1).mean() <= 0.01
+
+
+@pytest.mark.parametrize("draws", [regimes(20, 3000), regimes(20, 3000, 300, 5), drift(20, 3000)])
+@pytest.mark.parametrize(
+    ("weights", "half_life"), [(1.0, None), (50.0, 500), (None, None), (1.0, "8h")]
+)
+def test_intervals_hold_where_the_textbook_fails(
+    draws: Draws, weights: Any, half_life: Any
+) -> None:
+    weights = random_weights(draws.shape, 0.7) if weights is None else weights
+    assert coverage(draws, weights, half_life=half_life, dispersion="model") < 0.8
+    assert 0.93 <= coverage(draws, weights, half_life=half_life) <= 0.985
+
+
+def test_bursts_are_noticed_within_one_horizon() -> None:
+    assert widened(regimes(100, 200, strength=1), horizon=200)[:, -1].mean() > 0.8
+
+
+def test_bursts_are_noticed_after_a_long_calm() -> None:
+    draws = np.hstack([calm(20, 20_000), regimes(20, 1000, length=50)])
+    assert widened(draws)[:, -1].mean() >= 0.9
+
+
+def test_a_key_that_calms_down_gets_the_textbook_intervals_back() -> None:
+    flags = widened(np.hstack([regimes(20, 1000), calm(20, 20_000)]))
+    assert flags[:, 999].all()
+    assert flags[:, -1].mean() <= 0.1
+
+
+def test_theta_widens_at_horizon_one_and_p_stays() -> None:
+    default, textbook = (
+        feed(new_state(horizon=1, dispersion=mode), regimes(5, 1000)) for mode in ("auto", "model")
+    )
+    np.testing.assert_array_equal(default["p_0"], textbook["p_0"])
+    wide, narrow = (rows["upper_0"] - rows["lower_0"] for rows in (default, textbook))
+    assert (wide[:, -1] > 3 * narrow[:, -1]).all()
+
+
+def test_a_rare_outcome_keeps_its_upper_bound() -> None:
+    draws = np.zeros((1, 3000), np.int64)
+    draws[0, -40:] = 1
+    default, textbook = (feed(new_state(2, dispersion=mode), draws) for mode in ("auto", "model"))
+    assert default["count_upper_1"][0, -1] > textbook["count_upper_1"][0, -1]
+    assert (default["upper_1"] >= textbook["upper_1"]).all()
+
+
+def test_events_of_weight_zero_are_no_evidence() -> None:
+    draws = np.hstack([calm(1, 500), np.full((1, 500), 2)])
+    assert widened(draws).any()
+    assert not widened(draws, np.repeat([1.0, 0.0], 500)).any()
+
+
+def test_evidence_survives_reopening_with_another_horizon(tmp_path: Path) -> None:
+    state = new_state()
+    feed(state, regimes(1, 3000, length=200))
+    state.save(tmp_path / "state.parquet")
+    reopened = DirichletState.load(tmp_path / "state.parquet", horizon=300)
+    asked = state.predict("0", horizon=300).dispersion
+    assert asked > 10
+    assert reopened.predict("0").dispersion == pytest.approx(asked, rel=0.2)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_merging_keeps_a_key_widened(order: int) -> None:
+    states = [new_state(), new_state()]
+    for state, draws in zip(states, [regimes(1, 2000), calm(1, 2000)][::order], strict=True):
+        feed(state, draws)
+    assert states[0].merge(states[1]).predict("0").dispersion > 2
+
+
+def test_merged_independent_draws_are_left_alone() -> None:
+    parts = np.split(calm(500, 900), 3, axis=1)
+    first, second = new_state(intervals=False), new_state(intervals=False)
+    feed(first, parts[0])
+    feed(second, parts[1])
+    rows = feed(first.merge(second), parts[2])
+    textbook = (rows["n"] + 3 + 100) / (rows["n"] + 3 + 1)
+    assert (rows["dispersion"] > textbook + 1e-9).any(axis=1).mean() <= 0.01
