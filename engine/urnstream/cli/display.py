@@ -108,15 +108,24 @@ def show_forecasts(
     caption = ""
     if model.intervals:
         headings += [f"{100 * (level or model.level):.10g}% interval"]
-        headings += [f"in next {horizon or model.horizon:,}", "dispersion"]
-        caption = "Dispersion is the counts' variance over a multinomial's. "
+        headings += [f"next {horizon or model.horizon:,}", "disp."]
+        caption = "Dispersion: the variance of the next counts over a multinomial's. "
     if len(forecasts) > _SHOWN_KEYS:
         caption += f"{len(forecasts) - _SHOWN_KEYS:,} more keys: name them, or give -o FILE."
     columns = (
-        Column(name, justify="left" if name in ("key", "outcome") else "right", overflow="fold")
+        Column(name, overflow="fold")
+        if name in ("key", "outcome")
+        else Column(name, justify="right", no_wrap=True)
         for name in headings
     )
-    table = Table(*columns, title=title, caption=caption, box=box.HORIZONTALS, pad_edge=False)
+    table = Table(
+        *columns,
+        title=title,
+        caption=caption,
+        box=box.HORIZONTALS,
+        pad_edge=False,
+        collapse_padding=True,
+    )
     for row in forecasts[:_SHOWN_KEYS].to_pylist():
         for line in _lines(row, model):
             table.add_row(*map(printable, line))

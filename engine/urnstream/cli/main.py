@@ -44,7 +44,7 @@ def urnstream(
 def replay(
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="INPUT...", help="Files, globs, folders, or - for standard input."),
+        typer.Argument(metavar="INPUT", help="Files, globs, folders, or - for standard input."),
     ] = None,
     config: Config = None,
     **flags: Any,
@@ -79,7 +79,7 @@ def _drive(settings: Settings, *, follow: bool) -> None:
 def predict(
     state: Annotated[Path, typer.Argument(help="A --state folder, or a saved state's file.")],
     keys: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY]...", help="Default: every key.")
+        list[str] | None, typer.Argument(metavar="KEY", help="Default: every key.")
     ] = None,
     horizon: Annotated[int | None, typer.Option(help="Default: the state's.")] = None,
     level: Annotated[float | None, typer.Option(help="Default: the state's.")] = None,
@@ -116,7 +116,7 @@ def predict(
 @app.command()
 def merge(
     states: Annotated[
-        list[Path], typer.Argument(metavar="STATE...", help="Folders or files, earliest first.")
+        list[Path], typer.Argument(metavar="STATE", help="Folders or files, earliest first.")
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="STATE", help="A .parquet file or a folder.")
