@@ -42,8 +42,10 @@ class Predictive:
     def __init__(self, posterior: Posterior, m: int) -> None:
         if not (isinstance(m, Real) and 0 <= float(m) <= MOST_DRAWS and m == int(m)):
             raise UrnstreamError(f"m is {m!r}. Give a whole number from 0 to {MOST_DRAWS:,}.")
-        self.posterior, self.m = posterior, int(m)
-        self.alpha, self.outcomes = posterior.alpha, posterior.outcomes
+        self.posterior: Posterior = posterior
+        self.m: int = int(m)
+        self.alpha: Floats = posterior.alpha
+        self.outcomes: tuple[str, ...] = posterior.outcomes
 
     def __repr__(self) -> str:
         return f"{self.posterior!r}.predictive({self.m})"
@@ -91,11 +93,11 @@ class Predictive:
         return count_above(self.alpha[index], others, float(self.m), np.floor(float(k)))
 
     def interval(self, level: float = 0.95) -> tuple[Int32s, Int32s]:
-        """For each outcome, the smallest counts whose cdf reaches (1 − level)/2 and (1 + level)/2."""
+        """For each outcome, the smallest counts whose cdf reaches (1 ∓ level)/2."""
         return self.posterior._bounds(self.m, level)[2:]
 
     def sample(self, size: Size = None, rng: Seed = None) -> Int64s:
-        """Draws of the counts, with outcomes along the last axis. `rng` is a Generator or a seed."""
+        """Draws of the counts, outcomes along the last axis. `rng` is a Generator or a seed."""
         random = generator(rng)
         return random.multinomial(self.m, self.posterior.sample(size, random))
 

@@ -73,11 +73,11 @@ def locate(coordinate: float) -> tuple[int, float]:
 
 
 @inlined
-def evaluate(table: Floats, start: int, x: float, y: float) -> tuple[float, float]:
+def evaluate(table: Floats, start: int | np.int64, x: float, y: float) -> tuple[float, float]:
     """Both polynomials of the piece that begins at `start`."""
     x2, y2 = x * x, y * y
 
-    def cubic(at: int) -> Any:
+    def cubic(at: int | np.int64) -> Any:
         low_half = load(table, at) + load(table, at + WIDTH) * x
         return low_half + (load(table, at + 2 * WIDTH) + load(table, at + 3 * WIDTH) * x) * x2
 

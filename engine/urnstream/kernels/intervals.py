@@ -58,6 +58,7 @@ def fill_intervals(
             lower[i], upper[i] = fit_or_solve(plan, min(a[i], b[i]), max(a[i], b[i]), tail, z)
     for i in range(a.size):
         low, high = (-upper[i], -lower[i]) if a[i] > b[i] else (lower[i], upper[i])
+        high = max(low, high)  # at a level near 0, the fit's error could cross them
         low, high = a[i] * quick_exp(min(low, 500.0)), a[i] * quick_exp(min(high, 500.0))
         lower[i], upper[i] = low / (low + b[i]), high / (high + b[i])
 
