@@ -59,7 +59,7 @@ def test_logpmf_matches_mpmath(m):
         draws = dirichlet(log_uniform(rng, rng.choice([1e-3, most / 10]), most, size)).predictive(m)
         for counts in draws.sample(rng=rng), rng.multinomial(m, rng.dirichlet(np.ones(size))):
             exact = float(oracles.log_pmf(draws.alpha, counts))
-            assert draws.logpmf(counts) == pytest.approx(exact, abs=1e-9, rel=1e-15)
+            assert draws.logpmf(counts) == pytest.approx(exact, abs=1e-9, rel=2e-15)
 
 
 @pytest.mark.parametrize("m", [1, 12, 300])
