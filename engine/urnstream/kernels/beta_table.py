@@ -38,9 +38,21 @@ PLACE_BITS = 50  # a float's bits below its exponent and first two binary places
 FIRST_INDEX = 1023 * 4  # the bits above those, for 1.0
 
 
-_CHEBYSHEV = np.cos(np.pi * (np.arange(8) + 0.5) / 8)
-NODES = np.array([(x, y) for x in _CHEBYSHEV for y in _CHEBYSHEV])
-FIT = np.linalg.pinv(np.column_stack([NODES[:, 0] ** i * NODES[:, 1] ** j for i, j in POWERS]))
+def _design() -> tuple[Floats, Floats]:
+    """A piece's Chebyshev nodes, and the least-squares map from values there to coefficients.
+
+    It is built from the nodes' orthogonality, since an SVD wakes BLAS threads and slows start-up.
+    """
+    angles = np.pi * (np.arange(8) + 0.5) / 8
+    nodes, basis = np.cos(angles), np.cos(np.outer(np.arange(8), angles))
+    to_basis = basis / (basis * basis).sum(axis=1, keepdims=True)
+    to_powers = np.linalg.solve(np.vander(nodes, increasing=True), basis.T)
+    kept = [8 * i + j for i, j in POWERS]
+    first, second = np.kron(to_basis, to_basis)[kept], np.kron(to_powers, to_powers)[kept][:, kept]
+    return np.array([(x, y) for x in nodes for y in nodes]), np.einsum("ij,jk", second, first)
+
+
+NODES, FIT = _design()
 # The error of such a fit peaks at the edges. Exactly on them, a or b can be infinite.
 CHECKS = 0.9999 * np.array([(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1)])
 POINTS = np.vstack([NODES, CHECKS])
