@@ -34,14 +34,7 @@ class Input:
 
 def find_inputs(request: SourceRequest) -> list[Input]:
     """Each file once, in the order named. Refuses any that the run would write."""
-    if request.format and request.format.lower() not in _FORMATS:
-        raise UrnstreamError(f"unknown input format {request.format!r}; use csv, jsonl or parquet")
-    try:
-        "".encode(request.encoding)
-    except LookupError:
-        raise UrnstreamError(
-            f"unknown encoding {request.encoding!r}; try --encoding cp1252 or --encoding utf-16"
-        ) from None
+    form = _named_format(request)
     written = {_identity(path.stat()): path for path in request.written if path.exists()}
     # The state may lie in a folder that is read. An output may not, and has a format's extension.
     state = {path.resolve() for path in request.written if not _format(path.name)}
@@ -60,7 +53,7 @@ def find_inputs(request: SourceRequest) -> list[Input]:
             found = Input(
                 name="stdin" if name == "-" else name,
                 path=name if name == "-" else os.path.abspath(name),
-                format=_FORMATS[request.format.lower()] if request.format else _format(name),
+                format=form or _format(name),
                 encoding=request.encoding,
                 size=status.st_size if regular and name != "-" else None,
             )
@@ -68,6 +61,37 @@ def find_inputs(request: SourceRequest) -> list[Input]:
     except OSError as error:
         raise UrnstreamError(f"cannot read {error.filename or '-'}: {error.strerror}") from None
     return list(inputs.values())
+
+
+def followed_input(request: SourceRequest) -> Input | None:
+    """The one file to follow, or None for pipes. Rotation may have left its name unused."""
+    name = request.targets[0]
+    plain = len(request.targets) == 1 and name != "-" and glob.escape(name) == name
+    if plain and not os.path.exists(name):
+        form = _named_format(request) or _format(name)
+        return Input(name, os.path.abspath(name), form, request.encoding, 0)
+    inputs = [] if os.path.isdir(name) else find_inputs(request)
+    if inputs and all(file.size is None for file in inputs):
+        return None
+    if [file.name for file in inputs] != [name]:
+        raise UrnstreamError(
+            f"cannot follow {' '.join(request.targets)}: name one file, or use `urnstream replay` "
+            "for a folder, a pattern or several files"
+        )
+    return inputs[0]
+
+
+def _named_format(request: SourceRequest) -> str | None:
+    """Also checks the encoding."""
+    if request.format and request.format.lower() not in _FORMATS:
+        raise UrnstreamError(f"unknown input format {request.format!r}; use csv, jsonl or parquet")
+    try:
+        "".encode(request.encoding)
+    except LookupError:
+        raise UrnstreamError(
+            f"unknown encoding {request.encoding!r}; try --encoding cp1252 or --encoding utf-16"
+        ) from None
+    return _FORMATS[request.format.lower()] if request.format else None
 
 
 def _expand(target: str, state: set[Path]) -> list[str]:

@@ -14,7 +14,12 @@ from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.streams import Blocks, reading
 from urnstream_connectors.files.trail import EDGE_BYTES, Entry, Trail, leads, resembles
 
+BOOKMARK = "following:"
+"""Begins the key of an entry that stands for a followed name, and not for a file."""
 _CLOCK_TICK_NS = 20_000_000
+
+Index = dict[str, dict[int, dict[str, list[str]]]]
+"""Keys, by their entries' lead, size and hash."""
 
 
 class Reader(Protocol):
@@ -55,16 +60,14 @@ class Ledger:
                 self._keys[file] = key
             else:
                 pending.append(file)
-        free = {key: self._entries[key] for key in self._entries.keys() - self._keys.values()}
-        index: dict[str, dict[int, dict[str, list[str]]]] = defaultdict(dict)
-        for key, entry in free.items():
-            sizes = index[entry["lead"]]
-            sizes.setdefault(entry["bytes"], {}).setdefault(entry["sha256"], []).append(key)
+        unpaired = self._entries.keys() - self._keys.values()
+        free = {key: self._entries[key] for key in unpaired if not key.startswith(BOOKMARK)}
+        index = index_of(free)
         files = [file for file in pending if free and file.size is not None]
         pairs = [
             (free[key]["path"] != file.path, -free[key]["bytes"], order, key)
             for order, file in enumerate(files)
-            for key in _prefixes(reader(file), index)
+            for key in prefixes(reader(file).content(), index)
             if not file.is_copy or free[key]["path"] == file.path
         ]
         for *_, order, key in sorted(pairs):
@@ -98,9 +101,13 @@ class Ledger:
         self._entries[self._key(file, entry)] = {**entry, "path": file.path, "stamp": stamp}
 
     def _key(self, file: Input, entry: Entry) -> str:
-        """Named after the file's first bytes, and kept from run to run as the file grows."""
-        keys = chain([entry["head"]], (f"{entry['head']}-{n}" for n in count(2)))
-        return self._keys.get(file) or next(key for key in keys if key not in self._entries)
+        return self._keys.get(file) or new_key(entry, self._entries)
+
+
+def new_key(entry: Entry, taken: Position) -> str:
+    """Named after the file's first bytes, and kept from run to run as the file grows."""
+    keys = chain([entry["head"]], (f"{entry['head']}-{n}" for n in count(2)))
+    return next(key for key in keys if key not in taken)
 
 
 def stamp(file: Input) -> str | None:
@@ -114,9 +121,17 @@ def stamp(file: Input) -> str | None:
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def _prefixes(reader: Reader, index: dict[str, dict[int, dict[str, list[str]]]]) -> Iterator[str]:
+def index_of(entries: Position) -> Index:
+    index: Index = defaultdict(dict)
+    for key, entry in entries.items():
+        sizes = index[entry["lead"]]
+        sizes.setdefault(entry["bytes"], {}).setdefault(entry["sha256"], []).append(key)
+    return index
+
+
+def prefixes(content: Blocks, index: Index) -> Iterator[str]:
     """The keys of the entries whose bytes the file begins with."""
-    with closing(reader.content()) as blocks:
+    with closing(content) as blocks:
         data = b""
         while len(data) < EDGE_BYTES and (block := next(blocks, b"")):
             data += block

@@ -7,15 +7,27 @@ from dataclasses import replace
 from typing import IO
 
 from urnstream.contract import Batch, Position, Source, SourceRequest
-from urnstream.errors import UrnstreamError
-from urnstream_connectors.files.inputs import Input, find_inputs
-from urnstream_connectors.files.ledger import Ledger, Reader, stamp
+from urnstream_connectors.files.follow import Follower
+from urnstream_connectors.files.inputs import Input, find_inputs, followed_input
+from urnstream_connectors.files.ledger import BOOKMARK, Ledger, Reader, stamp
 from urnstream_connectors.files.streams import Blocks, Stream, reading
 from urnstream_connectors.files.text_reader import TextReader, idle
+from urnstream_connectors.files.trail import same_file
 
 
 def create(request: SourceRequest) -> Source:
+    if request.follow and (file := followed_input(request)):
+        return Follower(file, request)
     return FileSource(request)
+
+
+def overlaps(a: Position, b: Position) -> bool:
+    """Whether two positions have read some of the same file.
+
+    Keys cannot tell: a file's key is chosen when little of it may have been written.
+    """
+    ours, theirs = ([e for key, e in p.items() if not key.startswith(BOOKMARK)] for p in (a, b))
+    return any(same_file(one, other) for one in ours for other in theirs)
 
 
 class FileSource:
@@ -23,8 +35,6 @@ class FileSource:
 
     def __init__(self, request: SourceRequest) -> None:
         self._inputs = find_inputs(request)
-        if request.follow and (files := [f.name for f in self._inputs if f.size is not None]):
-            raise UrnstreamError(f"cannot follow {files[0]}; replay it, or pipe `tail -F` into -")
         self._columns = list(dict.fromkeys(request.columns))
         self._reread = request.reread
         self._copies: dict[Input, Input] = {}

@@ -7,7 +7,7 @@ import queue
 import threading
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,8 @@ from urnstream_connectors.files.inputs import Input
 
 BLOCK_BYTES = 4 << 20
 WAIT_SECONDS = 0.1
+GZIP = b"\x1f\x8b"
+ZSTD = b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"
 
 Blocks = Generator[bytes, None, None]
 """An empty block means that nothing has arrived yet."""
@@ -37,7 +39,9 @@ def reading(name: str) -> Iterator[None]:
 class Stream:
     """One pass over an input."""
 
-    def __init__(self, source: Input) -> None:
+    def __init__(self, source: Input, *, complete: bool = True) -> None:
+        """An input that is not `complete` may end within a character."""
+        self._complete = complete
         self._input = source
         self.bytes_read = 0
         """Counted before decompression, to compare with the file's size."""
@@ -53,17 +57,18 @@ class Stream:
     def _unblocked(self, blocks: Blocks) -> Blocks:
         return _in_background(blocks) if self._input.size is None else blocks
 
+    def _open(self) -> AbstractContextManager[io.BufferedReader]:
+        path = self._input.path
+        return open(0 if path == "-" else path, "rb", closefd=path != "-")
+
     def _decompress(self) -> Blocks:
-        path, regular = self._input.path, self._input.size is not None
-        with (
-            reading(self._input.name),
-            open(0 if path == "-" else path, "rb", closefd=path != "-") as file,
-        ):
+        regular = self._input.size is not None
+        with reading(self._input.name), self._open() as file:
             magic = file.peek(4)
             stream: Any = file
-            if magic.startswith(b"\x1f\x8b"):
+            if magic.startswith(GZIP):
                 stream = gzip.GzipFile(fileobj=file)
-            elif magic.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
+            elif magic.startswith(ZSTD):
                 stream = pa.CompressedInputStream(file, "zstd")
             eager = not regular and isinstance(stream, io.BufferedIOBase)
             while block := (stream.read1 if eager else stream.read)(BLOCK_BYTES):
@@ -75,7 +80,13 @@ class Stream:
             if codecs.lookup(self._input.encoding).name in ("utf-8", "utf-8-sig"):
                 yield from blocks
             else:
-                for text in codecs.iterdecode(blocks, self._input.encoding, "surrogateescape"):
+                decode = codecs.getincrementaldecoder(self._input.encoding)(
+                    "surrogateescape"
+                ).decode
+                for block in blocks:
+                    if (text := decode(block)) or not block:
+                        yield text.encode(errors="surrogatepass")
+                if text := decode(b"", self._complete):
                     yield text.encode(errors="surrogatepass")
 
 

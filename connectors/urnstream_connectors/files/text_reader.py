@@ -1,5 +1,6 @@
 """Reads a CSV or JSON input in chunks, and keeps track of the bytes and lines behind it."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -20,12 +21,18 @@ from urnstream_connectors.files.chunks import (
     Parser,
     line_bounds,
 )
-from urnstream_connectors.files.csv_header import find_header
+from urnstream_connectors.files.csv_header import Header, find_header
 from urnstream_connectors.files.csv_parser import CsvParser
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.json_parser import JsonParser
 from urnstream_connectors.files.streams import Blocks, Stream
-from urnstream_connectors.files.trail import Entry, Trail, rough_records
+from urnstream_connectors.files.trail import (
+    Entry,
+    Trail,
+    first_records,
+    last_records,
+    rough_records,
+)
 
 _FIRST_TWO = re.compile(rb"\s*(\S?)\s*(\S?)")
 
@@ -58,10 +65,19 @@ def _nowhere(rows: Sequence[int]) -> list[tuple[str, str]]:
 
 
 class TextReader:
-    def __init__(self, file: Input, columns: Sequence[str]) -> None:
+    def __init__(
+        self,
+        file: Input,
+        columns: Sequence[str],
+        growing: Stream | None = None,
+        header: Header | None = None,
+    ) -> None:
+        """`header` applies if the file has none of its own."""
+        self.header = header
+        self._warn_of_header = growing is not None
         self._file = file
         self._columns = columns
-        self._stream = Stream(file)
+        self._stream = growing or Stream(file)
         self._blocks = self._stream.text()
         self._data = b""  # has arrived, but is not parsed yet
         self._final = False
@@ -118,7 +134,7 @@ class TextReader:
         if trail is None:
             return None
         body = max(0, self._start - (trail.size - len(trail.tail)))
-        first, last = rough_records(trail.head[self._start :]), rough_records(trail.tail[body:])
+        first, last = first_records(trail.head[self._start :]), last_records(trail.tail[body:])
         return {**trail.entry(first, last), "lines": trail.lines}
 
     def close(self) -> None:
@@ -162,8 +178,24 @@ class TextReader:
             return None
         if (self._file.format or ("jsonl" if first in (b"{", b"[") else "csv")) == "jsonl":
             return JsonParser(head, self._columns, name)
-        header = find_header(head, self._final, self._columns, name)
+        header = self._find_header()
+        self.header = header or self.header
         return CsvParser(header, self._columns, name) if header else None
+
+    def _find_header(self) -> Header | None:
+        find = partial(find_header, columns=self._columns, origin=self._file.name)
+        if not (self.header or self._warn_of_header):
+            return find(self._data, self._final)
+        lines = self._data[: line_bounds(self._data, self._final)[-1]]
+        try:
+            return find(lines, True) if lines else None
+        except UrnstreamError as error:
+            if self.header:
+                return self.header
+            find(self._data, self._final)  # raises if it is too late for a header to come
+            logging.getLogger("urnstream").warning("Waiting for a header: %s.", error)
+            self._warn_of_header = False
+            return None
 
     def _fill(self) -> Iterator[None]:
         if len(self._data) >= MAX_RECORD_BYTES:

@@ -6,12 +6,14 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 EDGE_BYTES = 1 << 14
 SAMPLE_RECORDS = 16
+OPENING_RECORDS = 128
 
 Entry = dict[str, Any]
 _RECORD_END = re.compile(rb"[\r\n]|\},")
@@ -49,6 +51,7 @@ class Trail:
             "bytes": self.size,
             "sha256": self.hasher.hexdigest(),
             "first": _marks(first[:SAMPLE_RECORDS]).hex(),
+            "opening": _marks(text.rstrip(b"}") for text in first[:OPENING_RECORDS]).hex(),
             "last": _marks(last[-SAMPLE_RECORDS:]).hex(),
         }
 
@@ -65,6 +68,27 @@ def leads(head: bytes) -> list[str]:
 def rough_records(text: bytes) -> list[bytes]:
     """Pieces that are about one record each, in any text format."""
     return [piece for piece in map(bytes.strip, _RECORD_END.split(_INDENT.sub(b"", text))) if piece]
+
+
+@lru_cache(maxsize=1)  # a live file is asked after each batch, and its head soon stops changing
+def first_records(head: bytes) -> list[bytes]:
+    return rough_records(head)
+
+
+def last_records(tail: bytes) -> list[bytes]:
+    """At least a sample's worth, if there are that many."""
+    records = rough_records(tail[-EDGE_BYTES // 8 :])
+    return records if len(records) > SAMPLE_RECORDS + 1 else rough_records(tail)
+
+
+def same_file(a: Entry, b: Entry) -> bool:
+    """Whether two entries seem to have read one file, perhaps to different lengths."""
+    if a["bytes"] == b["bytes"]:
+        return bool(a["sha256"] == b["sha256"])
+    short, long = sorted((a, b), key=lambda entry: entry["bytes"])
+    if short["bytes"] >= EDGE_BYTES:
+        return bool(a["head"] == b["head"])
+    return bool(short["opening"] and long["opening"].startswith(short["opening"]))
 
 
 def resembles(entry: Entry, records: list[bytes]) -> bool:

@@ -1,0 +1,87 @@
+"""The files beside a followed one, and the order in which rotation made them."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+from urnstream_connectors.files.inputs import Input
+
+_PACKED = re.compile(r"\.(gz|zst)$")
+_DIGITS = re.compile(r"\d+")
+_SMALLEST_DATE = 100_000
+
+
+@dataclass(frozen=True)
+class Version:
+    """The followed file, or one that may once have had its name."""
+
+    file: Input
+    inode: int
+    modified_ns: int
+
+    @property
+    def label(self) -> str:
+        """Its name, which compressing does not change."""
+        return _PACKED.sub("", os.path.basename(self.file.path))
+
+
+def version(file: Input) -> Version | None:
+    with suppress(FileNotFoundError):
+        status = os.stat(file.path)
+        return Version(replace(file, size=status.st_size), status.st_ino, status.st_mtime_ns)
+    return None
+
+
+def beside(file: Input, inodes: Collection[int], written: Sequence[Path]) -> list[Version]:
+    """The other files of the folder that are named like this one, or have one of the inodes."""
+    path, live = Path(file.path), version(file)
+    found: dict[str, Version] = {}
+    # While a file is being compressed both forms exist, and the plain one sorts first.
+    for entry in sorted(os.scandir(path.parent), key=lambda entry: entry.name):
+        related = entry.name.startswith(path.stem) or entry.inode() in inodes
+        if related and entry.is_file() and Path(entry.path).resolve() not in written:
+            name = os.path.join(os.path.dirname(file.name), entry.name)
+            other = version(replace(file, name=name, path=entry.path))
+            if other and entry.name != path.name and not (live and live.inode == other.inode):
+                found.setdefault(other.label, other)
+    return list(found.values())
+
+
+def is_rotated(other: Version, file: Input) -> bool:
+    """Going by its name: `a.csv.1`, `a.csv-20240101`, `a.1.csv`, `a-2024-01-01.csv`."""
+    path = Path(file.path)
+    stem, suffix = re.escape(path.stem), re.escape(path.suffix)
+    inside = r"(\.\d+|[._-]\d{4}[\dT:._-]{2,})"
+    return bool(re.fullmatch(rf"{stem}({suffix}[._-]\d[\dT:._-]*|{inside}{suffix})", other.label))
+
+
+def series(member: Version, others: Sequence[Version], file: Input) -> list[tuple[int, Version]]:
+    """The files named like `member`, oldest first, each with how many are missing after it.
+
+    Names give the order, since late writes and compression disturb the times.
+    """
+    own = len(_DIGITS.findall(Path(file.path).stem))
+
+    def numbers(other: Version) -> list[int]:
+        return [int(digits) for digits in _DIGITS.findall(other.label)[own:]]
+
+    shape = _DIGITS.sub("0", member.label)
+    family = [
+        other
+        for other in others
+        if _DIGITS.sub("0", other.label) == shape and (other == member or is_rotated(other, file))
+    ]
+    family.sort(key=numbers)
+    counted = len(numbers(member)) == 1 and numbers(member)[0] < _SMALLEST_DATE
+    if not (counted and is_rotated(member, file)):
+        return [(0, other) for other in family]
+    times = [other.modified_ns for other in family if not _PACKED.search(other.file.path)]
+    upwards = len(times) > 1 and all(a < b for a, b in pairwise(times))
+    family = family if upwards else family[::-1]
+    places = [numbers(other)[0] for other in family]
+    places.append(places[-1] + 1 if upwards else min(0, places[-1] - 1))
+    return [(abs(b - a) - 1, v) for (a, b), v in zip(pairwise(places), family, strict=True)]

@@ -1,0 +1,66 @@
+"""The bytes of one file that may still be growing."""
+
+import os
+import time
+from contextlib import AbstractContextManager, nullcontext
+from io import BufferedReader
+
+from urnstream_connectors.files import streams
+from urnstream_connectors.files.inputs import Input
+from urnstream_connectors.files.streams import GZIP, WAIT_SECONDS, ZSTD, Blocks, Stream, reading
+
+_POLL_SECONDS = 0.0015
+_CHECKED_BYTES = 4096
+
+
+class Overwritten(Exception):
+    """The file no longer holds the bytes that were read from it."""
+
+
+class Tail(Stream):
+    """Holds the file open, so that it can be read to its end under any name or none."""
+
+    def __init__(self, file: Input) -> None:
+        super().__init__(file)
+        self._file = open(file.path, "rb")  # noqa: SIM115
+        self.status = os.fstat(self._file.fileno())
+        """As of the last read."""
+        self._packed = os.pread(self._file.fileno(), 4, 0).startswith((GZIP, *ZSTD))
+        self.ending = False
+        """Set to finish at the end of the file, instead of waiting there."""
+        self._first = self._last = b""
+
+    def grown(self) -> bool:
+        """Whether a finished file has gained bytes since the last call."""
+        earlier, self.status = self.status, os.fstat(self._file.fileno())
+        return self.status.st_size > earlier.st_size
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _open(self) -> AbstractContextManager[BufferedReader]:
+        return nullcontext(self._file)
+
+    def _decompress(self) -> Blocks:
+        if self._packed:
+            yield from super()._decompress()
+            return
+        with reading(self._input.name):
+            while (block := self._next_block()) or not self.ending:
+                yield block
+
+    def _next_block(self) -> bytes:
+        descriptor, offset = self._file.fileno(), self.bytes_read
+        deadline = time.monotonic() + WAIT_SECONDS
+        while (status := os.fstat(descriptor)).st_size == offset and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        size = min(max(0, status.st_size - offset), streams.BLOCK_BYTES)
+        block = os.pread(descriptor, size, offset)
+        # Checked after the read, so that a block from other content is never passed on.
+        for known, start in ((self._first, 0), (self._last, offset - len(self._last))):
+            if os.pread(descriptor, len(known), start) != known:
+                raise Overwritten
+        self._first += block[: _CHECKED_BYTES - len(self._first)]
+        self._last = (self._last + block[-_CHECKED_BYTES:])[-_CHECKED_BYTES:]
+        self.status, self.bytes_read = status, offset + len(block)
+        return block

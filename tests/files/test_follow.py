@@ -1,0 +1,274 @@
+import gzip
+import json
+import os
+import random
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from source_support import read, source_for, write
+from support import COMMAND
+from urnstream.errors import UrnstreamError
+from urnstream_connectors.files import bookmark, follow, tail
+from urnstream_connectors.files.source import overlaps
+
+LOG = Path("log.csv")
+HEADER = "key,outcome\n"
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(follow, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(follow, "WAIT_SECONDS", 0.002)
+    monkeypatch.setattr(tail, "WAIT_SECONDS", 0.002)
+
+
+def keys(*span):
+    return [f"k{i}" for i in range(*span)]
+
+
+def lines(*span):
+    return "".join(f"{key},H\n" for key in keys(*span))
+
+
+def add(text, path=LOG):
+    with open(path, "ab") as file:
+        file.write(text.encode() if isinstance(text, str) else text)
+
+
+def rotate(how):
+    """As logrotate does, with its `delaycompress` for a way that ends in gz."""
+    for old in sorted(Path().glob("log.csv.*"), key=lambda p: -int(p.name.split(".")[2])):
+        new = f"log.csv.{int(old.name.split('.')[2]) + 1}"
+        if how.endswith("gz") and old.suffix != ".gz":
+            write(Path(f"{new}.gz"), gzip.compress(old.read_bytes()))
+            old.unlink()
+        else:
+            old.rename(new + ".gz" * (old.suffix == ".gz"))
+    if how.startswith("rename"):
+        LOG.rename("log.csv.1")
+        LOG.touch()
+    else:
+        shutil.copy(LOG, "log.csv.1")
+        os.truncate(LOG, 0)
+
+
+class Following:
+    def __init__(self, path=LOG, position=None, **request):
+        self.path, self.request, self.keys = path, request, []
+        self.start(position)
+
+    def start(self, position):
+        self.source = source_for(self.path, follow=True, **self.request)
+        self.source.open(position)
+
+    def stop(self):
+        position = json.loads(json.dumps(self.source.position()))
+        self.source.close()
+        return position
+
+    def step(self, limit=100):
+        self.keys += self.source.read(limit).records["key"].to_pylist()
+
+    def expect(self, expected):
+        deadline = time.monotonic() + 10
+        while len(self.keys) < len(expected) and time.monotonic() < deadline:
+            self.step()
+        for _ in range(3):
+            self.step()
+        assert self.keys == expected
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    ("name", "encoding", "text"),
+    [
+        ("log.csv", "utf-8", '\ufeffkey,outcome\r\né€,H\r\n"b\nc",D\r\n'),
+        ("log.csv", "utf-16", 'key,outcome\né€,H\n"b\nc",D\n'),
+        ("log", "utf-8", '{"key":"é€"}\n{"key":"b\\nc"}\n'),
+    ],
+)
+def test_a_file_that_comes_a_byte_at_a_time(name, encoding, text, restart):
+    feed = Following(write(Path(name), ""), encoding=encoding)
+    data = text.encode(encoding)
+    for byte in data[:-1]:
+        add(bytes([byte]), name)
+        feed.step()
+        if restart:
+            feed.start(feed.stop())
+    feed.expect(["é€"])
+    add(data[-1:], name)
+    feed.expect(["é€", "b\nc"])
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("header", [HEADER, ""])
+@pytest.mark.parametrize("read_first", [0, 2])
+@pytest.mark.parametrize("how", ["rename", "rename-gz", "copy", "copy-gz"])
+def test_several_rotations_are_read_in_order(how, read_first, header, stopped):
+    write(Path("log.csv.1"), HEADER + "history,H\n")
+    feed = Following(write(LOG, HEADER + lines(read_first)))
+    feed.expect(keys(read_first))
+    position = feed.stop() if stopped else None
+    time.sleep(0.02)  # file times tick coarsely
+    add(lines(read_first, 5))
+    for first in (5, 10, 15):
+        rotate(how)
+        add(header + lines(first, first + 5))
+    if stopped:
+        feed.start(position)
+    feed.expect(keys(20))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_crashes_between_any_two_reads(seed):
+    rng = random.Random(seed)
+    how = ["rename", "rename-gz", "copy", "copy-gz"][seed % 4]
+    feed, count = Following(write(LOG, HEADER + lines(1))), 1
+    feed.expect(keys(1))
+    for _ in range(150):
+        action = rng.random()
+        if action < 0.25:
+            add(lines(count, count := count + rng.randrange(1, 4)))
+        elif action < 0.3:
+            rotate(how)
+            add(rng.choice([HEADER, ""]))
+        elif action < 0.45:
+            feed.start(feed.stop())
+        else:
+            feed.step(rng.randrange(1, 4))
+    feed.expect(keys(count))
+
+
+@pytest.mark.parametrize("names", ["log-2024010{}.csv", "log.csv.2024-01-0{}", "log.csv.{}"])
+def test_dated_and_rising_names(names):
+    feed = Following(write(LOG, HEADER + lines(1)))
+    feed.expect(keys(1))
+    position = feed.stop()
+    write(Path("log-2.csv"), HEADER + "another feed,H\n")
+    for day in (1, 2, 3):
+        LOG.rename(names.format(day))
+        time.sleep(0.02)
+        add(HEADER + lines(day, day + 1))
+    feed.start(position)
+    feed.expect(keys(4))
+
+
+def test_the_writer_goes_on_in_the_renamed_file(monkeypatch, caplog):
+    feed = Following(write(LOG, HEADER + lines(1)))
+    feed.expect(keys(1))
+    LOG.rename("old.csv")
+    feed.start(feed.stop())
+    LOG.touch()
+    for _ in range(20):
+        feed.step()
+    monkeypatch.setattr(follow, "QUIET_SECONDS", 0.3)
+    add(lines(1, 2), "old.csv")
+    add(HEADER + lines(3, 4))
+    feed.expect(keys(2))
+    add(lines(2, 3), "old.csv")
+    feed.expect(keys(4))
+    add(lines(9, 10), "old.csv")
+    feed.step()
+    assert "Lines were added to a rotated log.csv" in caplog.text
+
+
+def test_lines_that_were_read_between_the_copy_and_the_truncation():
+    feed = Following(write(LOG, HEADER + lines(50)))
+    shutil.copy(LOG, "log.csv.1")
+    add(lines(50, 52))
+    feed.expect(keys(52))
+    feed.start(feed.stop())
+    feed.expect(keys(52))
+    write(LOG, lines(52, 54))
+    feed.expect(keys(54))
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("count", [1, 3, 9])
+def test_other_content_under_the_same_inode_is_a_gap(count, stopped, caplog):
+    feed = Following(write(LOG, HEADER + lines(100, 103)))
+    feed.expect(keys(100, 103))
+    position = feed.source.position()
+    write(LOG, HEADER + lines(200, 200 + count))
+    with pytest.raises(UrnstreamError, match=r"log.csv was replaced.* 4 lines.*--accept-gaps"):
+        feed.start(position) if stopped else feed.expect(keys(5))
+    feed = Following(position=position, accept_gaps=True)
+    feed.expect(keys(200, 200 + count))
+    assert caplog.text.count("log.csv was replaced") == 1
+    Following(position=feed.stop()).expect([])
+
+
+def test_a_missing_rotation_is_a_gap():
+    feed = Following(write(LOG, HEADER + lines(1)))
+    feed.expect(keys(1))
+    for count in (1, 2, 3):
+        rotate("rename-gz")
+        add(lines(count, count + 1))
+    Path("log.csv.2.gz").unlink()
+    with pytest.raises(UrnstreamError, match="is missing"):
+        feed.expect(keys(4))
+    Following(position=feed.stop(), accept_gaps=True).expect(keys(2, 4))
+
+
+def test_the_position_stays_bounded(monkeypatch):
+    monkeypatch.setattr(bookmark, "REMEMBERED_FILES", 3)
+    feed = Following(write(LOG, HEADER))
+    for count in range(8):
+        add(lines(count, count + 1))
+        feed.expect(keys(count + 1))
+        rotate("rename")
+    assert len(feed.stop()) == 4
+
+
+def test_replay_and_follow_take_over_from_each_other():
+    position = read(write(LOG, HEADER + lines(2))).position
+    add(lines(2, 3))
+    rotate("rename")
+    add(HEADER + lines(3, 4))
+    feed = Following(position=position)
+    feed.expect(keys(2, 4))
+    add(lines(4, 5))
+    result = read("log.csv.1", LOG, position=feed.stop())
+    assert result.rows == [("k4", "H")]
+    Following(position=result.position).expect([])
+
+
+@pytest.mark.parametrize(
+    "targets", [["a.parquet"], ["a.csv.gz"], ["packed"], ["."], ["log.csv", "packed"], ["*.csv"]]
+)
+def test_what_cannot_be_followed(targets):
+    for name in ("a.parquet", "a.csv.gz", "log.csv"):
+        write(Path(name), "")
+    write(Path("packed"), gzip.compress(b"a"))
+    with pytest.raises(UrnstreamError, match=r"cannot follow .*replay"):
+        source_for(*targets, follow=True)
+
+
+def test_a_wrong_name_is_reported(caplog):
+    with pytest.raises(UrnstreamError, match=r"cannot read log\.csv"):
+        Following()
+    Following(write(LOG, "key,result\na,H\n")).expect([])
+    assert caplog.text.count("has no column 'outcome'") == 1
+
+
+@pytest.mark.parametrize(("short", "long"), [(1, 2), (3, 3), (5, 200), (200, 5000), (4000, 5000)])
+def test_one_file_overlaps_itself_at_any_length(short, long):
+    a, b = (read(write(LOG, HEADER + lines(count))).position for count in (short, long))
+    assert overlaps(a, b)
+    assert overlaps(b, a)
+    other = read(write(LOG, HEADER + lines(min(short - 1, 30)) + lines(9000, 9100))).position
+    assert not overlaps(a, other)
+
+
+def test_standard_input_is_answered_line_by_line():
+    arguments = [COMMAND, "run", "-", "--key=key", "--outcome=outcome", "--outcomes=H,D"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        for seq, text in enumerate([b"key,outcome\na,H\n", b"a,D\n"], 1):
+            process.stdin.write(text)
+            process.stdin.flush()
+            assert json.loads(process.stdout.readline())["seq"] == seq
+    assert process.returncode == 0
