@@ -1,0 +1,223 @@
+"""Kills `urnstream run` again and again while its feed grows, then compares with an unbroken run.
+
+python tools/soak.py files --kills 200
+python tools/soak.py kafka --kills 50 --client kafka-python
+"""
+
+import argparse
+import json
+import math
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from urnstream import checkpoint, replay
+from urnstream.errors import UrnstreamError
+
+COMMAND = str(Path(sys.executable).with_name("urnstream"))
+MODEL = {"key": "key", "outcome": "outcome", "outcomes": "H,D,A", "half_life": 50}
+FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in MODEL.items()]
+MOMENTS = ["running", "checkpoint", "restart"]
+
+
+def stored_rows(path):
+    if path.suffix == ".jsonl":
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    return (pq.read_table if path.suffix == ".parquet" else pyarrow.csv.read_csv)(path).to_pylist()
+
+
+def differences(actual, expected):
+    """Rows are matched by key and seq, since a loss and a duplicate would cancel in a total."""
+    wanted = {(row["key"], row["seq"]): row for row in expected}
+    seen = Counter((row["key"], row["seq"]) for row in actual)
+
+    def alike(a, b):
+        return math.isclose(a, b, rel_tol=1e-12) if isinstance(b, float) else a == b
+
+    def right(row):
+        twin = wanted.get((row["key"], row["seq"]))
+        return twin and all(alike(row[name], value) for name, value in twin.items())
+
+    return {
+        "lost": len(wanted.keys() - seen.keys()),
+        "doubled": seen.total() - len(seen),
+        "wrong": sum(not right(row) for row in actual),
+    }
+
+
+class Files:
+    """A log that is now and then rotated, into one output."""
+
+    def __init__(self, folder, output="out.csv"):
+        self.log, self.output, self.sends = folder / "log.jsonl", folder / output, 0
+        self.log.touch()
+        self.arguments = [self.log, "-o", self.output]
+
+    def send(self, events):
+        self.sends += 1
+        if self.sends % 250 == 0:
+            self.log.rename(f"{self.log}-{20000000 + self.sends}")
+        with self.log.open("a") as file:
+            file.writelines(json.dumps(event) + "\n" for event in events)
+
+    def rows(self):
+        return stored_rows(self.output)
+
+
+class Topics:
+    """One topic into another, which is read as committed."""
+
+    def __init__(self, address, client):
+        sys.path.append(str(Path(__file__).parent.parent / "tests"))
+        from kafka_support import Topic
+
+        self.source, output = Topic(address), Topic(address)
+        self.producer, self.rows = self.source.producer(), output.rows
+        self.arguments = [self.source.url, "-o", output.url, f"--set=kafka.client={client}"]
+
+    def send(self, events):
+        self.source.send(pyarrow.Table.from_pylist(events), self.producer)
+
+
+def wait_for(condition, process, seconds=180, pause=0.005):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if process.poll() is not None:
+            raise RuntimeError(f"the run ended by itself: {process.stderr.read()}")
+        if time.monotonic() > deadline:
+            raise TimeoutError("the run is stuck")
+        time.sleep(pause)
+
+
+@contextmanager
+def running(arguments, state, every="0.05s", **options):
+    words = [COMMAND, "run", *arguments, *FLAGS, "--state", state, "--checkpoint-every", every]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def counted(state):
+    """The number of events in the newest checkpoint."""
+    with suppress(OSError, UrnstreamError):
+        return sum(pq.read_table(checkpoint.newest(state), columns=["seq"])["seq"].to_pylist())
+    return 0
+
+
+def kill_once(feed, state, moment, rng):
+    """Whether the kill left a checkpoint half written."""
+    began = time.time_ns()
+
+    def written(pattern):
+        with suppress(FileNotFoundError):
+            return any(path.stat().st_mtime_ns > began for path in state.glob(pattern))
+        return False
+
+    def frozen_in_checkpoint():
+        if not written(".checkpoint-*"):
+            return False
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        return written(".checkpoint-*") or process.send_signal(signal.SIGCONT)
+
+    with running(feed.arguments, state) as process:
+        # A run's first checkpoint comes straight after recovery, before any new row.
+        wait_for(lambda: written("*checkpoint-*"), process, pause=0.001)
+        if moment != "restart":
+            time.sleep(rng.uniform(0.05, 0.8))
+        if moment == "checkpoint":
+            wait_for(frozen_in_checkpoint, process, pause=0.0002)
+        process.kill()
+        if process.wait() != -signal.SIGKILL:
+            raise RuntimeError(f"the run ended by itself: {process.stderr.read()}")
+    return written(".checkpoint-*")
+
+
+def soak(feed, folder, kills, seed=0):
+    state, history, stop = folder / "state", folder / "history.jsonl", threading.Event()
+
+    def grow():
+        rng, good = random.Random(seed), 0
+        with history.open("w") as file:
+            while not stop.wait(0.02):
+                outcomes = rng.choices("HDA?", [50, 25, 24, 1], k=20)
+                events = [{"key": f"k{rng.randrange(200)}", "outcome": o} for o in outcomes]
+                events = [event | {"id": f"{good}.{i}"} for i, event in enumerate(events)]
+                feed.send(events)
+                file.writelines(json.dumps(event) + "\n" for event in events)
+                good += len(events) - outcomes.count("?")
+        # Ending on a good event of every key shows when everything before it has been read.
+        events = [{"key": f"k{key}", "outcome": "H", "id": "last"} for key in range(200)]
+        feed.send(events)
+        with history.open("a") as file:
+            file.writelines(json.dumps(event) + "\n" for event in events)
+        return good + len(events)
+
+    rng = random.Random(seed)
+    with ThreadPoolExecutor(1) as thread:
+        growing = thread.submit(grow)
+        try:
+            torn = sum(kill_once(feed, state, MOMENTS[i % 3], rng) for i in range(kills))
+        finally:
+            stop.set()
+    with running(feed.arguments, state) as process:
+        with suppress(TimeoutError):  # the comparison then says what is missing
+            wait_for(lambda: counted(state) >= growing.result(), process, pause=0.05)
+        process.terminate()
+        if process.wait(180):
+            raise RuntimeError(f"the last run failed: {process.stderr.read()}")
+
+    unbroken, rejects = folder / "unbroken.parquet", folder / "unbroken.jsonl"
+    replay(history, output=unbroken, rejects=rejects, **MODEL)
+    expected = stored_rows(unbroken)
+    ours, theirs = (
+        Counter(json.loads(row["text"])["id"] for row in stored_rows(path))
+        for path in (state / "rejects.jsonl", rejects)
+    )
+    return {
+        "kills": kills,
+        "during a checkpoint": torn,
+        "rows": len(expected),
+        **differences(feed.rows(), expected),
+        "rejects": theirs.total(),
+        "rejects lost or doubled": (ours - theirs).total() + (theirs - ours).total(),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("feed", choices=["files", "kafka"])
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--format", choices=["csv", "jsonl", "parquet"], default="csv")
+    parser.add_argument("--client", choices=["kafka-python", "confluent-kafka"], default="auto")
+    given = parser.parse_args()
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="soak-")))
+        if given.feed == "kafka":
+            from broker import any_broker
+
+            feed = Topics(cleanup.enter_context(any_broker())[0], given.client)
+        else:
+            feed = Files(folder, f"out.{given.format}")
+        report = soak(feed, folder, given.kills, given.seed)
+    print("\n".join(f"{name}: {count:,}" for name, count in report.items()))
+    return any(report[name] for name in ("lost", "doubled", "wrong", "rejects lost or doubled"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
