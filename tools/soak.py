@@ -137,8 +137,7 @@ def kill_once(feed, state, moment, rng):
     with running(feed.arguments, state) as process:
         # A run's first checkpoint comes straight after recovery, before any new row.
         wait_for(lambda: written("*checkpoint-*"), process, pause=0.001)
-        if moment != "restart":
-            time.sleep(rng.uniform(0.05, 0.8))
+        time.sleep(rng.uniform(0, 0.02) if moment == "restart" else rng.uniform(0.05, 0.8))
         if moment == "checkpoint":
             wait_for(frozen_in_checkpoint, process, pause=0.0002)
         process.kill()

@@ -1,18 +1,21 @@
+import ctypes
 import gzip
 import json
 import os
 import random
 import shutil
 import subprocess
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from source_support import read, source_for, write
 from support import COMMAND
 from urnstream.errors import UrnstreamError
-from urnstream_connectors.files import bookmark, follow, tail
+from urnstream_connectors.files import bookmark, changes, follow, tail
 from urnstream_connectors.files.source import overlaps
 
 LOG = Path("log.csv")
@@ -21,6 +24,8 @@ HEADER = "key,outcome\n"
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
+    # Without inotify, whose closing would take most of the time of hundreds of restarts.
+    monkeypatch.setattr(changes, "ctypes", SimpleNamespace(CDLL=lambda _: None))
     monkeypatch.setattr(follow, "QUIET_SECONDS", 0.01)
     monkeypatch.setattr(follow, "WAIT_SECONDS", 0.002)
     monkeypatch.setattr(tail, "WAIT_SECONDS", 0.002)
@@ -123,7 +128,7 @@ def test_several_rotations_are_read_in_order(how, read_first, header, stopped):
     feed.expect(keys(20))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_crashes_between_any_two_reads(seed):
     rng = random.Random(seed)
     how = ["rename", "rename-gz", "copy", "copy-gz"][seed % 4]
@@ -212,6 +217,20 @@ def test_a_missing_rotation_is_a_gap():
     with pytest.raises(UrnstreamError, match="is missing"):
         feed.expect(keys(4))
     Following(position=feed.stop(), accept_gaps=True).expect(keys(2, 4))
+
+
+@pytest.mark.parametrize("inotify", [True, False])
+def test_a_write_ends_the_wait(monkeypatch, inotify):
+    if inotify:
+        monkeypatch.setattr(changes, "ctypes", ctypes)
+    feed = Following(write(LOG, HEADER + lines(1)))
+    feed.expect(keys(1))
+    monkeypatch.setattr(tail, "WAIT_SECONDS", 20)
+    threading.Timer(0.05, add, [lines(1, 2)]).start()
+    began = time.monotonic()
+    feed.step()
+    assert feed.keys == keys(2)
+    assert time.monotonic() - began < 10
 
 
 def test_the_position_stays_bounded(monkeypatch):

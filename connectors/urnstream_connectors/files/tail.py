@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from io import BufferedReader
 
 from urnstream_connectors.files import streams
+from urnstream_connectors.files.changes import Changes
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.streams import GZIP, WAIT_SECONDS, ZSTD, Blocks, Stream, reading
 
-_POLL_SECONDS = 0.0015
 _CHECKED_BYTES = 4096
 
 
@@ -28,6 +28,7 @@ class Tail(Stream):
         self._packed = os.pread(self._file.fileno(), 4, 0).startswith((GZIP, *ZSTD))
         self.ending = False
         """Set to finish at the end of the file, instead of waiting there."""
+        self._changes = Changes(self._file.fileno())
         self._first = self._last = b""
 
     def grown(self) -> bool:
@@ -36,6 +37,7 @@ class Tail(Stream):
         return self.status.st_size > earlier.st_size
 
     def close(self) -> None:
+        self._changes.close()
         self._file.close()
 
     def _open(self) -> AbstractContextManager[BufferedReader]:
@@ -53,7 +55,7 @@ class Tail(Stream):
         descriptor, offset = self._file.fileno(), self.bytes_read
         deadline = time.monotonic() + WAIT_SECONDS
         while (status := os.fstat(descriptor)).st_size == offset and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+            self._changes.wait(max(0.0, deadline - time.monotonic()))
         size = min(max(0, status.st_size - offset), streams.BLOCK_BYTES)
         block = os.pread(descriptor, size, offset)
         # Checked after the read, so that a block from other content is never passed on.
