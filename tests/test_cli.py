@@ -73,6 +73,13 @@ def test_merge_adds_states_and_remembers_what_they_read():
     whole.update_many(events)
     assert_same_state(DirichletState.load("both"), whole)
     assert "counted twice" in command("merge", "both", "a", "-o", "c.parquet", ok=False).stderr
+    Path("log.parquet").write_text("precious")
+    assert "not a saved state" in command("merge", "a", "-o", "log.parquet", ok=False).stderr
+    command("merge", "a", "-o", "copy")
+    assert "--key" in command("replay", "b.csv", *JOB[2:], "--state", "copy", ok=False).stderr
+    Path("a.csv").write_text(csv_text(events[:51]))
+    command("replay", "a.csv", *JOB, "--state", "longer")
+    assert "counted twice" in command("merge", "a", "longer", "-o", "c.parquet", ok=False).stderr
     assert "overwrite an input" in command("merge", "a", "b", "-o", "a", ok=False).stderr
 
 

@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,8 @@ SPELLINGS = {
     "24.03.2021 17:05": MOMENT,
     "3/24/21": MIDNIGHT,
     "2021-03-24": MIDNIGHT,
+    "20210324": MIDNIGHT,
+    "2021-03-24 13:00 AM": NO_TIME,
     "1872-11-30": int(datetime(1872, 11, 30, tzinfo=UTC).timestamp()) * SECOND,
     str(MOMENT // SECOND): MOMENT,
     f"{MOMENT // SECOND}.1": MOMENT + SECOND // 10,
@@ -89,7 +91,22 @@ def test_the_column_settles_day_and_month_or_the_user_must():
     assert days(["01/02/2020", "02/13/2020"]) == ["2020-01-02", "2020-02-13"]
     assert days(["01/02/2020"], time_format="day-first") == ["2020-02-01"]
     assert days(["20200201", "20200213"]) == ["2020-02-01", "2020-02-13"]
-    assert days(["20200201", "20200299"]) == ["1970-08-22"] * 2
+    assert days(["202002011200", "20200213235959"]) == ["2020-02-01", "2020-02-13"]
+    assert days(["20200201", "20200298", "20200299"]) == ["1970-08-22"] * 3
+    with pytest.raises(UrnstreamError, match="Row 2: The time is '20201301'"):
+        days(["20200201", "20200202", "20201301"])
     for texts in (["01/02/2020"], ["13/02/2020", "02/13/2020"]):
         with pytest.raises(UrnstreamError, match="--time-format day-first or month-first"):
             days(texts)
+
+
+def test_a_list_may_mix_kinds_of_time():
+    noon = datetime(2021, 3, 24, 23)
+    mixed = [date(2021, 3, 24), noon, noon.replace(tzinfo=UTC), MOMENT // SECOND]
+    assert days(mixed, timezone="America/New_York") == [
+        "2021-03-24",
+        "2021-03-25",
+        *["2021-03-24"] * 2,
+    ]
+    with pytest.raises(UrnstreamError, match="duration"):
+        days([timedelta(days=5)])

@@ -37,8 +37,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     """The number of keys in the state."""
     base: int | None = None
     """Set if the file holds only some keys: the rest are in the checkpoints from this number on."""
-    fields: dict[str, Any] = {}
-    """The columns that the events were read from."""
+    job: dict[str, Any] = {}
+    """The settings of the run that a restart inherits, such as the columns to read."""
     inputs: list[str] = []
     sources: dict[str, Position] = {}
     sinks: dict[str, Position] = {}
@@ -69,6 +69,8 @@ def newest(path: Path) -> Path:
 
 
 def write(path: Path, header: Header, model: Model, blocks: Iterable[Block]) -> None:
+    if path.is_dir():
+        raise UrnstreamError(f"{path} is a folder. Give a file, such as {path / 'state.parquet'}.")
     text = msgspec.json.encode(header)
     nothing = np.empty((0, record_width(len(model.outcomes))))
     schema = Block(pa.nulls(0, TEXT), nothing, nothing).to_arrow(model).schema

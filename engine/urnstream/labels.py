@@ -1,6 +1,7 @@
 """Keys and outcomes are text. This is how other values become text."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -24,12 +25,12 @@ def as_text(column: pa.Array, name: str) -> pa.Array:
         whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
         digits = column.cast(pa.int64(), safe=False).cast(TEXT)
         return pc.if_else(pc.is_nan(column), None, pc.if_else(whole, digits, column.cast(TEXT)))
-    try:
-        return column.cast(TEXT)
-    except pa.ArrowException:
-        raise UrnstreamError(
-            f"{name} holds {column.type} values that are not text or numbers. Use another field."
-        ) from None
+    if not pa.types.is_duration(column.type):  # whose text would be a bare number of its unit
+        with suppress(pa.ArrowException):
+            return column.cast(TEXT)
+    raise UrnstreamError(
+        f"{name} holds {column.type} values that are not text or numbers. Use another field."
+    )
 
 
 def joined(parts: Sequence[pa.Array]) -> pa.Array:
@@ -58,3 +59,10 @@ def as_label(value: Any, name: str) -> str:
     if label is None:
         raise UrnstreamError(f"The {name} is {quoted(value)}. Give text or a number.")
     return str(label)
+
+
+def as_bytes(label: str) -> bytes:
+    try:
+        return label.encode()
+    except UnicodeError:
+        raise UrnstreamError(f"{quoted(label)} is not valid Unicode. Decode it properly.") from None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from urnstream import checkpoint
+from urnstream import checkpoint, plugins
 from urnstream.contract import Position
 from urnstream.errors import UrnstreamError
 from urnstream.state import DirichletState
@@ -18,11 +18,13 @@ def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
         raise UrnstreamError("A state is named twice, and would be counted twice. Name each once.")
     if {target.resolve(), target.resolve().parent} & {*files, *(path.resolve() for path in paths)}:
         raise UrnstreamError(f"The output {target} would overwrite an input. Give a new path.")
+    if target.is_file() and not _is_saved_state(target):
+        raise UrnstreamError(f"{target} exists, and is not a saved state. Give a new path.")
     headers = [checkpoint.read_header(file) for file in files]
     sources: dict[str, Position] = {}
     for path, header in zip(paths, headers, strict=True):
         for name, position in header.sources.items():
-            if position.keys() & sources.setdefault(name, {}).keys():
+            if plugins.overlap(name, position, sources.setdefault(name, {})):
                 raise UrnstreamError(
                     f"{path} has read input that an earlier state has read too, so its events "
                     "would be counted twice. Merge states that were built from different input."
@@ -43,3 +45,11 @@ def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
             raise UrnstreamError(f"{target} already holds a state. Give a new folder.")
         store.begin(state, whole=True)(header)
     return state
+
+
+def _is_saved_state(path: Path) -> bool:
+    """As opposed to a log, or to a checkpoint that a run may depend on."""
+    try:
+        return not checkpoint.read_header(path).job
+    except checkpoint.DamagedCheckpoint:
+        return False

@@ -72,6 +72,19 @@ class Model:
     dispersion: str
     intervals: bool
 
+    @classmethod
+    def checked(cls, settings: Mapping[str, Any]) -> Self:
+        outcomes, half_life = check_outcomes(settings["outcomes"]), settings["half_life"]
+        return cls(
+            outcomes,
+            check_prior(settings["prior"], outcomes),
+            check_horizon(settings["horizon"]),
+            check_level(settings["level"]),
+            None if half_life is None else Span.parse(half_life, "half_life"),
+            check_choice(settings["dispersion"], "dispersion", "auto", "model"),
+            bool(settings["intervals"]),
+        )
+
     @property
     def timed(self) -> bool:
         """Whether every event needs a time."""
@@ -164,7 +177,7 @@ def check_horizon(horizon: int) -> int:
         raise UrnstreamError(
             f"horizon is {quoted(horizon)}. Give a whole number of events, 1 to {MAX_HORIZON:,}."
         )
-    return int(horizon)
+    return int(as_number(horizon))
 
 
 def check_level(level: float) -> float:

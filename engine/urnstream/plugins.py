@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable
 from functools import cache
+from importlib import import_module
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
+from urnstream.contract import Position
 from urnstream.errors import UrnstreamError, listed, quoted
 
 
@@ -24,6 +26,15 @@ def factory(kind: str, scheme: str) -> Any:
             "or install a connector for it."
         )
     return installed[scheme].load()
+
+
+def overlap(name: str, first: Position, second: Position) -> bool:
+    """Whether two positions of a source cover some of the same records."""
+    installed = _installed("source")
+    module = import_module(installed[name].module) if name in installed.names else None
+    if overlaps := getattr(module, "overlaps", None):
+        return bool(overlaps(first, second))
+    return bool(first.keys() & second.keys())
 
 
 def check_tables(names: Iterable[str]) -> None:

@@ -19,8 +19,8 @@ from urnstream.kernels import counting
 from urnstream.kernels.counting import COUNTS, NO_TIME, SEQ
 from urnstream.kernels.intervals import interval_plan
 from urnstream.kernels.jit import Floats
-from urnstream.labels import MAX_LABEL_BYTES, TEXT, as_label
-from urnstream.model import MAX_WEIGHT, Model, Prior, Span, SpanLike
+from urnstream.labels import MAX_LABEL_BYTES, TEXT, as_bytes, as_label
+from urnstream.model import MAX_WEIGHT, Model, Prior, SpanLike
 from urnstream.posterior import Posterior
 from urnstream.records import Records
 from urnstream.tables import decode_table
@@ -62,16 +62,8 @@ class DirichletState:
     ) -> None:
         if window is not None or adaptive:
             raise UrnstreamError("This release has no window or adaptive mode. Use a half_life.")
-        self.outcomes = checks.check_outcomes(outcomes)
-        self.model = Model(
-            self.outcomes,
-            checks.check_prior(prior, self.outcomes),
-            checks.check_horizon(horizon),
-            checks.check_level(level),
-            None if half_life is None else Span.parse(half_life, "half_life"),
-            checks.check_choice(dispersion, "dispersion", "auto", "model"),
-            bool(intervals),
-        )
+        self.model = Model.checked(locals())
+        self.outcomes = self.model.outcomes
         self.labels = Outcomes(self.outcomes)
         self.records = Records(len(self.outcomes))
         self.late_events = 0
@@ -216,7 +208,7 @@ class DirichletState:
         """
         file = checkpoint.newest(Path(path))
         header = checkpoint.read_header(file)
-        saved = cls(**header.settings).model
+        saved = Model.checked(header.settings)
         state = cls(**saved.settings_with(settings))
         state.model.require_same_counting(saved)
         state.records.reserve(header.keys)
@@ -229,7 +221,7 @@ class DirichletState:
         return state
 
     def _slot(self, key: str) -> int:
-        if len(key.encode()) > MAX_LABEL_BYTES:
+        if len(as_bytes(key)) > MAX_LABEL_BYTES:
             raise UrnstreamError(events.key_complaint(key))
         if len(self._slots) >= _CACHED_KEYS:
             self._slots.clear()
@@ -272,7 +264,11 @@ class DirichletState:
     def _records_of(self, keys: Iterable[Any] | None) -> tuple[pa.Array, Floats]:
         if isinstance(keys, str):
             raise UrnstreamError(f"keys is {quoted(keys)}. Give a list of keys.")
-        texts = None if keys is None else pa.array([as_label(key, "key") for key in keys], TEXT)
+        texts = (
+            None
+            if keys is None
+            else pa.array([as_bytes(as_label(key, "key")) for key in keys], TEXT)
+        )
         with self._lock:
             texts = self.records.index.texts() if texts is None else texts
             return texts, self.records.lookup(texts)

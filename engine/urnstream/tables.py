@@ -2,17 +2,20 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import date
 from functools import cache, partial
+from types import NoneType
 from typing import Any
 
 import pyarrow as pa
 
-from urnstream.errors import UrnstreamError, listed
+from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Decoder, Events, Fields, Outcomes
-from urnstream.labels import as_text
+from urnstream.labels import TEXT, as_label
 from urnstream.model import Model
 from urnstream.threads import in_parallel
-from urnstream.times import DateClues, TimeReader
+from urnstream.times import EPOCHS, DateClues, TimeReader
 
 _ROWS_PER_JOB = 200_000
 
@@ -33,7 +36,7 @@ def decode_table(
         # A program's numbers are epochs, even those that look like 20240131.
         kind = table[fields.time].type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            return None
+            return EPOCHS
         clues.add(table[fields.time].combine_chunks())
         return clues.spelling()
 
@@ -68,15 +71,14 @@ def _columns(source: Any, names: list[str]) -> pa.Table:
         )
 
     def column(name: str) -> pa.ChunkedArray:
+        if found.count(name) > 1:
+            raise UrnstreamError(f"There are two columns named {name!r}. Rename one.")
         if name in found:
             return convert(source[name])
-        parent, dot, child = name.rpartition(".")
-        if (
-            dot
-            and pa.types.is_struct((nested := column(parent)).type)
-            and child in nested.type.names
-        ):
-            return pa.compute.struct_field(nested, child)
+        parent, *path = name.split(".")
+        if parent in found:
+            with suppress(pa.ArrowException):
+                return pa.compute.struct_field(convert(source[parent]), path)
         raise UrnstreamError(f"There is no column {name!r}. The columns are {listed(found, 50)}.")
 
     columns = {name: column(name) for name in names}
@@ -86,11 +88,18 @@ def _columns(source: Any, names: list[str]) -> pa.Table:
 
 
 def _from_values(values: Any) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # 1 and "1" in one column, or an id past 64 bits
-        texts = [
-            as_text(pa.array([str(v) if type(v) is int else v], from_pandas=True), "A column")
-            for v in values
-        ]
-        return pa.concat_arrays(texts)
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise UrnstreamError(f"A column is {quoted(values)}. Give a list of values.")
+    kinds = set(map(type, values)) if str(getattr(values, "dtype", "object")) == "object" else set()
+    # Arrow would bend a mixture to its first value's type, and a datetime to the first one's zone.
+    if len(kinds - {NoneType}) < 2 and not any(issubclass(kind, date) for kind in kinds):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(values, from_pandas=True)
+    return pa.array(map(_spelled, values), TEXT)
+
+
+def _spelled(value: Any) -> str | None:
+    if isinstance(value, str | date):
+        return str(value)
+    missing = value is None or repr(value) in ("nan", "np.float64(nan)", "<NA>")
+    return None if missing else as_label(value, "value")

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from urnstream.errors import UrnstreamError, quoted
+
 Result = TypeVar("Result")
 
 
@@ -16,7 +18,7 @@ def in_parallel(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
     """Each job's result. Jobs are drawn on this thread while the earlier ones run on others."""
     jobs = iter(jobs)
     first = list(islice(jobs, 2))
-    workers = int(os.environ.get("URNSTREAM_THREADS") or pa.cpu_count())
+    workers = _workers()
     if len(first) < 2 or workers < 2:
         yield from (job() for job in chain(first, jobs))
         return
@@ -27,3 +29,10 @@ def in_parallel(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
             if len(running) > 2 * workers:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+def _workers() -> int:
+    given = os.environ.get("URNSTREAM_THREADS") or str(pa.cpu_count())
+    if not given.isdecimal():
+        raise UrnstreamError(f"URNSTREAM_THREADS is {quoted(given)}. Give a whole number.")
+    return int(given)

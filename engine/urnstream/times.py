@@ -24,6 +24,8 @@ from urnstream.labels import TEXT, as_text
 TIMESTAMP = pa.timestamp("ns", "UTC")
 ADVICE = "Use ISO 8601 or an epoch number, between the years 1678 and 2261, or give --time-format."
 
+EPOCHS, DIGITS = "epochs", "digits"  # what a file means by a number such as 20240131
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LIMIT = 2**63 - 1
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -34,7 +36,7 @@ _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
 _NUMBER = re.compile(r"[+-]?\d{1,20}(\.\d*)?([eE][+-]?\d\d?)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?!\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)(?!\d)")
-_COMPACT = re.compile(r"(1[89]|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_COMPACT = re.compile(r"((?:1[89]|20)\d{6})(\d{4}|\d{6})?")
 _CLOCK = re.compile(r"(?:T|,? +)(\d\d?)((?::\d\d){1,2})(?:[.,](\d+))? *([AP]M)? *(.*)")
 
 
@@ -70,7 +72,7 @@ class TimeReader:
             time = self._nanoseconds(value)
         except UrnstreamError:
             raise
-        except (ValueError, ArithmeticError):
+        except (ValueError, ArithmeticError, re.error):
             return NO_TIME
         return time if abs(time) <= _LIMIT else NO_TIME
 
@@ -112,8 +114,9 @@ class TimeReader:
             by_size = np.array([*_NANOSECONDS.values()])[np.digitize(size, _UNIT_STEPS)]
             unit = _NANOSECONDS.get(self._spelling, by_size)
             plain = size < 9.2e18 / unit
-            if not self._spelling and (compact := (size > 18e6) & (size < 21e6)).any():
-                plain &= ~(compact & (self._settle() == "%Y%m%d"))
+            compact = np.digitize(size, (18e6, 21e6, 18e10, 21e10, 18e12, 21e12)) % 2 == 1
+            if compact.any() and self._digits_are_dates():
+                plain &= ~compact
             numbers = np.where(plain, numbers, 0)
             whole = np.floor(numbers).astype(np.int64) if floating else numbers
             # A float holds today's time to about a microsecond, so finer digits are noise.
@@ -165,8 +168,8 @@ class TimeReader:
     def _text(self, text: str) -> int:
         if "%" in self._spelling:
             return self._nanoseconds(datetime.strptime(text, self._spelling))
-        if _COMPACT.fullmatch(text) and not self._spelling and self._settle() == "%Y%m%d":
-            return self._nanoseconds(date.fromisoformat(text))
+        if _COMPACT.fullmatch(text) and self._digits_are_dates():
+            return self._nanoseconds(_from_digits(text))
         if _NUMBER.fullmatch(text):
             return int(Decimal(text) * self._unit(Decimal(text)))
         if match := _YEAR_FIRST.match(text):
@@ -184,10 +187,15 @@ class TimeReader:
         if not (clock := _CLOCK.fullmatch(rest)):
             raise ValueError
         hours, minutes, fraction, half, zone = clock.groups("")
+        if half and int(hours) > 12:
+            raise ValueError
         hour = int(hours) % 12 + 12 * (half == "PM") if half else int(hours)
         zone = "Z" if zone in ("UTC", "GMT") else zone
         moment = datetime.fromisoformat(f"{date(year, month, day)}T{hour:02}{minutes}{zone}")
         return self._nanoseconds(moment) + int(fraction[:9].ljust(9, "0"))
+
+    def _digits_are_dates(self) -> bool:
+        return self._spelling not in _NANOSECONDS and self._settle() != EPOCHS
 
     def _order(self, text: str, first: int, second: int) -> str:
         if self._spelling in _ORDERS:
@@ -207,15 +215,20 @@ class DateClues:
 
     def __init__(self) -> None:
         self._examples: dict[str, str] = {}
-        self._compact = True
+        self._votes = {EPOCHS: 0, DIGITS: 0}
 
     def add(self, column: pa.Array) -> None:
         texts: Iterable[str] = (
             as_text(column, "The time").cast(TEXT).unique().drop_null().to_pylist()
         )
         for text in map(str.strip, texts):
-            if _NUMBER.fullmatch(text) and not _COMPACT.fullmatch(text):
-                self._compact = False
+            if _NUMBER.fullmatch(text):
+                try:
+                    _from_digits(text)
+                except ValueError:
+                    self._votes[EPOCHS] += 1
+                else:
+                    self._votes[DIGITS] += 1
             elif match := _YEAR_LAST.match(text):
                 first, second = int(match[1]), int(match[2])
                 if min(first, second) <= 12 < max(first, second) <= 31:
@@ -227,7 +240,13 @@ class DateClues:
                 f"The dates {' and '.join(map(quoted, self._examples.values()))} put the day in "
                 "different places. Give --time-format day-first or month-first."
             )
-        return next(iter(self._examples), "%Y%m%d" if self._compact else None)
+        return next(iter(self._examples), max(self._votes, key=self._votes.__getitem__))
+
+
+def _from_digits(text: str) -> datetime:
+    if not (match := _COMPACT.fullmatch(text)):
+        raise ValueError
+    return datetime.fromisoformat(f"{match[1]}T{match[2] or '00'}")
 
 
 def _copy_valid(source: pa.Array, found: Int64s, times: Int64s) -> None:
