@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo kafka-demo test lint bench clean
 
 demo: .venv/.installed
 	rm -rf out/demo
 	$(BIN)/urnstream replay -c config/flights.toml -o out/demo/forecasts.parquet --state out/demo/state
 
+kafka-demo: .venv/.installed-dev
+	$(BIN)/python tools/kafka_demo.py
+
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

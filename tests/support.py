@@ -3,10 +3,16 @@
 import json
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+
+from urnstream import run
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("urnstream"))
@@ -74,3 +80,43 @@ def command(*arguments, ok=True, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == ok, done.stderr
     return done
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+
+
+class Live:
+    """`urnstream.run` on a thread. Leaving the block stops it, and raises what it raised."""
+
+    def __init__(self, source, **settings):
+        self.summary, self._stop, self._thread = None, threading.Event(), ThreadPoolExecutor(1)
+        watch = partial(setattr, self, "summary")
+        self.result = self._thread.submit(run, source, stop=self._stop, watch=watch, **settings)
+
+    def wait_for(self, accepted, rejected=0):
+        def reached():
+            if self.result.done():
+                self.result.result()
+            return (
+                self.summary
+                and self.summary.accepted + self.summary.rejected >= accepted + rejected
+            )
+
+        wait_until(reached)
+        assert (self.summary.accepted, self.summary.rejected) == (accepted, rejected)
+
+    def stop(self):
+        self._stop.set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *_):
+        self.stop()
+        self._thread.shutdown()
+        if kind is None:
+            self.result.result()

@@ -118,6 +118,8 @@ def test_a_mistake_leaves_an_old_output_alone():
     Path("out.csv").write_text("precious")
     with pytest.raises(UrnstreamError, match="'key', 'outcome'"):
         replay(LOG, **{**JOB, "key": "team"}, output="out.csv")
+    with pytest.raises(UrnstreamError, match="No record was accepted"):
+        replay(LOG, **{**JOB, "outcomes": "Y,Z"}, output="out.csv", state="state")
     assert Path("out.csv").read_text() == "precious"
 
 
@@ -153,6 +155,7 @@ def test_settings_carry_over_unless_given(counted):
         ({"weight": "weight"}, "--weight"),
         ({"outcomes": "H,D"}, "outcomes 'A'"),
         ({"layout": "long", "output": "out.csv"}, "other columns"),
+        ({"emit": "before", "output": "out.csv"}, "other columns"),
         ({"output": "other.csv"}, "did not write it"),
     ],
 )
@@ -175,3 +178,27 @@ def test_csv_output_holds_no_formula():
     LOG.write_text("\n".join(["key,o", *(k + ",H" for k in keys)]))
     replay(LOG, key="key", outcome="o", output="out.csv")
     assert read("out.csv")["key"].to_pylist() == ["'" + key for key in keys[:4]] + keys[4:]
+
+
+def test_a_restart_reads_and_emits_as_the_first_run_did():
+    LOG.write_text("o,t\nH,2020-01-01 12:00\n")
+    job = {"timezone": "Asia/Tokyo", "emit": "before", "outcomes": LABELS}
+    replay(LOG, outcome="o", time="t", state="state", output="out.jsonl", **job)
+    for line, accepted in (("oops,2020-01-02 12:00\n", 0), ("D,2020-01-03 12:00\n", 1)):
+        LOG.write_text(LOG.read_text() + line)
+        summary = replay(LOG, state="state", output="out.jsonl")
+        assert (summary.accepted, summary.rejected) == (accepted, 1 - accepted)
+    rows = json_lines(Path("out.jsonl").read_text())
+    assert [(row["time"][-9:], row["n"]) for row in rows] == [("03:00:00Z", 0), ("03:00:00Z", 1)]
+
+
+def test_an_output_that_missed_events_is_not_continued(counted):
+    replay(LOG, state="state")
+    with pytest.raises(UrnstreamError, match="did not write it"):
+        replay(LOG, state="state", output="out.csv")
+
+
+def test_a_prior_may_name_an_outcome_that_has_not_occurred():
+    LOG.write_text("o\nH\n")
+    state = replay(LOG, outcome="o", prior="D=3").state
+    assert (state.outcomes, state.posterior("all").alpha.tolist()) == (("D", "H"), [3, 2])

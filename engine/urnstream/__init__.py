@@ -7,12 +7,20 @@ from urnstream.errors import UrnstreamError
 
 if TYPE_CHECKING:
     from urnstream.forecast import Forecast
-    from urnstream.loop import replay
+    from urnstream.loop import replay, run
     from urnstream.posterior import Posterior
     from urnstream.predictive import Predictive
     from urnstream.state import DirichletState
 
-__all__ = ["DirichletState", "Forecast", "Posterior", "Predictive", "UrnstreamError", "replay"]
+__all__ = [
+    "DirichletState",
+    "Forecast",
+    "Posterior",
+    "Predictive",
+    "UrnstreamError",
+    "replay",
+    "run",
+]
 
 # Imported on first use, so that `urnstream --help` does not wait for numba and Arrow.
 _MODULES = {
@@ -21,6 +29,7 @@ _MODULES = {
     "Posterior": "posterior",
     "Predictive": "predictive",
     "replay": "loop",
+    "run": "loop",
 }
 
 

@@ -24,7 +24,10 @@ class Committer:
     checkpoint that the sink disowns, and recovery takes the one before.
     """
 
-    def __init__(self, opened: Opened, every: str | None, thread: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, opened: Opened, every: str | None, follow: bool, thread: ThreadPoolExecutor
+    ) -> None:
+        self._follow = follow
         self._opened = opened
         self._header = opened.header
         self._thread = thread
@@ -47,26 +50,39 @@ class Committer:
             self._running.result()
 
     def begin(
-        self, position: Position | None, cut: Callable[[], dict[str, Prepared]], *, whole: bool
+        self,
+        position: Position,
+        cut: Callable[[], dict[str, Prepared]],
+        *,
+        counted: bool,
+        whole: bool,
     ) -> None:
         """Commit the state as it is now. `cut` waits for the sinks to reach the same event."""
         state, store, source = self._opened.state, self._opened.store, self._opened.feed.source
         self._began = time.monotonic()
         write_checkpoint = store.begin(state, whole=whole) if store else None
-        sources = self._header.sources | ({} if position is None else {source.name: position})
+        sources = self._header.sources | {source.name: position}
         header = replace(self._header, keys=len(state), sources=sources)
 
         def steps() -> None:
             prepared = cut()
             for sink in prepared.values():
                 sink.sync()
-            sinks = header.sinks | {name: sink.position for name, sink in prepared.items()}
+            # An output that has missed events is forgotten, so that it cannot go on with a hole.
+            sinks = {} if counted else header.sinks
+            sinks = sinks | {name: sink.position for name, sink in prepared.items()}
             if write_checkpoint:
                 began = time.thread_time()
                 write_checkpoint(replace(header, sinks=sinks))
                 self._cost_seconds = time.thread_time() - began
             for sink in prepared.values():
                 sink.commit()
+            if (
+                acknowledge := getattr(source, "acknowledge", None)
+                if store or self._follow
+                else None
+            ):
+                acknowledge(position)
 
         self._running = self._thread.submit(steps)
 

@@ -26,6 +26,8 @@ class SourceRequest:
     encoding: str = "utf-8"
     written: Sequence[Path] = ()
     """Files and folders that this run writes. None of them may be read as input."""
+    accept_gaps: bool = False
+    """Warn and go on where input was lost before it could be read, instead of raising."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The settings table that is named after the connector."""
 
@@ -49,7 +51,10 @@ class Batch:
 
 
 class Source(Protocol):
-    """Gives records in a repeatable order, from any position that it has told."""
+    """Gives records in a repeatable order, from any position that it has told.
+
+    It may also have `acknowledge(position)`, which another thread calls after each commit.
+    """
 
     name: str
     """The entry of the checkpoint that keeps this source's position."""
@@ -63,8 +68,9 @@ class Source(Protocol):
     def position(self, unread: int = 0) -> Position:
         """Where the next record is, as if the last `unread` rows of the last batch were not read.
 
-        It has an entry for each part (a file, a partition) from which anything was ever read, so
-        two states that share an entry have counted the same events. Later reads do not change it.
+        It keeps an entry for each part (a file, a partition) that was ever read, and later reads do
+        not change it. `merge` refuses two states that share an entry, unless the connector's module
+        has a finer test, `overlaps(first, second)`.
         """
 
     def close(self) -> None:
@@ -84,6 +90,8 @@ class SinkRequest:
     only_if_used: bool = False
     """Leave no file behind unless a row is written."""
     options: Mapping[str, Any] = field(default_factory=dict)
+    shared: dict[str, Any] = field(default_factory=dict)
+    """The same dict for all the sinks of a run, through which they can share a transaction."""
 
 
 def _nothing() -> None:

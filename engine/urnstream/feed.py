@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import TypeVar
 
 import pyarrow as pa
@@ -47,14 +48,13 @@ class Feed:
     ) -> None:
         schemes = {plugins.scheme_of(target) for target in settings.inputs}
         if len(schemes) != 1:
-            raise UrnstreamError(
-                f"The inputs are {quoted(settings.inputs)}. Give at least one, all of one kind."
-            )
+            raise UrnstreamError("Give at least one input, and all of one kind: files, or a topic.")
         scheme = schemes.pop()
         reread = not follow and settings.outcomes is None
         request = SourceRequest(
             *(settings.inputs, fields.names(), follow, reread),
             *(settings.input_format, settings.encoding, written),
+            accept_gaps=settings.accept_gaps,
             options=settings.connectors.get(scheme, {}),
         )
         self.source: Source = plugins.factory("source", scheme)(request)
@@ -86,7 +86,9 @@ class Feed:
             rejects = pa.table(columns, schema=REJECTS)
         return Step(events, rejects, self.source.position(), batch.progress, None)
 
-    def find_outcomes(self, known: Sequence[str], position: Position | None) -> list[str]:
+    def find_outcomes(
+        self, known: Sequence[str], position: Position | None, stop: Event
+    ) -> list[str]:
         """The known labels and those of the good records from the position on."""
         labels = set(known)
         folded = {label.casefold() for label in known}
@@ -103,6 +105,8 @@ class Feed:
 
         self.source.open(position)
         while read := self._next(MAX_BATCH_ROWS, new_labels):
+            if stop.is_set():
+                raise UrnstreamError("Stopped while looking for the outcomes. Nothing was counted.")
             labels |= read[2]
             if len(labels) > max(MAX_FOUND_OUTCOMES, len(known)):
                 raise UrnstreamError(

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from urnstream.commit import Committer
-from urnstream.contract import Position
 from urnstream.feed import MAX_BATCH_ROWS, Step
 from urnstream.outputs import rejects_target
 from urnstream.recovery import Opened, recover
@@ -31,6 +32,8 @@ class Summary:
     state: DirichletState
     rejects: str
     """Where the records that were set aside are."""
+    rows: pa.Table
+    """The forecasts for the latest batch."""
     accepted: int = 0
     rejected: int = 0
     first_reject: str | None = None
@@ -44,10 +47,25 @@ def replay(
     inputs: PathLike | Sequence[PathLike] | None = None,
     *,
     config: PathLike | None = None,
+    watch: Callable[[Summary], None] = lambda _: None,
     **settings: Any,
 ) -> Summary:
     """Do what `urnstream replay` does. The settings have the names of its options."""
-    return drive(gather({"inputs": inputs, **settings}, config), follow=False)
+    return drive(gather({"inputs": inputs, **settings}, config), follow=False, watch=watch)
+
+
+def run(
+    source: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    stop: threading.Event | None = None,
+    watch: Callable[[Summary], None] = lambda _: None,
+    **settings: Any,
+) -> Summary:
+    """Do what `urnstream run` does, until `stop` is set. `watch` is called after each read."""
+    return drive(
+        gather({"inputs": source, **settings}, config), follow=True, stop=stop, watch=watch
+    )
 
 
 def drive(
@@ -58,28 +76,28 @@ def drive(
     watch: Callable[[Summary], None] = lambda _: None,
 ) -> Summary:
     """Run until the input ends or `stop` is set, and commit. `watch` is called after each batch."""
+    stop = stop or threading.Event()
     with ExitStack() as cleanup:
-        loop = _Loop(recover(settings, follow, cleanup), settings, follow, cleanup)
-        return loop.run(stop or threading.Event(), watch)
+        return _Loop(recover(settings, follow, stop, cleanup), follow, cleanup).run(stop, watch)
 
 
 class _Loop:
     """While batches are large, the next is read and the last is written on threads of their own."""
 
-    def __init__(
-        self, opened: Opened, settings: Settings, follow: bool, cleanup: ExitStack
-    ) -> None:
+    def __init__(self, opened: Opened, follow: bool, cleanup: ExitStack) -> None:
+        settings = opened.settings
         self._opened, self._follow = opened, follow
-        self._before, self._wide = settings.emit == "before", settings.layout == "wide"
+        self._before, self._wide = settings.emit == "before", settings.layout != "long"
         self._reader, self._writer, committing = (
             cleanup.enter_context(ThreadPoolExecutor(1, name))
             for name in ("read", "write", "commit")
         )
-        self._committer = Committer(opened, settings.checkpoint_every, committing)
+        self._committer = Committer(opened, settings.checkpoint_every, follow, committing)
         self._writing: Future[Any] | None = None
-        self._position: Position | None = None
-        self._uncommitted = self._started = False
-        self._summary = Summary(opened.state, rejects_target(settings))
+        self._position = opened.feed.source.position()
+        self._started = self._uncommitted = False
+        self._no_rows = pa.Table.from_batches([], opened.schema)
+        self._summary = Summary(opened.state, rejects_target(settings), self._no_rows)
 
     def run(self, stop: threading.Event, watch: Callable[[Summary], None]) -> Summary:
         state, feed, summary = self._opened.state, self._opened.feed, self._summary
@@ -102,26 +120,33 @@ class _Loop:
             summary.seconds, summary.progress = time.monotonic() - began, step.progress
             watch(summary)
 
-        fruitless = not summary.accepted and (summary.rejected or not len(state))
-        if fruitless and summary.finished and not self._follow:
-            raise feed.nothing_accepted()
-        if self._started or not failure:
+        if self._follow or summary.accepted or (summary.finished and self._may_end_idle()):
             self._commit(last=True)
             self._committer.wait()
+        elif summary.finished:
+            raise feed.nothing_accepted()
         if failure:
             raise failure
         summary.seconds = time.monotonic() - began
         return summary
 
+    def _may_end_idle(self) -> bool:
+        """Whether a replay that accepted nothing only went on with input that counted before."""
+        opened = self._opened
+        known = opened.header.sources.get(opened.feed.source.name, {})
+        new_input = opened.feed.piped or self._position.keys() - known.keys()
+        return len(opened.state) > 0 and not (self._summary.rejected and new_input)
+
     def _process(self, step: Step, busy: bool) -> None:
         opened, summary = self._opened, self._summary
-        if len(step.events) or len(step.rejects):
-            if not self._started and opened.store:
-                # So that there is always a checkpoint of this run to go back to.
-                self._commit(last=False)
-                self._committer.wait()
+        summary.rows = self._no_rows
+        if opened.store and not self._started and (len(step.events) or self._follow):
+            # So that there is always a checkpoint of this run to go back to.
             self._started = True
-            rows = opened.state.count(
+            self._commit(last=False)
+            self._committer.wait()
+        if len(step.events) or len(step.rejects):
+            rows = summary.rows = opened.state.count(
                 [step.events], opened.schema, before=self._before, wide=self._wide
             )
             self._wait_for_writer()
@@ -150,5 +175,6 @@ class _Loop:
             return self._opened.outputs.prepare(last=last)
 
         self._writing = self._writer.submit(cut)
-        self._committer.begin(self._position, self._writing.result, whole=last)
+        counted = self._summary.accepted > 0
+        self._committer.begin(self._position, self._writing.result, counted=counted, whole=last)
         self._uncommitted = False

@@ -1,6 +1,7 @@
 """Where a run's rows and rejects go."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ def written_paths(settings: Settings) -> list[Path]:
         raise UrnstreamError(
             "The output, the rejects and the state overlap. Give each its own path."
         )
+    if any(target in settings.inputs and not _path(target) for target in {*targets} - {"-"}):
+        raise UrnstreamError("The input would be fed its own output. Give another topic.")
     return paths
 
 
@@ -63,11 +66,9 @@ class Outputs:
 
     def __init__(self, settings: Settings, *, continues: bool) -> None:
         target = rejects_target(settings)
-        self._rejects = create_sink(target, settings, continues=continues, only_if_used=True)
-        self._rows = None
-        if settings.output:
-            form = settings.output_format
-            self._rows = create_sink(settings.output, settings, continues=continues, format=form)
+        create = partial(create_sink, settings=settings, continues=continues, shared={})
+        self._rejects = create(target, only_if_used=True)
+        self._rows = settings.output and create(settings.output, format=settings.output_format)
         self._sinks = [sink for sink in (self._rows, self._rejects) if sink]
 
     def open(self, schema: pa.Schema, positions: dict[str, Position]) -> None:

@@ -2,11 +2,13 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from urnstream import checkpoint, plugins
 from urnstream.checkpoint import DamagedCheckpoint, Header
@@ -14,11 +16,18 @@ from urnstream.contract import Uncommitted
 from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Fields
 from urnstream.feed import Feed
+from urnstream.labels import SINGLE_KEY
+from urnstream.model import Model
 from urnstream.outputs import Outputs, written_paths
 from urnstream.rows import event_schema
 from urnstream.settings import Settings, split
 from urnstream.state import DirichletState
 from urnstream.store import Store
+
+_INHERITED = (
+    *("key", "outcome", "time", "weight", "time_format", "timezone"),
+    *("outcomes", "emit", "layout"),
+)
 
 log = logging.getLogger("urnstream")
 
@@ -27,6 +36,8 @@ log = logging.getLogger("urnstream")
 class Opened:
     """Everything that the loop needs, at the same position."""
 
+    settings: Settings
+    """With what they inherit from the checkpoint."""
     state: DirichletState
     feed: Feed
     outputs: Outputs
@@ -36,11 +47,11 @@ class Opened:
     """The start of this run, as a checkpoint would describe it."""
 
 
-def recover(settings: Settings, follow: bool, cleanup: ExitStack) -> Opened:
+def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -> Opened:
     """Open at the newest checkpoint that is sound and was committed, or at the start."""
     plugins.check_tables(settings.connectors)
     if not settings.state:
-        return _open(settings, follow, None, None, cleanup)
+        return _open(settings, follow, stop, None, None, cleanup)
     store = Store(Path(settings.state))
     cleanup.callback(store.close)
     damage: UrnstreamError | None = None
@@ -48,7 +59,7 @@ def recover(settings: Settings, follow: bool, cleanup: ExitStack) -> Opened:
         try:
             if damage:
                 _require_repeatable(settings, checkpoint.read_header(path), damage)
-            opened = _open(settings, follow, store, path, cleanup)
+            opened = _open(settings, follow, stop, store, path, cleanup)
         except DamagedCheckpoint as error:
             damage = damage or error
         except Uncommitted:
@@ -59,7 +70,7 @@ def recover(settings: Settings, follow: bool, cleanup: ExitStack) -> Opened:
             return opened
     if damage:
         raise damage
-    return _open(settings, follow, store, None, cleanup)
+    return _open(settings, follow, stop, store, None, cleanup)
 
 
 def _require_repeatable(settings: Settings, earlier: Header, damage: UrnstreamError) -> None:
@@ -73,13 +84,18 @@ def _require_repeatable(settings: Settings, earlier: Header, damage: UrnstreamEr
 
 
 def _open(
-    settings: Settings, follow: bool, store: Store | None, path: Path | None, cleanup: ExitStack
+    settings: Settings,
+    follow: bool,
+    stop: Event,
+    store: Store | None,
+    path: Path | None,
+    cleanup: ExitStack,
 ) -> Opened:
     saved = checkpoint.read_header(path) if path else None
-    given = settings.model()
     if saved and not saved.keys and not _same_job(settings, saved):
         saved = path = None  # nothing was counted, so a first attempt's mistakes bind nobody
-    fields = _fields(settings, saved.fields if saved else {})
+    settings = _inherit(settings, saved.job if saved else {})
+    given, fields = settings.model(), _fields(settings)
     with ExitStack() as opening:
         feed = Feed(settings, fields, written_paths(settings), follow)
         opening.callback(feed.source.close)
@@ -89,19 +105,23 @@ def _open(
 
         known = saved.settings["outcomes"] if saved else []
         if "outcomes" not in given and not follow:
-            given["outcomes"] = feed.find_outcomes(known, position)
+            named = list(given["prior"]) if isinstance(given.get("prior"), dict) else []
+            given["outcomes"] = feed.find_outcomes(known or sorted(named), position, stop)
         elif "outcomes" not in given and not known:
             raise UrnstreamError("A live source needs its labels named. Give --outcomes a,b,c.")
         state = DirichletState.load(path, **given) if path else DirichletState(**given)
         if known and (added := set(state.outcomes) - set(known)):
             log.warning("The state gains the outcomes %s.", listed(sorted(added)))
+        if len(state) and not fields.key and SINGLE_KEY not in state:
+            raise UrnstreamError("The state has keys of its own. Give their columns in --key.")
         if state.model.timed and fields.time is None:
             raise UrnstreamError("A half-life in time needs the events' times. Give --time COL.")
         if saved and saved.settings == state.model.settings():
             state.records.changed[:] = False
 
-        timed, wide = fields.time is not None, settings.layout == "wide"
-        schema = event_schema(state.model, timed=timed, wide=wide)
+        form = {"emit": settings.emit or "after", "layout": settings.layout or "wide"}
+        timed, wide = fields.time is not None, form["layout"] == "wide"
+        schema = event_schema(state.model, timed=timed, wide=wide).with_metadata(form)
         feed.source.open(position)
         outputs.open(schema, saved.sinks if saved else {})
         if store:
@@ -110,37 +130,40 @@ def _open(
     header = Header(
         settings=state.model.settings(),
         keys=len(state),
-        fields=asdict(fields),
+        job=_job(settings),
         inputs=settings.inputs,
         sources=saved.sources if saved else {},
         sinks=saved.sinks if saved else {},
     )
-    return Opened(state, feed, outputs, schema, store, header)
+    return Opened(settings, state, feed, outputs, schema, store, header)
 
 
-def _given_fields(settings: Settings) -> dict[str, Any]:
-    key = None if settings.key is None else [str(name) for name in split(settings.key) or ()]
-    given = {"key": key} | {role: getattr(settings, role) for role in ("outcome", "time", "weight")}
-    return {role: name for role, name in given.items() if name is not None}
+def _job(settings: Settings) -> dict[str, Any]:
+    given = {name: getattr(settings, name) for name in _INHERITED}
+    given |= {name: split(given[name]) for name in ("key", "outcomes")}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _same_job(settings: Settings, saved: Header) -> bool:
-    model = DirichletState(**saved.settings).model
-    changed = DirichletState(**model.settings_with(settings.model())).model
-    return changed == model and saved.fields | _given_fields(settings) == saved.fields
+    model = Model.checked(saved.settings)
+    changed = Model.checked(model.settings_with(settings.model()))
+    return changed == model and saved.job | _job(settings) == saved.job
 
 
-def _fields(settings: Settings, saved: dict[str, Any]) -> Fields:
-    """The columns to read: those that the state was built from, unless it is new."""
-    given = _given_fields(settings)
-    for role in given.keys() & saved.keys() - {"time"}:
-        if str(given[role]).casefold() != str(saved[role]).casefold():
+def _inherit(settings: Settings, job: dict[str, Any]) -> Settings:
+    given = _job(settings)
+    for role in given.keys() & {"key", "outcome", "weight"} if job else ():
+        if str(given[role] or None).casefold() != str(job.get(role) or None).casefold():
             raise UrnstreamError(
-                f"The state was counted with --{role} {quoted(saved[role])}, not "
+                f"The state was counted with --{role} {quoted(job.get(role))}, not "
                 f"{quoted(given[role])}. Use another --state. If the column has only been renamed, "
                 f"`urnstream merge {settings.state} -o DIR` makes a copy that takes any."
             )
-    names = {"key": [], **saved, **given}
-    if "outcome" not in names:
+    return replace(settings, **job | given)
+
+
+def _fields(settings: Settings) -> Fields:
+    if settings.outcome is None:
         raise UrnstreamError("Which column says what happened? Give --outcome COL.")
-    return Fields(**names)
+    key = [str(name) for name in split(settings.key) or ()]
+    return Fields(key, settings.outcome, settings.time, settings.weight)

@@ -50,6 +50,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Literal["skip", "fail"],
         option("Input", "skip|fail", "Set a bad record aside (the default), or stop at it."),
     ] = "skip"
+    accept_gaps: Annotated[
+        bool, option("Input", "", "Go on where input expired or was rotated away unread.")
+    ] = False
 
     outcomes: Annotated[
         Names, option("Model", "A,B,…", "The labels, in order. A replay can find them itself.")
@@ -75,20 +78,23 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         bool | None, option("Model", "", "Give intervals (the default), or probabilities only.")
     ] = None
 
-    output: Annotated[Text, option("Output", "PATH", "A file, or - for standard output.", "-o")] = (
-        None
-    )
+    output: Annotated[
+        Text,
+        option(
+            "Output", "PATH", "A file, kafka://host:port/topic, or - for standard output.", "-o"
+        ),
+    ] = None
     output_format: Annotated[
         Format, option("Output", "FORMAT", "csv, jsonl or parquet. Default: by extension.")
     ] = None
     emit: Annotated[
-        Literal["after", "before"],
+        Literal["after", "before"] | None,
         option("Output", "after|before", "The forecast after each event (default), or before it."),
-    ] = "after"
+    ] = None
     layout: Annotated[
-        Literal["wide", "long"],
+        Literal["wide", "long"] | None,
         option("Output", "wide|long", "A row for each event (default), or event and outcome."),
-    ] = "wide"
+    ] = None
     rejects: Annotated[
         Text, option("Output", "PATH", "Where bad records go. Default: by the state or output.")
     ] = None
@@ -127,7 +133,11 @@ def _prior(prior: Any) -> Any:
 def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> Settings:
     """The settings in a config file, overridden by those given."""
     values = _read(Path(config)) if config else {}
-    values |= {name: _plain(value) for name, value in given.items() if value is not None}
+    for name, value in given.items():
+        if isinstance(value, dict) and name not in Settings.__struct_fields__:
+            values[name] = values.get(name, {}) | value
+        elif value is not None:
+            values[name] = _plain(value)
     if isinstance(values.get("inputs"), str):
         values["inputs"] = [values["inputs"]]
     known = Settings.__struct_fields__
@@ -151,6 +161,8 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = Non
 def _plain(value: Any) -> Any:
     if isinstance(value, timedelta):
         return f"{value.total_seconds()}s"
+    if hasattr(value, "tolist"):
+        return value.tolist()
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

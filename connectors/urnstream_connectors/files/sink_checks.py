@@ -12,7 +12,7 @@ from urnstream.errors import UrnstreamError
 
 def columns_digest(schema: pa.Schema, form: str) -> int:
     # Each line of JSON names its own fields, so only the other formats need theirs to stay put.
-    return zlib.crc32(repr((form, form == "jsonl" or schema.names)).encode())
+    return zlib.crc32(repr((form, schema.metadata, form == "jsonl" or schema.names)).encode())
 
 
 def resumable(request: SinkRequest, position: Position | None, columns: int) -> Position | None:
@@ -32,8 +32,8 @@ def resumable(request: SinkRequest, position: Position | None, columns: int) -> 
         return None
     if position["columns"] != columns:
         raise UrnstreamError(
-            f"{path} has other columns than this run writes: the outcomes, layout or format have "
-            "changed. Give a new output, and the state will carry on into it."
+            f"{path} has other columns than this run writes: the outcomes, --emit, --layout or the "
+            "format have changed. Give a new output, and the state will carry on into it."
         )
     return position
 

@@ -1,6 +1,8 @@
 """The commands. Each imports the engine only when it runs, so that `--help` is quick."""
 
 import logging
+import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -20,6 +22,26 @@ Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", metavar="FILE.toml", help="Settings by name. Flags win."),
 ]
+
+
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="kafka.NAME=VALUE", help="A connector's setting. May repeat."),
+]
+
+
+def _settings(
+    inputs: list[str] | None,
+    config: Path | None,
+    assignments: list[str] | None,
+    flags: dict[str, Any],
+) -> Settings:
+    tables: dict[str, Any] = {}
+    for assignment in assignments or ():
+        if not (match := re.fullmatch(r"(\w+)\.([\w-]+)=(.*)", assignment)):
+            raise UrnstreamError("Write --set as connector.name=value, as in kafka.start=latest.")
+        tables.setdefault(match[1], {})[match[2]] = match[3]
+    return gather({**tables, "inputs": inputs or None, **flags}, config)
 
 
 def _show_version(asked: bool) -> None:
@@ -44,9 +66,12 @@ def urnstream(
 def replay(
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="INPUT", help="Files, globs, folders, or - for standard input."),
+        typer.Argument(
+            metavar="INPUT", help="Files, globs, folders, kafka://host:port/topic or -."
+        ),
     ] = None,
     config: Config = None,
+    assignments: Assignments = None,
     **flags: Any,
 ) -> None:
     """Read a log to its end, and write a forecast for every event.
@@ -55,10 +80,28 @@ def replay(
 
     Example: urnstream replay log.csv --key market --outcome result -o forecasts.parquet
     """
-    settings = gather({"inputs": inputs or None, **flags}, config)
+    settings = _settings(inputs, config, assignments, flags)
     if settings.output is None and not sys.stdout.isatty():
         settings = replace(settings, output="-")
     _drive(settings, follow=False)
+
+
+@app.command()
+@settings_options("Input", "Model", "Output", "State")
+def run(
+    source: Annotated[
+        str | None, typer.Argument(help="kafka://host:port/topic, a growing file, or -.")
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    **flags: Any,
+) -> None:
+    """Follow a live source until stopped, and write a forecast after each event.
+
+    Example: urnstream run kafka://localhost:9092/bets --key market --outcome won --outcomes y,n
+    """
+    settings = _settings([source] if source else None, config, assignments, flags)
+    _drive(replace(settings, output=settings.output or "-"), follow=True)
 
 
 def _drive(settings: Settings, *, follow: bool) -> None:
@@ -72,7 +115,7 @@ def _drive(settings: Settings, *, follow: bool) -> None:
     display.show_summary(summary, settings)
     if not (follow or summary.finished):
         log.warning("Stopped before the end of the input.")
-        raise typer.Exit(128 + signal.SIGINT)
+        raise typer.Exit(128 + stop.number)
 
 
 @app.command()
@@ -144,6 +187,8 @@ def main() -> None:
     except UrnstreamError as error:
         log.error("Error: %s", error)
         sys.exit(1)
+    except BrokenPipeError:  # as under `| head`, which is no fault
+        os._exit(128 + signal.SIGPIPE)
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
         log.error("Error: %s%s. Put that right and run again.", error.strerror or error, where)

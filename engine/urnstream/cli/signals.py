@@ -4,14 +4,21 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+
+
+class Stop(threading.Event):
+    number = 0
 
 
 @contextmanager
-def stop_on_signal() -> Iterator[threading.Event]:
+def stop_on_signal() -> Iterator[Stop]:
     """An event that the first signal sets, so that the loop can commit. A second one kills."""
-    stop = threading.Event()
+    stop = Stop()
+    import_module("polars")  # which would otherwise put its own handler over ours, later
 
     def handle(number: int, _: object) -> None:
+        stop.number = number
         stop.set()
         signal.signal(number, signal.SIG_DFL)
 

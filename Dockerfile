@@ -1,0 +1,9 @@
+FROM python:3.12-slim
+WORKDIR /app
+COPY pyproject.toml README.md LICENSE ./
+COPY engine engine
+COPY connectors connectors
+RUN pip install --no-cache-dir '.[fast]'
+COPY config config
+COPY examples examples
+ENTRYPOINT ["urnstream"]

@@ -1,0 +1,169 @@
+"""Kafka to Kafka on a real broker: throughput beside the peers, and latency.
+
+Needs `pip install quixstreams`. Each contender runs in a process of its own, and is timed from its
+first event to its last, with its output flushed or committed.
+"""
+
+import json
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+from stock import workload
+
+sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("tools", "tests")]
+from broker import any_broker
+from kafka_support import Topic
+
+LABELS = ["o0", "o1", "o2"]
+CLIENTS = ("confluent-kafka", "kafka-python")
+
+
+def ours(address, source, sink, size, client, watch=lambda summary: None, **settings):
+    from urnstream import DirichletState, run
+
+    DirichletState(LABELS).update_many(workload(10))  # load the kernels, as the peers load theirs
+    stop, began = threading.Event(), []
+
+    def count(summary):
+        watch(summary)
+        if summary.accepted and not began:
+            began.extend([time.perf_counter(), summary.accepted])
+        if summary.accepted >= size:
+            stop.set()
+
+    with tempfile.TemporaryDirectory() as state:
+        job = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "state": state, **settings}
+        source, sink = (f"kafka://{address}/{name}" for name in (source, sink))
+        run(source, output=sink, kafka={"client": client}, stop=stop, watch=count, **job)
+    return (size - began[1]) / (time.perf_counter() - began[0])
+
+
+def quix(address, source, sink, size):
+    """Probabilities only, at least once, which is its quicker mode."""
+    from quixstreams import Application
+
+    began = []
+
+    def update(event, state):
+        if not began:
+            began.append(time.perf_counter())
+        alpha = state.get("alpha", [1.0] * len(LABELS))
+        alpha[LABELS.index(event["outcome"])] += 1
+        state.set("alpha", alpha)
+        total = sum(alpha)
+        return event | {f"p_{label}": a / total for label, a in zip(LABELS, alpha, strict=True)}
+
+    with tempfile.TemporaryDirectory() as state:
+        options = {"auto_offset_reset": "earliest", "use_changelog_topics": False, "loglevel": None}
+        app = Application(address, consumer_group=sink, state_dir=state, **options)
+        app.dataframe(app.topic(source)).apply(update, stateful=True).to_topic(app.topic(sink))
+        app.run(count=size, collect=False)
+    return size / (time.perf_counter() - began[0])
+
+
+def bare(address, source, sink, size, row):
+    """kafka-python alone, tuned as we tune it, sending a ready-made row for each message."""
+    from kafka import KafkaConsumer, KafkaProducer
+
+    common = {"bootstrap_servers": address, "metrics_enabled": False}
+    consumer = KafkaConsumer(source, auto_offset_reset="earliest", **common)
+    producer = KafkaProducer(batch_size=256 << 10, linger_ms=1, **common)
+    done, began = 0, []
+    while done < size:
+        for messages in consumer.poll(100, 20_000).values():
+            began = began or [time.perf_counter()]
+            for message in messages:
+                producer.send(sink, row, message.key)
+            done += len(messages)
+    producer.flush()
+    return size / (time.perf_counter() - began[0])
+
+
+def delays_to_sent(address, source, sink, size, client):
+    delays = []
+
+    def watch(summary):
+        if len(summary.rows):
+            delays.append(time.time_ns() - np.asarray(summary.rows["time"]).astype(np.int64))
+
+    ours(address, source, sink, size, client, watch, time="time")
+    return np.concatenate(delays) / 1e6
+
+
+def latency(address, client, spawn, rate=5000, seconds=20):
+    """From the moment an event is handed to its producer, after five seconds of warming up."""
+    from confluent_kafka import Consumer, TopicPartition
+
+    source, sink, size = Topic(address), Topic(address), rate * seconds
+    sent = spawn(delays_to_sent, address, source.name, sink.name, size, client)
+    reader = Consumer(sink.config | {"group.id": "reader", "fetch.wait.max.ms": 100})
+    reader.assign([TopicPartition(sink.name, partition, 0) for partition in sink.partitions()])
+    producer = source.producer(**{"linger.ms": 0, "socket.nagle.disable": True})
+    events, seen = workload(size).rows(), []
+
+    def read():
+        while sum(len(values) for _, values in seen) < size:
+            seen.append((None, [message.value() for message in reader.consume(10_000, 0.02)]))
+            seen[-1] = (time.time_ns(), seen[-1][1])
+
+    time.sleep(8)
+    (reading := threading.Thread(target=read)).start()
+    began = time.monotonic()
+    for start in range(0, size, 5):
+        time.sleep(max(0, began + start / rate - time.monotonic()))
+        for key, outcome in events[start : start + 5]:
+            text = f'{{"key":"{key}","outcome":"{outcome}","time":"{time.time_ns()}"}}'
+            producer.produce(source.name, text, key)
+        producer.poll(0)
+    producer.flush()
+    reading.join()
+    reader.close()
+    committed = [
+        (now - np.datetime64(json.loads(value)["time"][:-1], "ns").astype(np.int64)) / 1e6
+        for now, values in seen
+        for value in values
+    ]
+    return [np.percentile(delays[5 * rate :], [50, 99]) for delays in (sent.result(), committed)]
+
+
+def main():
+    pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
+    with any_broker() as (address, _), pool:
+        source, size = Topic(address), 1_000_000
+        producer = source.producer(**{"queue.buffering.max.messages": size})
+        source.send(workload(size).to_arrow(), producer)
+
+        def rate(name, contender, events):
+            sink = Topic(address)
+            found = pool.submit(contender, address, source.name, sink.name, events).result()
+            print(f"| {name} | {found:,.0f} |", flush=True)
+            return found, sink
+
+        print("| Kafka to Kafka | events/s |\n| --- | ---: |")
+        _, sample = rate("(warming the broker)", partial(ours, client=CLIENTS[0]), size // 5)
+        row = sample.messages()[-1].value()
+        fast, _ = rate("urnstream, confluent-kafka", partial(ours, client=CLIENTS[0]), size)
+        peer, _ = rate("Quix Streams, probabilities only", quix, size // 3)
+        plain, _ = rate("urnstream, kafka-python", partial(ours, client=CLIENTS[1]), size // 3)
+        floor, _ = rate("kafka-python alone", partial(bare, row=row), size // 3)
+        print(
+            f"\n{fast / peer:.1f} times Quix Streams; {plain / floor:.0%} of kafka-python alone\n"
+        )
+        print("| 5,000 events/s | sent, p50 / p99 | committed, p50 / p99 |\n| --- | ---: | ---: |")
+        for client in CLIENTS:
+            cells = (
+                f"{p50:,.1f} / {p99:,.1f} ms" for p50, p99 in latency(address, client, pool.submit)
+            )
+            print(f"| {client} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,187 @@
+"""The driver for confluent-kafka."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import confluent_kafka as client
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+
+from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic
+from urnstream_connectors.kafka.options import Options
+
+ERRORS = (KafkaException,)
+_NAMES = {
+    "security_protocol": "security.protocol",
+    "sasl_mechanism": "sasl.mechanism",
+    "sasl_username": "sasl.username",
+    "sasl_password": "sasl.password",
+    "ssl_cafile": "ssl.ca.location",
+    "ssl_certfile": "ssl.certificate.location",
+    "ssl_keyfile": "ssl.key.location",
+    "ssl_key_password": "ssl.key.password",
+}
+_FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
+_log = logging.getLogger("confluent_kafka")
+_log.addHandler(logging.NullHandler())
+
+
+def explain(error: Exception) -> str:
+    return error.args[0].str() if isinstance(error, KafkaException) else str(error)
+
+
+def is_fenced(error: Exception) -> bool:
+    return isinstance(error, KafkaException) and error.args[0].code() in _FENCED
+
+
+def _config(servers: str, options: Options) -> dict[str, Any]:
+    ours = {"bootstrap.servers": servers, "logger": _log, "reconnect.backoff.max.ms": 1000}
+    return ours | options.security(_NAMES)
+
+
+class Admin:
+    def __init__(self, servers: str, options: Options) -> None:
+        self._causes: dict[int, KafkaError] = {}
+        config = _config(servers, options)
+        config["error_cb"] = lambda error: self._causes.update({error.code(): error})
+        self._client: Any = AdminClient(config)
+
+    def describe(self, topic: str) -> Topic | None:
+        topics = client.TopicCollection([topic])
+        try:
+            [answer] = self._client.describe_topics(topics, request_timeout=ANSWER_SECONDS).values()
+            return Topic(str(answer.result().topic_id), len(answer.result().partitions))
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            # A time-out hides its cause, such as a refused password, which comes by callback.
+            self._client.poll(0)
+            self._causes.pop(KafkaError._ALL_BROKERS_DOWN, None)
+            raise KafkaException(next(iter(self._causes.values()), error.args[0])) from None
+
+    def create(self, topic: str, partitions: int, config: dict[str, str]) -> None:
+        answers = self._client.create_topics([NewTopic(topic, partitions, config=config)])
+        answers[topic].result()
+
+    def close(self) -> None:
+        self._client = None
+
+
+class Consumer:
+    def __init__(self, servers: str, options: Options, topic: str) -> None:
+        self._topic = topic
+        tuning = {"fetch.queue.backoff.ms": 5, "queued.max.messages.kbytes": 32768}
+        guarantees = {
+            "group.id": options.group,
+            "enable.auto.commit": False,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_committed",
+        }
+        config = _config(servers, options) | tuning | options.consumer | guarantees
+        self._client: Any = client.Consumer(config)
+
+    def limits(self, partitions: Sequence[int]) -> dict[int, range]:
+        ask = self._client.get_watermark_offsets
+        return {p: range(*ask(TopicPartition(self._topic, p), 30)) for p in partitions}
+
+    def assign(self, offsets: Mapping[int, int]) -> None:
+        self._client.assign(self._places(offsets))
+
+    def poll(self, limit: int, seconds: float) -> list[Any]:
+        # `consume` alone would wait for a full batch.
+        if (first := self._client.poll(seconds)) is None:
+            return []
+        messages = [first, *(self._client.consume(limit - 1, 0) if limit > 1 else ())]
+        for error in filter(None, map(Message.error, messages)):
+            lost = error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._UNKNOWN_PARTITION)
+            raise OutOfRange if lost else KafkaException(error)
+        return messages
+
+    def column(self, messages: list[Any], field: Field) -> list[Any]:
+        values = list(map(getattr(Message, field), messages))
+        return [time for _, time in values] if field == "timestamp" else values
+
+    def positions(self) -> dict[int, int]:
+        places = self._client.position(self._client.assignment())
+        return {place.partition: place.offset for place in places if place.offset >= 0}
+
+    def commit(self, offsets: Mapping[int, int]) -> None:
+        self._client.commit(offsets=self._places(offsets), asynchronous=True)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _places(self, offsets: Mapping[int, int]) -> list[TopicPartition]:
+        return [TopicPartition(self._topic, *place) for place in offsets.items()]
+
+
+class Producer:
+    def __init__(self, servers: str, options: Options, transactional_id: str | None) -> None:
+        self._seconds = options.timeout_seconds
+        self._failures: list[KafkaError] = []
+        self._open = False
+        tuning = {"linger.ms": 1, "queue.buffering.max.kbytes": 65536, "socket.nagle.disable": True}
+        guarantees = {
+            "partitioner": "murmur2_random",
+            "acks": "all",
+            "message.timeout.ms": 1000 * self._seconds,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: self._failures.append(error),
+        }
+        if transactional_id:
+            guarantees["transactional.id"] = transactional_id
+            guarantees["transaction.timeout.ms"] = 1000 * self._seconds
+        else:
+            guarantees["max.in.flight"] = 1  # keeps order without needing an idempotent broker
+        config = _config(servers, options) | tuning | options.producer | guarantees
+        self._client: Any = client.Producer(config)
+        if transactional_id:
+            self._client.init_transactions(self._seconds)
+
+    def begin(self) -> None:
+        self._client.begin_transaction()
+        self._open = True
+
+    def send(self, topic: str, keys: list[bytes], values: list[bytes]) -> None:
+        produce = self._client.produce
+        for key, value in zip(keys, values, strict=True):
+            while True:
+                try:
+                    produce(topic, value, key)
+                    break
+                except BufferError:
+                    self._check(0.005)
+                except KafkaException:
+                    self._check(0.1)  # which raises the cause behind a bare "fatal error"
+                    raise
+        self._check(0)
+
+    def flush(self) -> None:
+        # The client's own flush wakes only every few milliseconds when successes go unreported.
+        deadline = time.monotonic() + self._seconds + ANSWER_SECONDS
+        while self._client.flush(0):
+            if time.monotonic() > deadline:
+                raise TimeoutError("the broker takes no messages")
+            time.sleep(0.0003)
+        self._check(0)
+
+    def commit(self) -> None:
+        self._client.commit_transaction(self._seconds)
+        self._open = False
+
+    def close(self) -> None:
+        if self._open:  # so that readers need not wait for it to time out
+            with suppress(KafkaException):
+                self._client.abort_transaction(1)
+        with suppress(KafkaException):
+            self._client.purge()
+            self._client.poll(0)
+        self._client = None
+
+    def _check(self, seconds: float) -> None:
+        self._client.poll(seconds)
+        if self._failures:
+            raise KafkaException(self._failures[0])

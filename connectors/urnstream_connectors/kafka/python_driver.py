@@ -1,0 +1,196 @@
+"""The driver for kafka-python."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import chain
+from logging.handlers import BufferingHandler
+from operator import attrgetter
+from typing import Any
+
+from kafka.structs import OffsetAndMetadata
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic
+from urnstream_connectors.kafka.options import Options
+
+ERRORS = (errors.KafkaError, ValueError)
+_NAMES = {
+    **{name: name for name in ("security_protocol", "sasl_mechanism")},
+    **{name: name for name in ("ssl_cafile", "ssl_certfile", "ssl_keyfile")},
+    "sasl_username": "sasl_plain_username",
+    "sasl_password": "sasl_plain_password",
+    "ssl_key_password": "ssl_password",
+}
+_QUEUED_BYTES = 16 << 20  # the client has no bound of its own
+
+
+def explain(error: Exception) -> str:
+    return str(error).rstrip(".") or type(error).__name__
+
+
+def is_fenced(error: Exception) -> bool:
+    # The client often wraps the broker's error in a plain one, and keeps only its name.
+    return any(name in repr(error) for name in ("ProducerFenced", "InvalidProducerEpoch"))
+
+
+def _config(servers: str, options: Options) -> dict[str, Any]:
+    ours = {
+        "bootstrap_servers": servers.split(","),
+        "bootstrap_timeout_ms": int(1000 * ANSWER_SECONDS),
+        "reconnect_backoff_max_ms": 1000,
+    }
+    return ours | options.security(_NAMES)
+
+
+def _within(seconds: float, call: Callable[[], Any]) -> None:
+    """The client's transaction calls would wait for ever for a broker that has gone."""
+    result: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    result.result(seconds)
+
+
+class Admin:
+    def __init__(self, servers: str, options: Options) -> None:
+        config = {"request_timeout_ms": int(1000 * ANSWER_SECONDS)} | _config(servers, options)
+        # A time-out hides its cause, such as a refused password, which the client only logs.
+        logged, log = BufferingHandler(1000), logging.getLogger("kafka.net")
+        logged.setLevel(logging.WARNING)
+        log.addHandler(logged)
+        try:
+            self._client = KafkaAdminClient(**config)
+        except errors.KafkaTimeoutError as error:
+            causes = [record.getMessage() for record in logged.buffer]
+            raise errors.KafkaError(*causes[:1] or error.args) from None
+        finally:
+            log.removeHandler(logged)
+
+    def describe(self, topic: str) -> Topic | None:
+        [found] = self._client.describe_topics([topic])
+        if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+            return None
+        if found["error_code"]:
+            raise errors.for_code(found["error_code"])()
+        return Topic(str(found.get("topic_id")), len(found["partitions"]))
+
+    def create(self, topic: str, partitions: int, config: dict[str, str]) -> None:
+        self._client.create_topics({topic: {"num_partitions": partitions, "configs": config}})
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class Consumer:
+    def __init__(self, servers: str, options: Options, topic: str) -> None:
+        self._topic = topic
+        guarantees = {
+            "group_id": options.group,
+            "enable_auto_commit": False,
+            "auto_offset_reset": "none",
+            "isolation_level": "read_committed",
+            "allow_auto_create_topics": False,
+        }
+        config = _config(servers, options) | {"metrics_enabled": False}
+        self._client = KafkaConsumer(**config | options.consumer | guarantees)
+        self._committing: Any = None
+
+    def limits(self, partitions: Sequence[int]) -> dict[int, range]:
+        places = [TopicPartition(self._topic, partition) for partition in partitions]
+        first, end = self._client.beginning_offsets(places), self._client.end_offsets(places)
+        return {place.partition: range(first[place], end[place]) for place in places}
+
+    def assign(self, offsets: Mapping[int, int]) -> None:
+        self._client.assign([TopicPartition(self._topic, partition) for partition in offsets])
+        for partition, offset in offsets.items():
+            self._client.seek(TopicPartition(self._topic, partition), offset)
+
+    def poll(self, limit: int, seconds: float) -> list[Any]:
+        try:
+            return list(chain(*self._client.poll(1000 * seconds, limit).values()))
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
+            raise OutOfRange from None
+
+    def column(self, messages: list[Any], field: Field) -> list[Any]:
+        return list(map(attrgetter(field), messages))
+
+    def positions(self) -> dict[int, int]:
+        try:
+            found = {p.partition: self._client.position(p, 0) for p in self._client.assignment()}
+        except errors.LogTruncationError:
+            raise OutOfRange from None
+        return {partition: offset for partition, offset in found.items() if offset is not None}
+
+    def commit(self, offsets: Mapping[int, int]) -> None:
+        self._committing = self._client.commit_async(
+            {TopicPartition(self._topic, p): OffsetAndMetadata(o) for p, o in offsets.items()}
+        )
+
+    def close(self) -> None:
+        if self._committing:
+            done = threading.Event()
+            self._committing.add_both(lambda _: done.set())
+            done.wait(ANSWER_SECONDS)
+        self._client.close(autocommit=False, timeout_ms=1000)
+
+
+class Producer:
+    def __init__(self, servers: str, options: Options, transactional_id: str | None) -> None:
+        self._seconds = options.timeout_seconds
+        self._failures: list[Exception] = []
+        self._queued_bytes = 0
+        self._open = False
+        tuning = {"batch_size": 256 << 10, "linger_ms": 1, "metrics_enabled": False}
+        guarantees = {
+            "acks": -1,
+            "transactional_id": transactional_id,
+            "transaction_timeout_ms": 1000 * self._seconds,
+            "delivery_timeout_ms": 1000 * self._seconds,
+            "max_block_ms": 1000 * self._seconds,
+            "request_timeout_ms": min(30_000, 500 * self._seconds),
+        }
+        if not transactional_id:
+            guarantees |= {"enable_idempotence": False, "max_in_flight_requests_per_connection": 1}
+        config = _config(servers, options) | tuning | options.producer | guarantees
+        self._client = KafkaProducer(**config)
+        if transactional_id:
+            # Left to itself, a fenced producer registers again and so fences its successor.
+            self._client._transaction_manager._supports_epoch_bump = lambda: False
+            self._client.init_transactions()
+
+    def begin(self) -> None:
+        self._client.begin_transaction()
+        self._open = True
+
+    def send(self, topic: str, keys: list[bytes], values: list[bytes]) -> None:
+        if self._queued_bytes > _QUEUED_BYTES or self._failures:
+            self.flush()
+        send, failed = self._client.send, self._failures.append
+        for key, value in zip(keys, values, strict=True):
+            send(topic, value, key).add_errback(failed)
+        self._queued_bytes += sum(map(len, values))
+
+    def flush(self) -> None:
+        self._client.flush(self._seconds + ANSWER_SECONDS)
+        self._queued_bytes = 0
+        if self._failures:
+            raise self._failures[0]
+
+    def commit(self) -> None:
+        _within(self._seconds, self._client.commit_transaction)
+        self._open = False
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError, TimeoutError):
+            if self._open:  # so that readers need not wait for it to time out
+                _within(1, self._client.abort_transaction)
+        with suppress(errors.KafkaError):
+            self._client.close(timeout=0)

@@ -1,0 +1,36 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from broker import NoBroker, any_broker, local_broker
+
+
+def _enter(stack, broker):
+    try:
+        return stack.enter_context(broker())
+    except NoBroker as reason:
+        (pytest.fail if os.environ.get("REQUIRE_KAFKA") else pytest.skip)(str(reason))
+
+
+@pytest.fixture(scope="session")
+def _first_broker():
+    with ExitStack() as stack:
+        yield _enter(stack, any_broker)
+
+
+@pytest.fixture(scope="session")
+def address(_first_broker):
+    return _first_broker[0]
+
+
+@pytest.fixture(scope="session")
+def own_broker(_first_broker):
+    """A broker that a test may stop."""
+    with ExitStack() as stack:
+        yield _first_broker[1] or _enter(stack, local_broker)
+
+
+@pytest.fixture(params=["kafka-python", "confluent-kafka"])
+def client(request):
+    return request.param
