@@ -7,12 +7,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from urnstream import run
+from urnstream import DirichletState, run
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("urnstream"))
@@ -62,6 +63,16 @@ def assert_same_rows(actual, expected):
 
 def assert_same_state(actual, expected):
     assert_same_rows(actual.predict_many().sort_by("key"), expected.predict_many().sort_by("key"))
+
+
+def in_pieces(state, events, seed=0, **options):
+    """The rows of `update_many` on random pieces, with the state saved and loaded after each."""
+    cuts, parts = sorted(np.random.default_rng(seed).integers(0, len(events), 15)), []
+    for start, end in pairwise([0, *cuts, len(events)]):
+        parts.append(state.update_many(events[start:end], **options))
+        state.save("state.parquet")
+        state = DirichletState.load("state.parquet")
+    return pa.concat_tables(parts)
 
 
 def csv_text(table, header=True):

@@ -9,6 +9,7 @@ import pytest
 
 from support import LABELS, assert_same_rows, assert_same_state, stream
 from urnstream import DirichletState, UrnstreamError, checkpoint
+from urnstream.saved import header_of
 from urnstream.store import Store
 
 PATH = Path("state.parquet")
@@ -97,7 +98,7 @@ def test_partial_checkpoints_add_up_while_the_stream_goes_on(monkeypatch):
             expected = DirichletState(LABELS).merge(state)
             write = store.begin(state, whole=False)
             count(rng.integers(0, 1000 + 10 * turn, 60))
-            write(checkpoint.Header(settings=state.model.settings(), keys=len(expected)))
+            write(header_of(state.records))
             assert_same_state(DirichletState.load(folder), expected)
             assert len(store.newest_first()) <= 11
             partial += pq.read_metadata(store.newest_first()[0]).num_rows < 400

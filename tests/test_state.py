@@ -1,7 +1,6 @@
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,15 @@ import pyarrow as pa
 import pytest
 from scipy import stats
 
-from support import LABELS, START, assert_same_rows, assert_same_state, counts_from_scratch, stream
+from support import (
+    LABELS,
+    START,
+    assert_same_rows,
+    assert_same_state,
+    counts_from_scratch,
+    in_pieces,
+    stream,
+)
 from urnstream import DirichletState, UrnstreamError
 
 COLUMNS = {"time": "time", "weight": "weight"}
@@ -69,15 +76,10 @@ def test_before_is_the_previous_row_without_times():
 @pytest.mark.parametrize("emit", ["after", "before"])
 @pytest.mark.parametrize("seed", range(3))
 def test_any_split_and_any_restart_give_the_same_rows(half_life, emit, seed):
-    events, rng = stream(4000, keys=3, seed=seed), np.random.default_rng(seed)
-    whole = DirichletState(LABELS, half_life=half_life).update_many(events, emit=emit, **COLUMNS)
-    cuts = [0, *sorted(rng.integers(0, 4000, 25)), 4000]
-    state, parts = DirichletState(LABELS, half_life=half_life), []
-    for start, end in pairwise(cuts):
-        parts.append(state.update_many(events[start:end], emit=emit, **COLUMNS))
-        state.save("state.parquet")
-        state = DirichletState.load("state.parquet")
-    assert_same_rows(pa.concat_tables(parts), whole)
+    events, options = stream(4000, keys=3, seed=seed), {"emit": emit, **COLUMNS}
+    whole = DirichletState(LABELS, half_life=half_life).update_many(events, **options)
+    state = DirichletState(LABELS, half_life=half_life)
+    assert_same_rows(in_pieces(state, events, seed, **options), whole)
 
 
 @pytest.mark.parametrize("half_life", [None, 200, "1d"])

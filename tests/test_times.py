@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from urnstream import DirichletState, UrnstreamError
-from urnstream.kernels.counting import NO_TIME
+from urnstream.kernels.layout import NO_TIME
 from urnstream.times import TimeReader
 
 SECOND = 10**9

@@ -3,22 +3,19 @@
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from urnstream.contract import Position
 from urnstream.durable import replacing
 from urnstream.errors import UrnstreamError
-from urnstream.labels import TEXT
-from urnstream.model import Model
-from urnstream.records import Block, record_width
 
 FORMAT_VERSION = 1
 _NAME = re.compile(r"checkpoint-(\d+)\.parquet")
@@ -35,6 +32,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     settings: dict[str, Any]
     keys: int
     """The number of keys in the state."""
+    clock: int
+    """The latest event time of any key, in nanoseconds."""
+    pool: list[float]
+    """What an adaptive state's keys have learned together."""
     base: int | None = None
     """Set if the file holds only some keys: the rest are in the checkpoints from this number on."""
     job: dict[str, Any] = {}
@@ -68,17 +69,18 @@ def newest(path: Path) -> Path:
     return path
 
 
-def write(path: Path, header: Header, model: Model, blocks: Iterable[Block]) -> None:
+def write(path: Path, header: Header, blocks: Iterator[pa.RecordBatch]) -> None:
     if path.is_dir():
         raise UrnstreamError(f"{path} is a folder. Give a file, such as {path / 'state.parquet'}.")
     text = msgspec.json.encode(header)
-    nothing = np.empty((0, record_width(len(model.outcomes))))
-    schema = Block(pa.nulls(0, TEXT), nothing, nothing).to_arrow(model).schema
-    schema = schema.with_metadata({"urnstream": text, "urnstream.crc32": str(zlib.crc32(text))})
+    first = next(blocks)
+    schema = first.schema.with_metadata(
+        {"urnstream": text, "urnstream.crc32": str(zlib.crc32(text))}
+    )
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     with replacing(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
-        for block in blocks:
-            writer.write_batch(block.to_arrow(model))
+        for block in chain([first], blocks):
+            writer.write_batch(block)
 
 
 def read_header(path: Path) -> Header:
@@ -96,23 +98,19 @@ def read_header(path: Path) -> Header:
     return msgspec.json.decode(text, type=Header)
 
 
-def read_blocks(path: Path, header: Header) -> Iterator[Block]:
-    """The state's records. Where a key comes again, the later record stands."""
+def read(path: Path, header: Header, put: Callable[[pa.RecordBatch], None]) -> None:
+    """Give `put` the state's rows. Where a key comes again, the later row stands."""
     paths = [path]
     if header.base is not None and (name := _NAME.fullmatch(path.name)):
         paths[:0] = [path_of(path.parent, n) for n in range(header.base, int(name[1]))]
-    width = record_width(len(header.settings["outcomes"]))
     for part in paths:
         with _opened(part) as file:
             rows = 0
             for group in range(file.num_row_groups):
                 for batch in file.read_row_group(group).drop_columns("alpha").to_batches():
                     batch.validate(full=True)
-                    block = Block.from_arrow(batch)
-                    if block.records.shape[1] != width or block.keys.type != TEXT:
-                        raise ValueError("its rows do not fit its outcomes")
                     rows += len(batch)
-                    yield block
+                    put(batch)
             if rows != file.metadata.num_rows:
                 raise ValueError("rows are missing")
 

@@ -62,7 +62,7 @@ class Committer:
         self._began = time.monotonic()
         write_checkpoint = store.begin(state, whole=whole) if store else None
         sources = self._header.sources | {source.name: position}
-        header = replace(self._header, keys=len(state), sources=sources)
+        header = replace(self._header, sources=sources)
 
         def steps() -> None:
             prepared = cut()

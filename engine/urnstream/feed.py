@@ -12,10 +12,10 @@ import pyarrow as pa
 from urnstream import plugins
 from urnstream.arrays import contiguous, to_arrow
 from urnstream.contract import Batch, Position, Source, SourceRequest
+from urnstream.decoder import Decoder
 from urnstream.errors import UrnstreamError, listed, quoted
-from urnstream.events import Decoder, Events, Fields, Outcomes
+from urnstream.events import Events, Fields, Receiver
 from urnstream.labels import MAX_LABEL_BYTES, TEXT
-from urnstream.model import Model
 from urnstream.settings import Settings
 from urnstream.times import DateClues, TimeReader
 
@@ -50,7 +50,7 @@ class Feed:
         if len(schemes) != 1:
             raise UrnstreamError("Give at least one input, and all of one kind: files, or a topic.")
         scheme = schemes.pop()
-        reread = not follow and settings.outcomes is None
+        reread = not follow and settings.finds_outcomes()
         request = SourceRequest(
             *(settings.inputs, fields.names(), follow, reread),
             *(settings.input_format, settings.encoding, written),
@@ -65,9 +65,9 @@ class Feed:
         self._first_trouble: tuple[Batch, int, str] | None = None
         self._time_reader("")  # so that a bad format or zone is refused before anything is read
 
-    def read(self, limit: int, outcomes: Outcomes, model: Model) -> Step | None:
+    def read(self, limit: int, state: Receiver) -> Step | None:
         """The next batch, or None at the end."""
-        read = self._next(limit, lambda d, times: d.events(self._fields, outcomes, model, times))
+        read = self._next(limit, lambda d, times: d.events(self._fields, state, times))
         if read is None:
             return None
         batch, problems, events = read
@@ -90,11 +90,11 @@ class Feed:
         self, known: Sequence[str], position: Position | None, stop: Event
     ) -> list[str]:
         """The known labels and those of the good records from the position on."""
-        labels = set(known)
+        name, labels = str(self._fields.outcome), set(known)
         folded = {label.casefold() for label in known}
 
         def new_labels(decoder: Decoder, times: TimeReader) -> set[str]:
-            column = decoder.labels(self._fields.outcome)
+            column = decoder.labels(name)
             if labels.issuperset(filter(None, column.unique().cast(TEXT).to_pylist())) and labels:
                 return set()
             decoder.keys(self._fields.key)
@@ -110,8 +110,8 @@ class Feed:
             labels |= read[2]
             if len(labels) > max(MAX_FOUND_OUTCOMES, len(known)):
                 raise UrnstreamError(
-                    f"{self._fields.outcome!r} has over {MAX_FOUND_OUTCOMES:,} values, like "
-                    f"{listed(sorted(labels)[:3])}. Check --outcome, or name them in --outcomes."
+                    f"{name!r} has over {MAX_FOUND_OUTCOMES:,} values, like "
+                    f"{listed(sorted(labels)[:3])}. Check --outcome, or give --outcomes or --open."
                 )
         self.source.close()
         if not labels:

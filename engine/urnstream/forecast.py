@@ -1,6 +1,9 @@
 """One key's forecast."""
 
+from typing import Any, Self
+
 import numpy as np
+from numpy.typing import NDArray
 
 from urnstream.kernels.jit import Floats, Int32s
 
@@ -16,6 +19,13 @@ class Forecast:
         # One buffer, sliced on demand, keeps a single update quick: seq, n, dispersion, then
         # p, lower, upper, and both count bounds as int32 in the space of one more vector.
         self._values = values
+
+    @classmethod
+    def of(cls, key: str, outcomes: tuple[str, ...], *parts: NDArray[Any]) -> Self:
+        """From the buffer's parts, in order."""
+        return cls(
+            key, outcomes, np.concatenate([part.view(np.uint8) for part in parts]).view(float)
+        )
 
     @property
     def seq(self) -> int:

@@ -22,6 +22,7 @@ from urnstream.state import DirichletState
 PathLike = str | os.PathLike[str]
 
 _CELLS_PER_BATCH = 2_000_000
+_OWN_OUTCOMES = 100  # a guess, since keys differ
 _ROWS_WORTH_A_THREAD = 5000
 
 
@@ -87,7 +88,6 @@ class _Loop:
     def __init__(self, opened: Opened, follow: bool, cleanup: ExitStack) -> None:
         settings = opened.settings
         self._opened, self._follow = opened, follow
-        self._before, self._wide = settings.emit == "before", settings.layout != "long"
         self._reader, self._writer, committing = (
             cleanup.enter_context(ThreadPoolExecutor(1, name))
             for name in ("read", "write", "commit")
@@ -101,18 +101,26 @@ class _Loop:
 
     def run(self, stop: threading.Event, watch: Callable[[Summary], None]) -> Summary:
         state, feed, summary = self._opened.state, self._opened.feed, self._summary
-        limit = min(MAX_BATCH_ROWS, _CELLS_PER_BATCH // len(state.outcomes))
-        read = partial(feed.read, limit, state.labels, state.model)
+        own = state.model.markets  # then validation reads the state, so it cannot run ahead
+        limit = min(
+            MAX_BATCH_ROWS, _CELLS_PER_BATCH // (_OWN_OUTCOMES if own else len(state.outcomes))
+        )
+        read = partial(feed.read, limit, state)
         began, ahead, failure = time.monotonic(), None, None
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
         while not failure and (ahead or not stop.is_set()):
+            self._uncommitted |= self._opened.markets.refresh()
             step = ahead.result() if ahead else read()
             if step is None:
                 summary.finished = True
                 break
             busy = len(step.events) >= min(_ROWS_WORTH_A_THREAD, limit // 2)
             failure = step.failure
-            ahead = self._reader.submit(read) if busy and not (failure or stop.is_set()) else None
+            ahead = (
+                self._reader.submit(read)
+                if busy and not (own or failure or stop.is_set())
+                else None
+            )
             self._process(step, busy)
             # A replay that has accepted nothing may be a mistake, which must stay repeatable.
             if self._committer.due() and self._uncommitted and (self._follow or summary.accepted):
@@ -146,9 +154,7 @@ class _Loop:
             self._commit(last=False)
             self._committer.wait()
         if len(step.events) or len(step.rejects):
-            rows = summary.rows = opened.state.count(
-                [step.events], opened.schema, before=self._before, wide=self._wide
-            )
+            rows = summary.rows = opened.state.count([step.events], opened.form, opened.schema)
             self._wait_for_writer()
             if busy:
                 self._writing = self._writer.submit(opened.outputs.write, rows, step.rejects)

@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from urnstream import checkpoint, plugins
+from urnstream.blocks import blocks
 from urnstream.contract import Position
 from urnstream.errors import UrnstreamError
+from urnstream.saved import header_of
 from urnstream.state import DirichletState
 from urnstream.store import Store
 
@@ -36,9 +40,9 @@ def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
     for file in files[1:]:
         state.merge(DirichletState.load(file))
 
-    header = checkpoint.Header(settings=state.model.settings(), keys=len(state), sources=sources)
+    header = replace(header_of(state.records), sources=sources)
     if target.suffix == ".parquet" and not target.is_dir():
-        checkpoint.write(target, header, state.model, state.records.blocks())
+        checkpoint.write(target, header, blocks(state.records))
         return state
     with closing(Store(target)) as store:
         if store.newest_first():

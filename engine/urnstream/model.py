@@ -10,9 +10,9 @@ from numbers import Real
 from typing import Any, Self
 
 from urnstream.errors import UrnstreamError, listed, quoted
+from urnstream.kernels.own_outcomes import MAX_OUTCOMES
 from urnstream.labels import as_label
 
-MAX_OUTCOMES = 10_000
 MAX_HORIZON = 1_000_000
 MIN_PRIOR = 1e-12
 MAX_WEIGHT = 1e18
@@ -20,6 +20,7 @@ MAX_WEIGHT = 1e18
 Prior = float | Iterable[float] | Mapping[Any, float]
 SpanLike = float | str | timedelta
 
+_SPANS = ("half_life", "window", "expire")
 _SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365.25 * 86400}
 _DURATION_PART = re.compile(r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+) *(ms|min|[smhdwy]) *")
 
@@ -69,54 +70,86 @@ class Model:
     horizon: int
     level: float
     half_life: Span | None
+    window: Span | None
     dispersion: str
+    adaptive: bool
     intervals: bool
+    markets: bool
+    """Whether each key has outcomes of its own. `outcomes` are then those of an unlisted key."""
+    open: bool
+    expire: Span | None
+    flat_prior: float
+    """The prior of an outcome that is added without one."""
 
     @classmethod
-    def checked(cls, settings: Mapping[str, Any]) -> Self:
-        outcomes, half_life = check_outcomes(settings["outcomes"]), settings["half_life"]
-        return cls(
-            outcomes,
-            check_prior(settings["prior"], outcomes),
-            check_horizon(settings["horizon"]),
-            check_level(settings["level"]),
-            None if half_life is None else Span.parse(half_life, "half_life"),
-            check_choice(settings["dispersion"], "dispersion", "auto", "model"),
-            bool(settings["intervals"]),
+    def checked(cls, given: Mapping[str, Any]) -> Self:
+        markets = bool(given["open"]) or not (given["markets"] is None or given["markets"] is False)
+        outcomes = check_outcomes(given["outcomes"], optional=markets)
+        flat = isinstance(given["prior"], str) or not isinstance(given["prior"], Iterable)
+        spans: dict[str, Any] = {
+            n: None if given[n] is None else Span.parse(given[n], n) for n in _SPANS
+        }
+        model = cls(
+            outcomes=outcomes,
+            prior=check_prior(given["prior"], outcomes),
+            horizon=check_horizon(given["horizon"]),
+            level=check_level(given["level"]),
+            dispersion=check_choice(given["dispersion"], "dispersion", "auto", "model"),
+            markets=markets,
+            flat_prior=check_prior(given["prior"], ("any",))[0] if flat else 1.0,
+            adaptive=bool(given["adaptive"]),
+            intervals=bool(given["intervals"]),
+            open=bool(given["open"]),
+            **spans,
         )
+        if len(ways := [n for n in ("half_life", "window", "adaptive") if getattr(model, n)]) > 1:
+            raise UrnstreamError(f"{' and '.join(ways)} each set how to forget. Give only one.")
+        if model.adaptive and markets:
+            raise UrnstreamError(
+                "adaptive pools keys that share outcomes. Leave out markets or open."
+            )
+        if model.window and not (model.window.timed or model.window.length.is_integer()):
+            raise UrnstreamError(f"window is {given['window']}. Give a whole number of events.")
+        if model.expire and not model.expire.timed:
+            raise UrnstreamError(f"expire is {given['expire']}. Give a duration, such as '30d'.")
+        return model
+
+    @property
+    def durations(self) -> dict[str, float]:
+        """The seconds of each setting that runs on event time."""
+        spans = {name: getattr(self, name) for name in _SPANS}
+        return {name: span.length for name, span in spans.items() if span and span.timed}
 
     @property
     def timed(self) -> bool:
         """Whether every event needs a time."""
-        return self.half_life is not None and self.half_life.timed
+        return bool(self.durations)
 
     def settings(self) -> dict[str, Any]:
         """Plain JSON from which `DirichletState(**settings)` builds the same model."""
-        return {
-            **vars(self),
-            "outcomes": list(self.outcomes),
-            "prior": list(self.prior),
-            "half_life": self.half_life and self.half_life.setting(),
-        }
+        settings = {name: value for name, value in vars(self).items() if name != "flat_prior"}
+        settings |= {name: settings[name] and settings[name].setting() for name in _SPANS}
+        prior = self.flat_prior if set(self.prior) <= {self.flat_prior} else list(self.prior)
+        return settings | {"outcomes": list(self.outcomes), "prior": prior}
 
     def settings_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The settings after some changes. Outcomes keep their prior wherever they move."""
         settings = self.settings() | dict(changes)
-        if "prior" not in changes:
-            flat = len(set(self.prior)) == 1
+        if "prior" not in changes and isinstance(settings["prior"], list):
             named = dict(zip(self.outcomes, self.prior, strict=True))
             labels = settings["outcomes"] = check_outcomes(settings["outcomes"])
-            settings["prior"] = [named.get(o, self.prior[0] if flat else 1.0) for o in labels]
+            settings["prior"] = [named.get(label, self.flat_prior) for label in labels]
         return settings
 
     def require_same_counting(self, other: "Model") -> None:
         """Refuse counts that were kept under `other` if they would mean something else here."""
-        if other.half_life != self.half_life:
-            theirs, ours = (model.settings()["half_life"] or "none" for model in (other, self))
-            raise UrnstreamError(
-                f"The counts were kept with half_life {theirs}, not {ours}. "
-                "Use the same half_life, or replay the events into a new state."
-            )
+        for name in ("half_life", "window", "adaptive", "open", *["markets"] * other.markets):
+            if getattr(other, name) != getattr(self, name):
+                theirs, ours = (model.settings()[name] or "none" for model in (other, self))
+                raise UrnstreamError(
+                    f"The counts were kept with {name} {theirs}, not {ours}. "
+                    f"Use the same {name}, or replay the events into a new state."
+                )
         if dropped := set(other.outcomes) - set(self.outcomes):
             raise UrnstreamError(
                 f"The counts include the outcomes {listed(sorted(dropped))}. "
@@ -131,13 +164,13 @@ def as_number(value: Any) -> float:
         return math.nan
 
 
-def check_outcomes(outcomes: Iterable[Any]) -> tuple[str, ...]:
+def check_outcomes(outcomes: Iterable[Any], *, optional: bool = False) -> tuple[str, ...]:
     if isinstance(outcomes, str | set | frozenset) or not isinstance(outcomes, Iterable):
         raise UrnstreamError(
             f"outcomes is {quoted(outcomes)}. Give a list of labels, such as ['H', 'D', 'A']."
         )
     labels = tuple(as_label(outcome, "outcome") for outcome in outcomes)
-    if not 1 <= len(labels) <= MAX_OUTCOMES:
+    if not (labels or optional) or len(labels) > MAX_OUTCOMES:
         raise UrnstreamError(f"There are {len(labels):,} outcomes. Name 1 to {MAX_OUTCOMES:,}.")
     if repeated := [label for label, times in Counter(labels).items() if times > 1]:
         raise UrnstreamError(f"The outcomes repeat {listed(repeated)}. Name each one once.")

@@ -1,109 +1,81 @@
-"""Every key's record in memory, and as Arrow columns."""
+"""Every key's record in memory."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.arrays import grown, to_arrow
-from urnstream.kernels.counting import CLOCK, COUNTS, NO_TIME, SEQ, merge_records
-from urnstream.kernels.dispersion import KEY_FIELDS, OUTCOME_FIELDS
-from urnstream.kernels.jit import Floats, Int32s, Int64s
+from urnstream.arrays import grown, offsets_of
+from urnstream.kernels import adaptive, counting, dispersion, layout, window
+from urnstream.kernels.jit import Floats, Int32s, Int64s, variant
+from urnstream.kernels.layout import COUNTS, NO_TIME, ROOM, SEEN, SEQ, SIZE, START, STATUS
+from urnstream.kernels.own_outcomes import MAX_OUTCOMES
+from urnstream.kernels.runs import gather
 from urnstream.keys import KeyIndex
-from urnstream.model import Model
-from urnstream.times import TIMESTAMP
+from urnstream.labels import TEXT
+from urnstream.model import Model, Span
 
-_CELLS_PER_BLOCK = 1 << 21
-
-
-def record_width(outcomes: int) -> int:
-    return COUNTS + outcomes + KEY_FIELDS + OUTCOME_FIELDS * outcomes
+Slots = NDArray[np.integer[Any]]
 
 
-@dataclass(frozen=True)
-class Block:
-    """A copy of some keys' records. `held` has no rows unless ties in time were kept apart."""
-
-    keys: pa.Array
-    records: Floats
-    held: Floats
-
-    def to_arrow(self, model: Model) -> pa.RecordBatch:
-        evidence = COUNTS + len(model.outcomes)
-        counts = self.records[:, COUNTS:evidence]
-        held = self.held if len(self.held) else np.empty((len(self.records), 0))
-        columns = {
-            "key": self.keys,
-            "alpha": _lists(counts + model.prior),
-            "counts": _lists(counts),
-            "seq": to_arrow(self.records[:, SEQ].astype(np.int64)),
-            "time": _clocks(self.records[:, CLOCK].view(np.int64).copy()),
-            "evidence": _lists(self.records[:, evidence:]),
-            "held_time": _clocks(_held_times(held)),
-            "held": _lists(held[:, COUNTS:]),
-        }
-        return pa.RecordBatch.from_pydict(columns)
-
-    @classmethod
-    def from_arrow(cls, batch: pa.RecordBatch) -> "Block":
-        def matrix(name: str) -> Floats:
-            return np.asarray(batch[name].flatten()).reshape(len(batch), -1)
-
-        def clocks(name: str) -> Floats:
-            return np.asarray(batch[name].cast(pa.int64()).fill_null(NO_TIME)).view(np.float64)
-
-        seq = np.asarray(batch["seq"], np.float64)
-        records = np.column_stack([seq, clocks("time"), matrix("counts"), matrix("evidence")])
-        held = records[:0]
-        if matrix("held").size:
-            in_use = np.asarray(batch["held_time"].is_valid(), np.float64)
-            held = np.column_stack([in_use, clocks("held_time"), matrix("held")])
-        return cls(batch["key"], records, held)
-
-    @classmethod
-    def joined(cls, blocks: Sequence["Block"]) -> "Block":
-        records = np.concatenate([block.records for block in blocks])
-        held = records[:0]
-        if any(len(block.held) for block in blocks):
-            held = np.concatenate(
-                [b.held if len(b.held) else np.zeros_like(b.records) for b in blocks]
-            )
-        return cls(pa.concat_arrays([block.keys for block in blocks]), records, held)
-
-    def relabelled(self, old: tuple[str, ...], new: tuple[str, ...]) -> "Block":
-        """The same records with their outcomes reordered, and zeros for any new outcome."""
-        if old == new:
-            return self
-        place = np.array([*map({label: i for i, label in enumerate(new)}.get, old)])
-        key_fields = COUNTS + len(new) + np.arange(KEY_FIELDS)
-        outcome_fields = place[:, None] * OUTCOME_FIELDS + np.arange(OUTCOME_FIELDS)
-        first = COUNTS + len(new) + KEY_FIELDS
-        columns = np.r_[:COUNTS, COUNTS + place, key_fields, first + outcome_fields.ravel()]
-
-        def moved(records: Floats) -> Floats:
-            result = np.zeros((len(records), record_width(len(new))))
-            result[:, columns] = records
-            return result
-
-        return Block(self.keys, moved(self.records), moved(self.held))
+def sections_of(model: Model) -> dict[str, tuple[int, int]]:
+    """A record's sections in order, each with its fields for the key and for each outcome."""
+    sections = {
+        "head": (COUNTS, 0),
+        "counts": (0, 1),
+        "evidence": (dispersion.KEY_FIELDS, dispersion.OUTCOME_FIELDS),
+    }
+    if keeper := adaptive if model.adaptive else window if model.window else None:
+        sections["memory"] = (keeper.KEY_FIELDS, keeper.OUTCOME_FIELDS)
+    return sections | ({"prior": (0, 1), "labels": (0, 1)} if model.markets else {})
 
 
 class Records:
-    """A row of numbers for each key, at the slot that the index gives the key."""
+    """The arrays that the kernels work on. The index gives each key its slot."""
 
-    def __init__(self, outcomes: int) -> None:
-        self.index = KeyIndex()
-        self.values = np.zeros((0, record_width(outcomes)))
-        self.held = self.values.copy()
+    def __init__(self, model: Model) -> None:
+        self.model, self.sections = model, sections_of(model)
+        self.section_array = np.array([*self.sections.values()])
+        self.index, self.labels = KeyIndex(), KeyIndex()
+        # In open mode the first outcome, which has no label, stands for those not yet seen.
+        self.labels.numbers(pa.array([""] * model.open + [*model.outcomes], TEXT), add=True)
+        self.rule = _rule(model, self.section_array)
+        k = self.defaults = len(self.labels)
+        self.data, self.held = np.zeros(0), np.zeros(0)
+        self.marks = np.zeros(layout.MARKS, np.int64)
+        self.marks[layout.STREAM_CLOCK] = NO_TIME
+        pool_size = adaptive.POOL_FIELDS + adaptive.POOL_OUTCOME_FIELDS * k
+        self.pool = np.zeros(pool_size) if model.adaptive else None
+        self.queues = np.zeros(0) if model.window else None
+        self.shapes = np.zeros((0, layout.SHAPE), np.int64) if model.markets else None
+        if model.markets:
+            self.data = np.r_[np.zeros(self.width(k) - 2 * k), self.rule[layout.PRIOR :], :k]
+            self.marks[layout.DATA_TOP] = len(self.data)
         self.changed: NDArray[np.bool_] = np.zeros(0, np.bool_)
         """The slots that have been written since a checkpoint last took them."""
-        self.before_write: Callable[[Int32s], None] | None = None
-        self.block_rows = max(1, _CELLS_PER_BLOCK // record_width(outcomes))
+        self.before_write: Callable[[Slots], None] | None = None
+        self.scratch = self.new_scratch()
+        kind = f"{model.adaptive:d}{bool(model.window):d}{model.markets:d}"
+        self.count_events = variant(counting.count_events, kind)
+        self.count_event = variant(counting.count_event, kind)
+        self.forecast_records = variant(counting.forecast_records, kind)
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def new_scratch(self) -> Floats:
+        k = 2 * MAX_OUTCOMES if self.model.markets else self.defaults
+        return np.empty(adaptive.SCRATCH + (3 + adaptive.OUTCOME_SCRATCH) * k)
+
+    def width(self, room: Any) -> Any:
+        return int(self.rule[layout.KEY_WIDTH]) + int(self.rule[layout.OUTCOME_WIDTH]) * room
+
+    def used(self) -> int:
+        """How many numbers the records and queues take up, with what they have left behind."""
+        records = self.marks[layout.DATA_TOP] or len(self) * self.width(self.defaults)
+        return int(records + self.marks[layout.QUEUE_TOP])
 
     def slots_to_write(self, keys: pa.Array, *, hold: bool = False) -> Int32s:
         slots = self.index.numbers(keys, add=True)
@@ -114,55 +86,85 @@ class Records:
         return slots
 
     def reserve(self, keys: int, *, hold: bool = False) -> None:
-        self.values = grown(self.values, keys)
+        """Make room for so many keys, and for what a kernel has asked for."""
         self.changed = grown(self.changed, keys)
+        if self.shapes is None:
+            self.data = grown(self.data, keys * self.width(self.defaults))
+        else:
+            self.shapes = grown(self.shapes, keys)
+            self.data = grown(self.data, self.marks[layout.DATA_WANTED])
+        if self.queues is not None:
+            self.queues = grown(self.queues, self.marks[layout.QUEUE_WANTED])
         if hold or len(self.held):
-            self.held = grown(self.held, keys)
+            self.held = grown(self.held, len(self.data))
 
-    def lookup(self, keys: pa.Array) -> Floats:
-        """A copy of the keys' records, fresh ones for those not seen."""
-        slots = self.index.numbers(keys, add=False)
-        records = np.zeros((len(slots), self.values.shape[1]))
-        records[slots >= 0] = self.values[slots[slots >= 0]]
-        return records
+    def shapes_of(self, slots: Slots) -> Int64s:
+        """Where the records are. Slot −1 gives the shape of a fresh record."""
+        shapes = np.zeros((len(slots), layout.SHAPE), np.int64)
+        shapes[:, ROOM] = shapes[:, SIZE] = self.defaults
+        if self.shapes is None:
+            shapes[:, START] = slots.astype(np.int64) * self.width(self.defaults)
+        else:
+            shapes[slots >= 0] = self.shapes[slots[slots >= 0]]
+        return shapes
 
-    def take(self, slots: NDArray[np.integer]) -> Block:
-        held = self.held
-        held = held.take(slots, axis=0) if len(held) else held
-        return Block(
-            self.index.texts().take(to_arrow(slots)), self.values.take(slots, axis=0), held
-        )
+    def head(self, field: int) -> Floats:
+        """One of the first fields of every record."""
+        if self.shapes is None:
+            return self.data[field :: self.width(self.defaults)][: len(self)]
+        return self.data[self.shapes[: len(self), START] + field]
 
-    def blocks(self) -> Iterator[Block]:
-        """Copies of all the records, a bounded number at a time."""
-        for start in range(0, len(self), self.block_rows):
-            yield self.take(np.arange(start, min(start + self.block_rows, len(self))))
+    def idle(self, seq: Floats, seen: Floats, time: int = NO_TIME) -> NDArray[np.bool_]:
+        """Whether records with these fields have expired, as the kernels judge it."""
+        now = np.uint64(max(int(self.marks[layout.STREAM_CLOCK]), time) % 2**64)
+        span = self.rule[layout.IDLE_NANOSECONDS] or np.inf
+        return (seq > 0) & (now - seen.view(np.uint64) > span)
 
-    def put(self, block: Block) -> None:
-        slots = self.slots_to_write(block.keys, hold=len(block.held) > 0)
-        self.values[slots] = block.records
-        if len(self.held):
-            self.held[slots] = block.held if len(block.held) else 0
+    def kept(self) -> NDArray[np.bool_]:
+        """The keys that expiry leaves. A listed key keeps its listing, unless nothing needs it."""
+        kept = ~self.idle(self.head(SEQ), self.head(SEEN))
+        if self.shapes is not None:
+            status = self.shapes[: len(self), STATUS]
+            kept |= (status == layout.LISTED) | ((status == layout.CLOSED) & (self.defaults > 0))
+        return kept
 
-    def absorb(self, block: Block, rule: Floats) -> None:
-        slots = self.slots_to_write(block.keys, hold=len(block.held) > 0)
-        if len(block.held):
-            new = self.values[slots, SEQ] == 0
-            self.held[slots[new]] = block.held[new]
-        merge_records(self.values, rule, slots, block.records)
+    def copies(self, slots: Slots, time: int) -> tuple[Floats, Int64s]:
+        """The records end to end as they stand at `time`, with their shapes. Slot −1 is fresh."""
+        shapes = self.shapes_of(slots)
+        starts, lengths = shapes[:, START], self.width(shapes[:, ROOM])
+        fresh = slots < 0
+        if self.model.expire and len(self):
+            fresh |= self.idle(self.data[starts + SEQ], self.data[starts + SEEN], time)
+            if self.shapes is not None:
+                shapes[fresh & (shapes[:, STATUS] == layout.UNLISTED)] = self.shapes_of(np.r_[-1])
+                lengths = self.width(shapes[:, ROOM])
+        offsets = offsets_of(lengths)
+        data = np.zeros(offsets[-1])
+        if len(self.data):
+            gather(self.data, np.maximum(starts, 0), offsets, data)
+        outcomes = 0 if self.shapes is None else 2 * shapes[fresh, ROOM]
+        for start, end in zip(offsets[:-1][fresh], offsets[1:][fresh] - outcomes, strict=True):
+            data[start:end] = 0
+        shapes[:, START] = offsets[:-1]
+        return data, shapes
 
 
-def _held_times(held: Floats) -> Int64s:
-    if not held.size:
-        return np.full(len(held), NO_TIME)
-    return np.where(held[:, SEQ] > 0, held[:, CLOCK].view(np.int64), NO_TIME)
+def _rule(model: Model, sections: Int64s) -> Floats:
+    """The settings as the kernels read them."""
 
+    def events(span: Span | None) -> float:
+        return span.length if span and not span.timed else 0
 
-def _clocks(times: Int64s) -> pa.Array:
-    valid = pa.py_buffer(np.packbits(times != NO_TIME, bitorder="little"))
-    return pa.Array.from_buffers(TIMESTAMP, len(times), [valid, pa.py_buffer(times)])
+    def nanoseconds(span: Span | None) -> float:
+        return round(span.length * 1e9) if span and span.timed else 0
 
-
-def _lists(matrix: Floats) -> pa.Array:
-    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
-    return pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(matrix.flatten()))
+    rule = np.r_[np.zeros(layout.PRIOR), [model.flat_prior] * model.open, model.prior]
+    rule[layout.HORIZON], rule[layout.FLAT_PRIOR] = model.horizon, model.flat_prior
+    rule[layout.MEASURED] = model.dispersion == "auto"
+    rule[layout.KEPT_PER_EVENT] = 0.5 ** (1 / (events(model.half_life) or np.inf))
+    rule[layout.HALVINGS_PER_NANOSECOND] = 1 / (nanoseconds(model.half_life) or np.inf)
+    rule[layout.WINDOW_EVENTS] = events(model.window)
+    rule[layout.WINDOW_NANOSECONDS] = nanoseconds(model.window)
+    rule[layout.IDLE_NANOSECONDS] = nanoseconds(model.expire)
+    rule[layout.KEY_WIDTH], rule[layout.OUTCOME_WIDTH] = sections.sum(axis=0)
+    return np.asarray(rule)

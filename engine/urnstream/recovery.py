@@ -16,17 +16,19 @@ from urnstream.contract import Uncommitted
 from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Fields
 from urnstream.feed import Feed
-from urnstream.labels import SINGLE_KEY
+from urnstream.labels import SINGLE_KEY, TEXT
+from urnstream.markets_file import MarketsFile
 from urnstream.model import Model
 from urnstream.outputs import Outputs, written_paths
-from urnstream.rows import event_schema
+from urnstream.rows import Form
+from urnstream.saved import header_of
 from urnstream.settings import Settings, split
 from urnstream.state import DirichletState
 from urnstream.store import Store
 
 _INHERITED = (
     *("key", "outcome", "time", "weight", "time_format", "timezone"),
-    *("outcomes", "emit", "layout"),
+    *("counts", "outcomes", "markets", "open", "emit", "layout", "top", "keep"),
 )
 
 log = logging.getLogger("urnstream")
@@ -41,6 +43,8 @@ class Opened:
     state: DirichletState
     feed: Feed
     outputs: Outputs
+    markets: MarketsFile
+    form: Form
     schema: pa.Schema
     store: Store | None
     header: Header
@@ -104,43 +108,43 @@ def _open(
         position = saved.sources.get(feed.source.name) if saved else None
 
         known = saved.settings["outcomes"] if saved else []
-        if "outcomes" not in given and not follow:
+        if settings.finds_outcomes() and not follow and not (saved and saved.settings["markets"]):
             named = list(given["prior"]) if isinstance(given.get("prior"), dict) else []
             given["outcomes"] = feed.find_outcomes(known or sorted(named), position, stop)
-        elif "outcomes" not in given and not known:
+        elif settings.finds_outcomes() and not saved:
             raise UrnstreamError("A live source needs its labels named. Give --outcomes a,b,c.")
         state = DirichletState.load(path, **given) if path else DirichletState(**given)
         if known and (added := set(state.outcomes) - set(known)):
             log.warning("The state gains the outcomes %s.", listed(sorted(added)))
         if len(state) and not fields.key and SINGLE_KEY not in state:
             raise UrnstreamError("The state has keys of its own. Give their columns in --key.")
-        if state.model.timed and fields.time is None:
-            raise UrnstreamError("A half-life in time needs the events' times. Give --time COL.")
+        fields.check(state.model)
         if saved and saved.settings == state.model.settings():
             state.records.changed[:] = False
+        markets = MarketsFile(state, settings.markets, settings.encoding)
 
-        form = {"emit": settings.emit or "after", "layout": settings.layout or "wide"}
-        timed, wide = fields.time is not None, form["layout"] == "wide"
-        schema = event_schema(state.model, timed=timed, wide=wide).with_metadata(form)
+        form = Form.checked(state.model, settings.emit, settings.layout, settings.top)
+        kept = [pa.field(name, TEXT) for name in fields.keep]
+        schema = form.schema(state.model, fields.time is not None, kept)
+        schema = schema.with_metadata({"urnstream": repr(form)})
         feed.source.open(position)
         outputs.open(schema, saved.sinks if saved else {})
         if store:
             store.continue_from(path, saved)
         cleanup.push(opening.pop_all())
-    header = Header(
-        settings=state.model.settings(),
-        keys=len(state),
+    header = replace(
+        header_of(state.records),
         job=_job(settings),
         inputs=settings.inputs,
         sources=saved.sources if saved else {},
         sinks=saved.sinks if saved else {},
     )
-    return Opened(settings, state, feed, outputs, schema, store, header)
+    return Opened(settings, state, feed, outputs, markets, form, schema, store, header)
 
 
 def _job(settings: Settings) -> dict[str, Any]:
     given = {name: getattr(settings, name) for name in _INHERITED}
-    given |= {name: split(given[name]) for name in ("key", "outcomes")}
+    given |= {name: split(given[name]) for name in ("key", "outcomes", "counts", "keep")}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -163,7 +167,7 @@ def _inherit(settings: Settings, job: dict[str, Any]) -> Settings:
 
 
 def _fields(settings: Settings) -> Fields:
-    if settings.outcome is None:
-        raise UrnstreamError("Which column says what happened? Give --outcome COL.")
-    key = [str(name) for name in split(settings.key) or ()]
-    return Fields(key, settings.outcome, settings.time, settings.weight)
+    key, counts, keep = map(split, (settings.key, settings.counts, settings.keep))
+    if counts and settings.outcome:
+        raise UrnstreamError("Rows hold either an --outcome or --counts. Give only one.")
+    return Fields.of(key, settings.outcome, settings.time, settings.weight, counts, keep)

@@ -1,15 +1,25 @@
 """Output rows: their columns, and the buffers that the kernels fill."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from urnstream.arrays import allocate, to_arrow
+from urnstream.arrays import allocate, offsets_of, to_arrow
+from urnstream.errors import UrnstreamError, quoted
 from urnstream.kernels.intervals import fill_intervals
-from urnstream.kernels.jit import Floats
+from urnstream.kernels.jit import Floats, Int32s, Int64s
+from urnstream.kernels.layout import NO_TIME, SIZE
+from urnstream.kernels.runs import rank_cells
 from urnstream.labels import TEXT
-from urnstream.model import Model
+from urnstream.model import Model, as_number, check_choice
+from urnstream.records import Records, Slots
 from urnstream.times import TIMESTAMP
 
+NO_PLAN = np.empty(0)
 _BOUNDS = {
     "lower": pa.float64(),
     "upper": pa.float64(),
@@ -18,51 +28,139 @@ _BOUNDS = {
 }
 
 
-def event_schema(model: Model, *, timed: bool, wide: bool) -> pa.Schema:
-    event = [("key", TEXT), ("outcome", TEXT), *([("time", TIMESTAMP)] if timed else [])]
-    return pa.schema(event + forecast_fields(model.outcomes, model.intervals, wide))
+@dataclass(frozen=True)
+class Form:
+    """Which forecast goes with an event, and how it is laid out."""
 
+    before: bool = False
+    wide: bool = True
+    top: int | None = None
 
-def forecast_fields(
-    outcomes: tuple[str, ...], intervals: bool, wide: bool
-) -> list[tuple[str, pa.DataType]]:
-    cell = {"p": pa.float64(), **(_BOUNDS if intervals else {})}
-    summary = [("seq", pa.int64()), ("n", pa.float64()), ("dispersion", pa.float64())]
-    if wide:
-        return summary + [(f"{name}_{o}", kind) for o in outcomes for name, kind in cell.items()]
-    return [*summary, ("label", TEXT), *cell.items()]
+    @classmethod
+    def checked(cls, model: Model, emit: str | None, layout: str | None, top: int | None) -> Self:
+        needs_long = model.markets or top is not None
+        layout = check_choice(
+            layout or ("long" if needs_long else "wide"), "layout", "wide", "long"
+        )
+        if needs_long and layout == "wide":
+            raise UrnstreamError(
+                "With markets, open or top, rows differ in outcomes. Use layout long."
+            )
+        if top is not None and not (as_number(top) >= 1 and as_number(top).is_integer()):
+            raise UrnstreamError(f"top is {quoted(top)}. Give a whole number of outcomes.")
+        before = check_choice(emit or "after", "emit", "after", "before") == "before"
+        return cls(before, layout == "wide", top and int(top))
+
+    def forecast_fields(self, model: Model, intervals: bool) -> list[tuple[str, pa.DataType]]:
+        cell = {"p": pa.float64(), **(_BOUNDS if intervals else {})}
+        summary = [("seq", pa.int64()), ("n", pa.float64()), ("dispersion", pa.float64())]
+        if not self.wide:
+            return [*summary, ("label", TEXT), *cell.items()]
+        return summary + [(f"{n}_{o}", kind) for o in model.outcomes for n, kind in cell.items()]
+
+    def schema(self, model: Model, timed: bool, kept: Sequence[pa.Field] = ()) -> pa.Schema:
+        event = [("key", TEXT), ("outcome", TEXT), *([("time", TIMESTAMP)] if timed else [])]
+        schema = pa.schema(event + self.forecast_fields(model, model.intervals))
+        for field in kept:
+            clash = field.name in schema.names
+            schema = schema.append(field.with_name(f"input_{field.name}") if clash else field)
+        return schema
 
 
 class Forecasts:
-    """Buffers for some forecasts. A kernel fills in p and Beta(a, b), and `finish` the rest."""
+    """Buffers for some forecasts. A kernel fills in p and Beta(a, b), and `columns` the rest."""
 
-    def __init__(self, rows: int, outcomes: int, plan: Floats) -> None:
-        self._plan = plan
+    def __init__(self, records: Records, rows: int, cells: int, plan: Floats) -> None:
+        self._records, self._plan, self._own = records, plan, records.shapes is not None
         self.intervals = len(plan) > 0
         self.seq = allocate(rows, np.int64)
         self.n, self.dispersion = allocate(rows, np.float64), allocate(rows, np.float64)
-        self.p = allocate(rows * outcomes, np.float64)
-        self.a, self.b = (allocate(len(self.p) if self.intervals else 0, np.float64) for _ in "ab")
-        self.buffers = (np.empty(outcomes), self.n, self.dispersion, self.p, self.a, self.b)
+        self.offsets = np.zeros(rows + 1 if self._own else 0, np.int64)
+        self.labels = allocate(cells if self._own else 0, np.int32)
+        self.p = allocate(cells, np.float64)
+        self.a, self.b = (allocate(cells if self.intervals else 0, np.float64) for _ in "ab")
+        self.buffers = (
+            *(self.seq, self.n, self.dispersion),
+            *(self.offsets, self.labels, self.p, self.a, self.b),
+        )
 
-    def cells(self) -> list[np.typing.NDArray[np.generic]]:
+    def bounded(self, cells: Int64s | slice) -> list[NDArray[Any]]:
         """p and, with intervals, the four bounds. Most of the work of a forecast is here."""
+        p = self.p[cells]
         if not self.intervals:
-            return [self.p]
-        lower, upper = (allocate(len(self.p), np.float64) for _ in range(2))
-        count_lower, count_upper = (allocate(len(self.p), np.int32) for _ in range(2))
-        fill_intervals(self._plan, self.a, self.b, lower, upper, count_lower, count_upper)
-        return [self.p, lower, upper, count_lower, count_upper]
+            return [p]
+        lower, upper = (allocate(len(p), np.float64) for _ in range(2))
+        low, high = (allocate(len(p), np.int32) for _ in range(2))
+        fill_intervals(self._plan, self.a[cells], self.b[cells], lower, upper, low, high)
+        return [p, lower, upper, low, high]
 
-    def finish(
-        self, schema: pa.Schema, leading: list[pa.Array], labels: pa.Array, wide: bool
-    ) -> pa.RecordBatch:
-        rows = len(self.seq)
-        columns = leading + [to_arrow(array) for array in (self.seq, self.n, self.dispersion)]
-        cells = [to_arrow(array) for array in self.cells()]
-        if wide:
-            columns += [cell.slice(i * rows, rows) for i in range(len(labels)) for cell in cells]
-        else:
-            row, outcome = map(to_arrow, np.divmod(np.arange(len(self.p)), len(labels)))
-            columns = [*(column.take(row) for column in columns), labels.take(outcome), *cells]
-        return pa.RecordBatch.from_arrays(columns, schema=schema)
+    def long_cells(self, rows: int, top: int | None) -> tuple[Int64s, Int64s, Int32s]:
+        """The cells to show, with the forecast and the label number of each."""
+        k = self._records.defaults
+        offsets = self.offsets[: rows + 1] if self._own else np.arange(rows + 1) * k
+        sizes = np.diff(offsets) if top is None else np.minimum(np.diff(offsets), top)
+        row = np.repeat(np.arange(rows), sizes)
+        cells = np.arange(len(row))
+        if top is not None:
+            rank_cells(self.p, offsets, offsets_of(sizes), cells)
+        if not self._own:
+            return cells, row, (cells - row * k).astype(np.int32)
+        listed = self.p[cells] > 0
+        return cells[listed], row[listed], self.labels[cells[listed]]
+
+    def names(self, labels: Int32s) -> tuple[str, ...]:
+        if not self._own:
+            return self._records.model.outcomes
+        return tuple(self._records.labels.texts().take(to_arrow(labels)).to_pylist())
+
+    def columns(
+        self, rows: int, form: Form, leading: list[pa.Array], trailing: Sequence[pa.Array] = ()
+    ) -> list[pa.Array]:
+        leading = leading + [
+            to_arrow(array[:rows]) for array in (self.seq, self.n, self.dispersion)
+        ]
+        if form.wide:
+            values = [to_arrow(array) for array in self.bounded(slice(None))]
+            starts = (
+                range(0, rows * self._records.defaults, rows or 1) or [0] * self._records.defaults
+            )
+            return [
+                *leading,
+                *(v.slice(start, rows) for start in starts for v in values),
+                *trailing,
+            ]
+        cells, row, labels = self.long_cells(rows, form.top)
+        every = len(cells) == len(self.p) and form.top is None
+        values = [to_arrow(array) for array in self.bounded(slice(None) if every else cells)]
+        texts = self._records.labels.texts().take(to_arrow(labels))
+        repeated = [column.take(to_arrow(row)) for column in (*leading, *trailing)]
+        return [*repeated[: len(leading)], texts, *values, *repeated[len(leading) :]]
+
+
+def forecast_slots(
+    records: Records,
+    slots: Slots,
+    pool: Floats | None,
+    plan: Floats,
+    horizon: int,
+    time: int,
+    *,
+    wide: bool,
+) -> Forecasts:
+    """From the records as they stand, aged to `time`. Nothing is changed."""
+    data, shapes = records.copies(slots, time)
+    out = Forecasts(records, len(slots), int(shapes[:, SIZE].sum()), plan)
+    own = None if records.shapes is None else shapes
+    model = (records.rule, pool, records.queues, own)
+    records.forecast_records(
+        data, *model, float(horizon), time, wide, records.new_scratch(), *out.buffers
+    )
+    return out
+
+
+def alpha_parts(
+    records: Records, slots: Slots, pool: Floats | None
+) -> tuple[Forecasts, Floats, Floats]:
+    """Each cell's count and prior, key after key."""
+    out = forecast_slots(records, slots, pool, np.empty(1), 0, NO_TIME, wide=False)
+    return out, out.a, out.b

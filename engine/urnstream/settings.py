@@ -36,6 +36,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     outcome: Annotated[Text, option("Input", "COL", "The column that says what happened.")] = None
     time: Annotated[Text, option("Input", "COL", "The column of event times.")] = None
     weight: Annotated[Text, option("Input", "COL", "The column of event weights.")] = None
+    counts: Annotated[
+        Names, option("Input", "COL,…", "In place of --outcome: a column of counts for each.")
+    ] = None
     time_format: Annotated[
         Text, option("Input", "FORMAT", "day-first, month-first, s, ms, us, ns or a % pattern.")
     ] = None
@@ -70,6 +73,21 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     half_life: Annotated[
         Length, option("Model", "N|TIME", "Forget by half every N events, or every 7d, 12h, …")
     ] = None
+    window: Annotated[
+        Length, option("Model", "N|TIME", "Count only a key's last N events, or its last 1h, …")
+    ] = None
+    adaptive: Annotated[
+        bool | None, option("Model", "", "Learn a shared prior and how fast to forget.")
+    ] = None
+    markets: Annotated[
+        Text, option("Model", "FILE", "Each key's own outcomes: key, outcome, prior, status.")
+    ] = None
+    open: Annotated[
+        bool | None, option("Model", "", "Take labels as they come, and allow for unseen ones.")
+    ] = None
+    expire: Annotated[
+        Text, option("Model", "TIME", "Drop a key that has been idle this long in event time.")
+    ] = None
     dispersion: Annotated[
         Literal["auto", "model"] | None,
         option("Model", "auto|model", "Widen intervals where data demand it (default), or never."),
@@ -95,6 +113,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Literal["wide", "long"] | None,
         option("Output", "wide|long", "A row for each event (default), or event and outcome."),
     ] = None
+    top: Annotated[
+        int | None, option("Output", "N", "Long rows for the N likeliest outcomes only.")
+    ] = None
+    keep: Annotated[
+        Names, option("Output", "COL,…", "Input columns to carry through to the output.")
+    ] = None
     rejects: Annotated[
         Text, option("Output", "PATH", "Where bad records go. Default: by the state or output.")
     ] = None
@@ -111,10 +135,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def model(self) -> dict[str, Any]:
         """The arguments of `DirichletState` that were given."""
-        names = ("horizon", "level", "half_life", "dispersion", "intervals")
-        given = {name: getattr(self, name) for name in names}
-        given |= {"outcomes": split(self.outcomes), "prior": _prior(self.prior)}
+        names = ("horizon", "level", "half_life", "window", "dispersion", "adaptive", "intervals")
+        given = {name: getattr(self, name) for name in (*names, "open", "expire")}
+        given |= {"outcomes": split(self.outcomes or self.counts), "prior": _prior(self.prior)}
+        given |= {"markets": True if self.markets else None}
         return {name: value for name, value in given.items() if value is not None}
+
+    def finds_outcomes(self) -> bool:
+        return not (self.outcomes or self.counts or self.markets or self.open)
 
 
 def split(names: Names) -> list[Any] | None:

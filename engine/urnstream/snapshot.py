@@ -4,9 +4,11 @@ import threading
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.records import Block, Records
+from urnstream import blocks
+from urnstream.records import Records, Slots
 
 
 class Snapshot:
@@ -16,26 +18,30 @@ class Snapshot:
     """
 
     def __init__(self, records: Records, wanted: NDArray[np.bool_]) -> None:
-        self._records = records
-        self._wanted = wanted
-        self._copies: list[Block] = []
+        self._records, self._wanted = records, wanted
+        self._pool = None if records.pool is None else records.pool.copy()
+        self._with_held = len(records.held) > 0
+        self._copies = [self._take(np.arange(0))]
         self._lock = threading.Lock()
         records.before_write = self._copy
 
-    def blocks(self) -> Iterator[Block]:
-        slots, step = np.flatnonzero(self._wanted), self._records.block_rows
-        for start in range(0, len(slots), step):
+    def blocks(self) -> Iterator[pa.RecordBatch]:
+        slots, step = np.flatnonzero(self._wanted), blocks.rows_per_block(self._records)
+        for start in range(0, max(len(slots), 1), step):
             for piece in np.array_split(slots[start : start + step], 8):  # brief holds of the lock
                 self._copy(piece)
             with self._lock:
                 copies, self._copies = self._copies, []
             if copies:
-                yield Block.joined(copies)
+                yield pa.concat_batches(copies)
         self._records.before_write = None
 
-    def _copy(self, slots: NDArray[np.integer]) -> None:
+    def _copy(self, slots: Slots) -> None:
         with self._lock:
             slots = slots[slots < len(self._wanted)]
             if len(slots := np.unique(slots[self._wanted[slots]])):
                 self._wanted[slots] = False
-                self._copies.append(self._records.take(slots))
+                self._copies.append(self._take(slots))
+
+    def _take(self, slots: Slots) -> pa.RecordBatch:
+        return blocks.take(self._records, slots, self._pool, self._with_held)

@@ -2,44 +2,40 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from urnstream import checkpoint, events, rows
-from urnstream import model as checks
-from urnstream.arrays import to_arrow
+from urnstream import blocks, checkpoint, counter, events, listings, rows, saved
 from urnstream.errors import UrnstreamError, quoted
 from urnstream.events import Events, Fields, Outcomes
 from urnstream.forecast import Forecast
-from urnstream.kernels import counting
-from urnstream.kernels.counting import COUNTS, NO_TIME, SEQ
+from urnstream.kernels import adaptive as learning
 from urnstream.kernels.intervals import interval_plan
-from urnstream.kernels.jit import Floats
-from urnstream.labels import MAX_LABEL_BYTES, TEXT, as_bytes, as_label
-from urnstream.model import MAX_WEIGHT, Model, Prior, SpanLike
+from urnstream.kernels.jit import Int32s
+from urnstream.kernels.layout import LATE, NO_TIME, SEQ
+from urnstream.labels import TEXT, as_bytes, as_label
+from urnstream.model import MAX_WEIGHT, Model, Prior, SpanLike, check_horizon, check_level
 from urnstream.posterior import Posterior
-from urnstream.records import Records
+from urnstream.records import Records, Slots
+from urnstream.rows import NO_PLAN, Form
 from urnstream.tables import decode_table
-from urnstream.threads import in_parallel
-from urnstream.times import TIMESTAMP, TimeReader
 
-_CELLS_PER_JOB = 100_000
-_MIN_EVENTS_PER_JOB = 2000
 _CACHED_KEYS = 250_000
-_NO_PLAN = np.empty(0)
-_TIMES = TimeReader()
+_FIRST_SWEEP_NUMBERS = 1 << 16
 
 
 class DirichletState:
     """A Dirichlet posterior for each key, updated one event or one table at a time.
 
     `prior` is a number, a vector or a mapping. Count intervals are for the next `horizon` events.
-    `half_life` is a number of events or a duration. `dispersion="auto"` widens a key's intervals
-    once its past forecasts show extra variance, and `"model"` never does. It is thread-safe.
+    `half_life` and `window` are a number of events or a duration; `adaptive` learns the prior and
+    the forgetting instead. `dispersion="auto"` widens a key's intervals once its past forecasts
+    show extra variance. `markets` gives keys outcomes of their own, `open` takes labels as they
+    come, and `expire` drops keys that have been idle for a duration. It is thread-safe.
 
     >>> state = DirichletState(["H", "D", "A"])
     >>> state.update("Arsenal", "H")
@@ -50,7 +46,7 @@ class DirichletState:
 
     def __init__(
         self,
-        outcomes: Iterable[Any],
+        outcomes: Iterable[Any] = (),
         prior: Prior = 1.0,
         horizon: int = 100,
         level: float = 0.95,
@@ -59,35 +55,45 @@ class DirichletState:
         dispersion: str = "auto",
         adaptive: bool = False,
         intervals: bool = True,
+        *,
+        markets: Any = None,
+        open: bool = False,
+        expire: SpanLike | None = None,
     ) -> None:
-        if window is not None or adaptive:
-            raise UrnstreamError("This release has no window or adaptive mode. Use a half_life.")
-        self.model = Model.checked(locals())
-        self.outcomes = self.model.outcomes
-        self.labels = Outcomes(self.outcomes)
-        self.records = Records(len(self.outcomes))
-        self.late_events = 0
-        """How many events in tables were older than one that their key had already seen."""
-        self._rule = _rule(self.model)
-        self._plan = interval_plan(self.model.horizon, self.model.level) if intervals else _NO_PLAN
-        self._forecast_size = 3 + len(self.outcomes) * (6 if intervals else 1)
-        self._timed = self.model.timed
+        model = self.model = Model.checked(locals())
+        self.outcomes = model.outcomes
+        self.records = Records(model)
+        self._labels = Outcomes(model.outcomes)
+        self._plan = interval_plan(model.horizon, model.level) if intervals else NO_PLAN
+        self._forecast_size = 3 + len(model.outcomes) * (6 if intervals else 1)
+        self._timed, self._by_table = model.timed, model.markets or model.expire is not None
         self._slots: dict[str, int] = {}
-        self._lock = threading.Lock()
+        self._late_events, self._next_sweep = 0, _FIRST_SWEEP_NUMBERS
+        self.lock = threading.RLock()
+        """Hold it to make several calls see one moment."""
+        if not isinstance(markets, bool | None):
+            self.set_markets(markets)
 
     def __len__(self) -> int:
-        return len(self.records)
+        with self.lock:
+            return int(self.records.kept().sum()) if self.model.expire else len(self.records)
 
     def __contains__(self, key: object) -> bool:
-        return bool(self._records_of([key])[1][0, SEQ])
+        with self.lock:
+            return bool(self.records.copies(self._known([key])[1], NO_TIME)[0][SEQ])
 
     def __repr__(self) -> str:
         return f"<DirichletState of {len(self):,} keys over {quoted(list(self.outcomes))}>"
 
     def keys(self) -> list[str]:
-        """Every key that has had an event."""
-        with self._lock:
-            return list(self.records.index.texts().to_pylist())
+        """Every key that has had an event or is listed, and has not expired."""
+        with self.lock:
+            return list(self._known(None)[0].to_pylist())
+
+    @property
+    def late_events(self) -> int:
+        """How many events in tables were older than one that their key had already seen."""
+        return self._late_events + int(self.records.marks[LATE])
 
     def update(self, key: Any, outcome: Any, weight: float = 1.0, time: Any = None) -> Forecast:
         """Count one event, and return the key's forecast after it.
@@ -96,22 +102,37 @@ class DirichletState:
         """
         if type(key) is not str:
             key = as_label(key, "key")
-        index = self.labels.exact.get(outcome, -1) if type(outcome) is str else -1
-        if index < 0 and (index := self.labels.one(as_label(outcome, "outcome"))) < 0:
-            raise UrnstreamError(self.labels.complaint(outcome))
         if type(weight) is not float or not 0 <= weight <= MAX_WEIGHT:
             weight = events.check_weight(weight)
-        moment = NO_TIME if time is None and not self._timed else self._event_time(time)
+        moment = (
+            NO_TIME if time is None and not self._timed else events.check_time(time, self.model)
+        )
+        if self._by_table:
+            return self._update_as_table(key, as_label(outcome, "outcome"), weight, moment)
+        index = self._labels.exact.get(outcome, -1) if type(outcome) is str else -1
+        if index < 0 and (index := self._labels.one(as_label(outcome, "outcome"))) < 0:
+            raise UrnstreamError(self._labels.complaint(outcome))
         values = np.empty(self._forecast_size)
-        with self._lock:
-            slot = self._slots.get(key)
+        with self.lock:
+            records, slot = self.records, self._slots.get(key)
             if slot is None:
                 slot = self._slot(key)
-            records = self.records
             records.changed[slot] = True
-            counting.count_event(
-                records.values, self._rule, self._plan, slot, index, weight, moment, values
-            )
+            while not records.count_event(
+                records.data,
+                records.rule,
+                records.marks,
+                records.pool,
+                records.queues,
+                self._plan,
+                slot,
+                index,
+                weight,
+                moment,
+                records.scratch,
+                values,
+            ):
+                records.reserve(len(records))
         return Forecast(key, self.outcomes, values)
 
     def update_many(
@@ -122,46 +143,56 @@ class DirichletState:
         *,
         weight: str | None = None,
         time: str | None = None,
+        counts: Sequence[str] = (),
+        keep: Sequence[str] = (),
         emit: str = "after",
-        layout: str = "wide",
+        layout: str | None = None,
+        top: int | None = None,
         time_format: str | None = None,
         timezone: str | None = None,
     ) -> pa.Table:
         """Count the rows of an Arrow, pandas or Polars table, and return a forecast for each.
 
-        `key` names one column, several, or None for a single stream. If any row is bad, the error
-        names it and nothing is counted. `emit="before"` gives the forecast that stood before each
-        event, and `layout="long"` a row for each event and outcome.
+        `key` names one column, several, or None for a single stream. `counts` names a column for
+        each outcome, in place of `outcome`. If any row is bad, the error names it and nothing is
+        counted. `emit="before"` gives the forecast that stood before each event, `layout="long"`
+        a row for each event and outcome, and `top` such rows for the likeliest outcomes only.
         """
-        before = checks.check_choice(emit, "emit", "after", "before") == "before"
-        wide = checks.check_choice(layout, "layout", "wide", "long") == "wide"
-        fields = Fields([key] if isinstance(key, str) else key or (), outcome, time, weight)
-        batches = decode_table(events, fields, self.labels, self.model, time_format, timezone)
-        schema = rows.event_schema(self.model, timed=time is not None, wide=wide)
-        return self.count(batches, schema, before=before, wide=wide)
+        form = Form.checked(self.model, emit, layout, top)
+        fields = Fields.of(key, outcome, time, weight, counts, keep)
+        with self.lock:
+            batches, kept = decode_table(events, fields, self, time_format, timezone)
+            return self.count(batches, form, form.schema(self.model, time is not None, kept))
 
-    def count(
-        self, batches: Iterable[Events], schema: pa.Schema, *, before: bool, wide: bool
-    ) -> pa.Table:
-        """The part of `update_many` that follows validation.
+    def admit(self, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, dict[int, str]]:
+        """The part of validation that needs the state: each label's number, and the refusals."""
+        if self.model.markets:
+            return listings.admit(self.records, keys, labels)
+        return self._labels.admit(labels)
 
-        Counting is serial and quick. Intervals are slow, and are left to the other threads.
-        """
-        step = max(_MIN_EVENTS_PER_JOB, _CELLS_PER_JOB // len(self.outcomes))
-        parts = (batch[i : i + step] for batch in batches for i in range(0, len(batch), step))
-        with self._lock:
-            jobs = (self._count(part, schema, before, wide) for part in parts)
-            return pa.Table.from_batches(in_parallel(jobs), schema)
+    def count(self, batches: Iterable[Events], form: Form, schema: pa.Schema) -> pa.Table:
+        """The part of `update_many` that follows validation."""
+        with self.lock:
+            table = counter.count(self.records, self._plan, batches, form, schema)
+            if self.records.used() > self._next_sweep:
+                self.sweep()
+            return table
+
+    def sweep(self) -> None:
+        """Free the memory of expired keys. It happens by itself whenever memory has doubled."""
+        with self.lock:
+            if self.model.expire:
+                self._late_events, self.records = self.late_events, saved.swept(self.records)
+                self._next_sweep = max(_FIRST_SWEEP_NUMBERS, 2 * self.records.used())
 
     def predict(
         self, key: Any, horizon: int | None = None, level: float | None = None, *, at: Any = None
     ) -> Forecast:
         """The key's forecast now, or aged to the time `at`. An unseen key gives the prior's."""
-        keys, records = self._records_of([key])
-        forecasts = self._forecast(records, horizon, level, at)
-        summary = [records[:, SEQ], forecasts.n, forecasts.dispersion]
-        values = np.frombuffer(bytearray().join(map(bytes, summary + forecasts.cells())))
-        return Forecast(keys[0].as_py(), self.outcomes, values)
+        keys, out = self._forecast([key], horizon, level, at, wide=False)
+        cells, _, labels = out.long_cells(1, None)
+        summary = np.array([out.seq[0], out.n[0], out.dispersion[0]])
+        return Forecast.of(keys[0].as_py(), out.names(labels), summary, *out.bounded(cells))
 
     def predict_many(
         self,
@@ -170,35 +201,74 @@ class DirichletState:
         level: float | None = None,
         *,
         at: Any = None,
+        layout: str | None = None,
+        top: int | None = None,
     ) -> pa.Table:
-        """What `predict` gives, as a row for each of the keys, or for every key."""
-        texts, records = self._records_of(keys)
-        forecasts = self._forecast(records, horizon, level, at)
-        fields = rows.forecast_fields(self.outcomes, forecasts.intervals, wide=True)
-        schema = pa.schema([("key", TEXT), *fields])
-        return pa.table(forecasts.finish(schema, [texts], self.labels.texts, wide=True))
+        """What `predict` gives, as rows for each of the keys, or for every key."""
+        form = Form.checked(self.model, None, layout, top)
+        texts, out = self._forecast(keys, horizon, level, at, wide=form.wide)
+        schema = pa.schema([("key", TEXT), *form.forecast_fields(self.model, out.intervals)])
+        return pa.table(out.columns(len(texts), form, [texts]), schema=schema)
 
     def posterior(self, key: Any) -> Posterior:
         """The textbook Dirichlet(α), which measured dispersion never widens."""
-        counts = self._records_of([key])[1][0, COUNTS : COUNTS + len(self.outcomes)]
-        return Posterior(counts, np.array(self.model.prior), self.outcomes)
+        with self.lock:
+            slots = self._listed([key])[1]
+            out, counts, prior = rows.alpha_parts(self.records, slots, self.records.pool)
+        cells, _, labels = out.long_cells(1, None)
+        return Posterior(counts[cells], prior[cells], out.names(labels))
+
+    def learned(self) -> dict[str, Any]:
+        """What an adaptive state has learned: the pooled mean, a strength and half-lives."""
+        if self.records.pool is None:
+            raise UrnstreamError("This state learns no settings. Make one with adaptive=True.")
+        with self.lock:
+            return learning.learned(self.records.pool, len(self.outcomes))
+
+    def set_markets(self, markets: Any) -> None:
+        """List keys' outcomes, from a mapping, or a table or file with a row for each."""
+        with self.lock:
+            listings.set_markets(self._own_records(), markets)
+
+    def set_outcomes(self, key: Any, outcomes: Iterable[Any], prior: Prior | None = None) -> None:
+        """List one key's outcomes. Any other that it had is withdrawn, and a closed key reopens."""
+        with self.lock:
+            priors = listings.checked_outcomes(self._own_records(), outcomes, prior)
+            listings.set_outcomes(self.records, as_label(key, "key"), priors)
+
+    def add_outcome(self, key: Any, outcome: Any, prior: float | None = None) -> None:
+        """Add an outcome to a key. One that was withdrawn comes back with its count."""
+        with self.lock:
+            added = listings.checked_outcomes(self._own_records(), [outcome], prior)
+            listings.change(self.records, as_label(key, "key"), added)
+
+    def withdraw_outcome(self, key: Any, outcome: Any) -> None:
+        """Leave an outcome and its count out of the key's forecasts, and refuse its events."""
+        with self.lock:
+            withdrawn = {as_label(outcome, "outcome"): 0.0}
+            listings.change(self._own_records(), as_label(key, "key"), withdrawn)
+
+    def close(self, key: Any) -> None:
+        """Refuse the key's further events. Its forecast stays."""
+        with self.lock:
+            listings.change(self._own_records(), as_label(key, "key"), {}, closed=True)
 
     def merge(self, other: "DirichletState") -> Self:
         """Add the other state's counts to this one, as if its events had come after ours."""
         if other is self or not isinstance(other, DirichletState):
             raise UrnstreamError(f"Cannot merge {quoted(other)}. Give another DirichletState.")
-        self.model.require_same_counting(other.model)
-        first, second = sorted((self._lock, other._lock), key=id)  # one order, so no deadlock
+        first, second = sorted((self.lock, other.lock), key=id)  # one order, so no deadlock
         with first, second:
-            for block in other.records.blocks():
-                self.records.absorb(block.relabelled(other.outcomes, self.outcomes), self._rule)
+            self.sweep()
+            other.sweep()
+            saved.merge(self.records, other.records)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state as one Parquet file. A crash leaves the old file as it was."""
-        with self._lock:
-            header = checkpoint.Header(settings=self.model.settings(), keys=len(self))
-            checkpoint.write(Path(path), header, self.model, self.records.blocks())
+        with self.lock:
+            self.sweep()
+            checkpoint.write(Path(path), saved.header_of(self.records), blocks.blocks(self.records))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
@@ -208,99 +278,67 @@ class DirichletState:
         """
         file = checkpoint.newest(Path(path))
         header = checkpoint.read_header(file)
-        saved = Model.checked(header.settings)
-        state = cls(**saved.settings_with(settings))
-        state.model.require_same_counting(saved)
-        state.records.reserve(header.keys)
-        for block in checkpoint.read_blocks(file, header):
-            state.records.put(block.relabelled(saved.outcomes, state.outcomes))
-        if len(state) != header.keys:
-            raise checkpoint.DamagedCheckpoint(
-                f"{file} has {len(state):,} of its {header.keys:,} keys. Open it in its own folder."
-            )
+        markets = settings.pop("markets", None)
+        changes = settings | ({} if markets is None else {"markets": markets is not False})
+        state = cls(**Model.checked(header.settings).settings_with(changes))
+        saved.restore(state.records, file, header)
+        if not isinstance(markets, bool | None):
+            state.set_markets(markets)
         return state
 
+    def _own_records(self) -> Records:
+        if not self.model.markets:
+            raise UrnstreamError("These keys share their outcomes. Make the state with markets={}.")
+        return self.records
+
     def _slot(self, key: str) -> int:
-        if len(as_bytes(key)) > MAX_LABEL_BYTES:
-            raise UrnstreamError(events.key_complaint(key))
         if len(self._slots) >= _CACHED_KEYS:
             self._slots.clear()
-        slot = self._slots[key] = int(self.records.slots_to_write(pa.array([key], TEXT))[0])
+        slot = self._slots[key] = int(self.records.slots_to_write(events.check_key(key))[0])
         return slot
 
-    def _event_time(self, time: Any) -> int:
-        moment = _moment(time)
-        if self._timed and moment > events.latest_time(self.model):
-            raise UrnstreamError(events.future_complaint(time))
-        return moment
+    def _update_as_table(self, key: str, label: str, weight: float, time: int) -> Forecast:
+        keys, times = events.check_key(key), np.array([time][: time != NO_TIME], np.int64)
+        with self.lock:
+            numbers, problems = self.admit(keys, pa.array([as_bytes(label)], TEXT))
+            if problems:
+                raise UrnstreamError(problems[0])
+            counter.add(self.records, Events(keys, numbers, np.array([weight]), times))
+            if self.records.used() > self._next_sweep:
+                self.sweep()
+            return self.predict(key)
 
-    def _count(
-        self, part: Events, schema: pa.Schema, before: bool, wide: bool
-    ) -> Callable[[], pa.RecordBatch]:
-        records, timed = self.records, len(part.times) > 0
-        slots = records.slots_to_write(part.keys, hold=before and timed)
-        out = rows.Forecasts(len(part), len(self.outcomes), self._plan)
-        self.late_events += counting.count_events(
-            records.values,
-            records.held,
-            self._rule,
-            slots,
-            part.outcomes,
-            part.weights,
-            part.times,
-            before,
-            wide,
-            out.seq,
-            *out.buffers,
-        )
-
-        def finish() -> pa.RecordBatch:
-            leading = [part.keys.cast(TEXT), self.labels.texts.take(to_arrow(part.outcomes))]
-            leading += [to_arrow(part.times).view(TIMESTAMP)] if timed else []
-            return out.finish(schema, leading, self.labels.texts, wide)
-
-        return finish
-
-    def _records_of(self, keys: Iterable[Any] | None) -> tuple[pa.Array, Floats]:
+    def _known(self, keys: Iterable[Any] | None) -> tuple[pa.Array, Slots]:
+        if keys is None:
+            slots = np.flatnonzero(self.records.kept())
+            return self.records.index.texts().take(slots), slots
         if isinstance(keys, str):
             raise UrnstreamError(f"keys is {quoted(keys)}. Give a list of keys.")
-        texts = (
-            None
-            if keys is None
-            else pa.array([as_bytes(as_label(key, "key")) for key in keys], TEXT)
-        )
-        with self._lock:
-            texts = self.records.index.texts() if texts is None else texts
-            return texts, self.records.lookup(texts)
+        texts = pa.array([as_bytes(as_label(key, "key")) for key in keys], TEXT)
+        return texts, self.records.index.numbers(texts, add=False)
+
+    def _listed(self, keys: Iterable[Any] | None) -> tuple[pa.Array, Slots]:
+        texts, slots = self._known(keys)
+        if not self.records.defaults and len(slots) and slots.min() < 0:
+            raise UrnstreamError(listings.unlisted(texts[slots.argmin()].as_py()))
+        return texts, slots
 
     def _forecast(
-        self, records: Floats, horizon: int | None, level: float | None, at: Any
-    ) -> rows.Forecasts:
-        plan = self._plan
-        asked = horizon is not None or level is not None
-        horizon = self.model.horizon if horizon is None else checks.check_horizon(horizon)
+        self,
+        keys: Iterable[Any] | None,
+        horizon: int | None,
+        level: float | None,
+        at: Any,
+        *,
+        wide: bool,
+    ) -> tuple[pa.Array, rows.Forecasts]:
+        plan, asked = self._plan, horizon is not None or level is not None
+        horizon = self.model.horizon if horizon is None else check_horizon(horizon)
         if asked:
-            level = self.model.level if level is None else checks.check_level(level)
-            plan = interval_plan(horizon, level)
-        out = rows.Forecasts(len(records), len(self.outcomes), plan)
-        out.seq[:] = records[:, SEQ]
-        time = NO_TIME if at is None else _moment(at)
-        counting.forecast_records(records, self._rule, float(horizon), time, *out.buffers)
-        return out
-
-
-def _moment(time: Any) -> int:
-    if (moment := _TIMES.one(time)) == NO_TIME:
-        raise UrnstreamError(events.time_complaint(time))
-    return moment
-
-
-def _rule(model: Model) -> Floats:
-    """The settings as the kernels read them."""
-    rule = np.r_[np.zeros(counting.PRIOR), model.prior]
-    half_life = model.half_life.length if model.half_life else np.inf
-    rule[counting.HORIZON] = model.horizon
-    rule[counting.KEPT_PER_EVENT] = 1 if model.timed else 0.5 ** (1 / half_life)
-    rule[counting.HALVINGS_PER_NANOSECOND] = 1e-9 / half_life if model.timed else 0
-    rule[counting.MEASURED] = model.dispersion == "auto"
-    return np.asarray(rule)
+            plan = interval_plan(horizon, self.model.level if level is None else check_level(level))
+        time = NO_TIME if at is None else events.check_time(at, None)
+        with self.lock:
+            texts, slots = self._listed(keys)
+            records = self.records
+            out = rows.forecast_slots(records, slots, records.pool, plan, horizon, time, wide=wide)
+        return texts, out

@@ -12,6 +12,7 @@ from urnstream import checkpoint
 from urnstream.checkpoint import Header
 from urnstream.durable import sync
 from urnstream.errors import UrnstreamError
+from urnstream.saved import header_of
 from urnstream.snapshot import Snapshot
 from urnstream.state import DirichletState
 
@@ -65,7 +66,10 @@ class Store:
 
     def begin(self, state: DirichletState, *, whole: bool) -> Callable[[Header], None]:
         """Fix what the next checkpoint holds, and return the slow step that writes it."""
+        if whole:
+            state.sweep()
         records, earlier_base = state.records, self._base
+        now = header_of(records)
         self._number = number = self._number + 1
         wanted = records.changed[: len(records)].copy()
         records.changed[: len(records)] = False
@@ -84,9 +88,11 @@ class Store:
         base = None if self._base == number else self._base
 
         def write(header: Header) -> None:
-            header = msgspec.structs.replace(header, base=base)
+            header = msgspec.structs.replace(
+                header, keys=now.keys, clock=now.clock, pool=now.pool, base=base
+            )
             path = checkpoint.path_of(self.folder, number)
-            checkpoint.write(path, header, state.model, snapshot.blocks())
+            checkpoint.write(path, header, snapshot.blocks())
             # The one before stays whole, in case this one is damaged or is never committed.
             for old in checkpoint.numbers_in(self.folder):
                 if old < earlier_base:

@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from urnstream.decoder import Decoder
 from urnstream.errors import UrnstreamError, listed, quoted
-from urnstream.events import Decoder, Events, Fields, Outcomes
+from urnstream.events import Events, Fields, Receiver
 from urnstream.labels import TEXT, as_label
-from urnstream.model import Model
 from urnstream.threads import in_parallel
 from urnstream.times import EPOCHS, DateClues, TimeReader
 
@@ -23,12 +23,13 @@ _ROWS_PER_JOB = 200_000
 def decode_table(
     source: Any,
     fields: Fields,
-    outcomes: Outcomes,
-    model: Model,
+    state: Receiver,
     time_format: str | None,
     timezone: str | None,
-) -> list[Events]:
-    table = _columns(source, fields.names())
+) -> tuple[list[Events], list[pa.Field]]:
+    """The events, and the fields of the columns to keep."""
+    fields.check(state.model)
+    table = columns_of(source, fields.names())
 
     @cache
     def settle() -> str | None:
@@ -44,16 +45,25 @@ def decode_table(
 
     def decode(start: int) -> Events:
         decoder = Decoder(table.slice(start, _ROWS_PER_JOB), tidy=False)
-        events = decoder.events(fields, outcomes, model, reader)
+        events = decoder.events(fields, state, reader)
         if decoder.problems:
             row = min(decoder.problems)
             raise UrnstreamError(f"Row {start + row}: {decoder.problems[row]} Nothing was counted.")
         return events
 
-    return list(in_parallel(partial(decode, row) for row in range(0, len(table), _ROWS_PER_JOB)))
+    starts = range(0, len(table), _ROWS_PER_JOB)
+    # Open mode numbers new labels as it meets them, which only one thread may do.
+    parts = (
+        map(decode, starts) if state.model.open else in_parallel(partial(decode, s) for s in starts)
+    )
+    return list(parts), [table.field(name) for name in fields.keep]
 
 
-def _columns(source: Any, names: list[str]) -> pa.Table:
+def names_of(source: Any) -> list[str]:
+    return list(getattr(source, "column_names", getattr(source, "columns", source)))
+
+
+def columns_of(source: Any, names: list[str]) -> pa.Table:
     """The named columns alone, so that others cost nothing and cannot fail to convert."""
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     convert: Callable[[Any], Any]

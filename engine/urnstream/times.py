@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 
 from urnstream.arrays import to_arrow, values_of
 from urnstream.errors import UrnstreamError, quoted
-from urnstream.kernels.counting import NO_TIME
 from urnstream.kernels.jit import Int64s
+from urnstream.kernels.layout import NO_TIME
 from urnstream.labels import TEXT, as_text
 
 TIMESTAMP = pa.timestamp("ns", "UTC")

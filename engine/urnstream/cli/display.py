@@ -4,10 +4,10 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numba.core import event
 from rich import box
 from rich.console import Console
@@ -16,9 +16,8 @@ from rich.table import Column, Table
 
 from urnstream.arrays import to_arrow
 from urnstream.errors import printable
-from urnstream.kernels.counting import SEQ
+from urnstream.kernels.layout import SEQ
 from urnstream.loop import Summary
-from urnstream.model import Model
 from urnstream.settings import Settings
 from urnstream.state import DirichletState
 
@@ -76,8 +75,9 @@ def _counts(summary: Summary) -> str:
 def show_summary(summary: Summary, settings: Settings) -> None:
     state = summary.state
     if len(state):
-        forecasts = state.predict_many(busiest_keys(state, _BUSIEST_KEYS))
-        show_forecasts(stderr, forecasts, state.model, title="The busiest keys")
+        show_forecasts(stderr, state, busiest_keys(state, _BUSIEST_KEYS), title="The busiest keys")
+    if state.model.adaptive and len(state):
+        log.info("%s", _learned(state))
     log.info("%s", _counts(summary))
     if summary.rejected:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
@@ -89,29 +89,53 @@ def show_summary(summary: Summary, settings: Settings) -> None:
         log.info("State: %s", settings.state)
 
 
+def _learned(state: DirichletState) -> str:
+    learned = state.learned()
+    shares = sorted(zip(learned["mean"] or (), state.outcomes, strict=False), reverse=True)
+    mean = ", ".join(f"{label} {share:.1%}" for share, label in shares[:_SHOWN_OUTCOMES])
+    life, pool_life = learned["half_life"], learned["pool_half_life"]
+    if life and learned["half_life_unit"] == "seconds":
+        forgets = f"a half-life of about {timedelta(seconds=round(life)) or f'{life:.2g} s'}"
+    else:
+        forgets = (
+            f"a half-life of about {life:,.0f} {learned['half_life_unit']}"
+            if life
+            else "no forgetting"
+        )
+    drifts = f", which moves with a half-life of about {pool_life:,.0f} events" if pool_life else ""
+    return (
+        f"Learned: {forgets}, and a prior worth about {learned['strength']:g} events around the "
+        f"pooled mean ({mean}){drifts}."
+    )
+
+
 def busiest_keys(state: DirichletState, count: int) -> list[str]:
-    events = -state.records.values[: len(state), SEQ]
-    slots = np.argpartition(events, count)[:count] if len(state) > count else np.arange(len(state))
+    events = -state.records.head(SEQ)
+    slots = (
+        np.argpartition(events, count)[:count] if len(events) > count else np.arange(len(events))
+    )
     slots = slots[np.lexsort((slots, events[slots]))]
     return list(state.records.index.texts().take(to_arrow(slots)).to_pylist())
 
 
 def show_forecasts(
     console: Console,
-    forecasts: pa.Table,
-    model: Model,
+    state: DirichletState,
+    keys: list[str],
     horizon: int | None = None,
     level: float | None = None,
+    at: str | None = None,
     title: str | None = None,
 ) -> None:
+    model = state.model
     headings = ["key", "events", "outcome", "p"]
     caption = ""
     if model.intervals:
         headings += [f"{100 * (level or model.level):.10g}% interval"]
         headings += [f"next {horizon or model.horizon:,}", "disp."]
         caption = "Dispersion: the variance of the next counts over a multinomial's. "
-    if len(forecasts) > _SHOWN_KEYS:
-        caption += f"{len(forecasts) - _SHOWN_KEYS:,} more keys: name them, or give -o FILE."
+    if len(keys) > _SHOWN_KEYS:
+        caption += f"{len(keys) - _SHOWN_KEYS:,} more keys: name them, or give -o FILE."
     columns = (
         Column(name, overflow="fold")
         if name in ("key", "outcome")
@@ -126,29 +150,29 @@ def show_forecasts(
         pad_edge=False,
         collapse_padding=True,
     )
-    for row in forecasts[:_SHOWN_KEYS].to_pylist():
-        for line in _lines(row, model):
+    asked = (horizon, level) if model.intervals else (None, None)
+    for key in keys[:_SHOWN_KEYS]:
+        for line in _lines(state.predict_many([key], *asked, at=at, layout="long").to_pylist()):
             table.add_row(*map(printable, line))
         table.add_section()
     console.print(table)
 
 
-def _lines(row: dict[str, Any], model: Model) -> Iterator[list[str]]:
-    labels = list(model.outcomes)
-    if len(labels) > _SHOWN_OUTCOMES:
-        labels = sorted(labels, key=lambda label: -row[f"p_{label}"])[:_SHOWN_OUTCOMES]
-    for label in labels:
-        first = label == labels[0]
+def _lines(rows: list[dict[str, Any]]) -> Iterator[list[str]]:
+    hidden = max(0, len(rows) - _SHOWN_OUTCOMES)
+    rows = sorted(rows, key=lambda row: -row["p"])[:-hidden] if hidden else rows
+    for row in rows:
+        first = row is rows[0]
         line = [row["key"], f"{row['seq']:,}"] if first else ["", ""]
-        line += [label, _percent(row[f"p_{label}"])]
-        if model.intervals:
+        line += [row["label"] or "(unseen)", _percent(row["p"])]
+        if "lower" in row:
             line += [
-                f"{_percent(row[f'lower_{label}'])} – {_percent(row[f'upper_{label}']):>5}",
-                f"{row[f'count_lower_{label}']:,} – {row[f'count_upper_{label}']:>3,}",
+                f"{_percent(row['lower'])} – {_percent(row['upper']):>5}",
+                f"{row['count_lower']:,} – {row['count_upper']:>3,}",
                 f"{row['dispersion']:.2f}×" if first else "",
             ]
         yield line
-    if hidden := len(model.outcomes) - len(labels):
+    if hidden:
         yield ["", "", f"{hidden:,} more"]
 
 

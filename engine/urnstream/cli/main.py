@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import signal
 import sys
 from pathlib import Path
@@ -11,37 +10,12 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
-from urnstream.cli.options import settings_options
+from urnstream.cli.options import Assignments, Config, settings_from, settings_options
 from urnstream.errors import UrnstreamError, listed, printable
 from urnstream.settings import Settings, gather
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 log = logging.getLogger("urnstream")
-
-Config = Annotated[
-    Path | None,
-    typer.Option("--config", "-c", metavar="FILE.toml", help="Settings by name. Flags win."),
-]
-
-
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="kafka.NAME=VALUE", help="A connector's setting. May repeat."),
-]
-
-
-def _settings(
-    inputs: list[str] | None,
-    config: Path | None,
-    assignments: list[str] | None,
-    flags: dict[str, Any],
-) -> Settings:
-    tables: dict[str, Any] = {}
-    for assignment in assignments or ():
-        if not (match := re.fullmatch(r"(\w+)\.([\w-]+)=(.*)", assignment)):
-            raise UrnstreamError("Write --set as connector.name=value, as in kafka.start=latest.")
-        tables.setdefault(match[1], {})[match[2]] = match[3]
-    return gather({**tables, "inputs": inputs or None, **flags}, config)
 
 
 def _show_version(asked: bool) -> None:
@@ -80,7 +54,7 @@ def replay(
 
     Example: urnstream replay log.csv --key market --outcome result -o forecasts.parquet
     """
-    settings = _settings(inputs, config, assignments, flags)
+    settings = settings_from(inputs, config, assignments, flags)
     if settings.output is None and not sys.stdout.isatty():
         settings = replace(settings, output="-")
     _drive(settings, follow=False)
@@ -100,7 +74,7 @@ def run(
 
     Example: urnstream run kafka://localhost:9092/bets --key market --outcome won --outcomes y,n
     """
-    settings = _settings([source] if source else None, config, assignments, flags)
+    settings = settings_from([source] if source else None, config, assignments, flags)
     _drive(replace(settings, output=settings.output or "-"), follow=True)
 
 
@@ -128,6 +102,8 @@ def predict(
     level: Annotated[float | None, typer.Option(help="Default: the state's.")] = None,
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Age counts to this time.")] = None,
     intervals: Annotated[bool, typer.Option(help="Give intervals.")] = True,
+    layout: Annotated[str | None, typer.Option(metavar="wide|long", help="Of rows.")] = None,
+    top: Annotated[int | None, typer.Option(help="Only the likeliest outcomes.")] = None,
     output: Annotated[
         str | None,
         typer.Option("--output", "-o", metavar="PATH", help="A file, or - for standard output."),
@@ -148,12 +124,12 @@ def predict(
     if unseen := [key for key in keys or () if key not in loaded]:
         known = listed(display.busiest_keys(loaded, 3))
         log.warning("Not seen, so given the prior: %s. Keys look like %s.", listed(unseen), known)
-    asked = (horizon, level) if intervals else (None, None)
-    forecasts = loaded.predict_many(keys or None, *asked, at=at)
     if output or output_format or not sys.stdout.isatty():
+        asked = (horizon, level) if intervals else (None, None)
+        forecasts = loaded.predict_many(keys or None, *asked, at=at, layout=layout, top=top)
         write_once(forecasts, output or "-", gather({"output_format": output_format}))
     else:
-        display.show_forecasts(display.stdout, forecasts, loaded.model, horizon, level)
+        display.show_forecasts(display.stdout, loaded, keys or loaded.keys(), horizon, level, at)
 
 
 @app.command()

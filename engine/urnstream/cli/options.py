@@ -1,14 +1,41 @@
 """Command-line options, made from the fields of `Settings` so that each is described once."""
 
 import inspect
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 
-from urnstream.settings import Settings
+from urnstream.errors import UrnstreamError
+from urnstream.settings import Settings, gather
 
 Command = TypeVar("Command", bound=Callable[..., None])
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", metavar="FILE.toml", help="Settings by name. Flags win."),
+]
+
+
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="kafka.NAME=VALUE", help="A connector's setting. May repeat."),
+]
+
+
+def settings_from(
+    inputs: list[str] | None,
+    config: Path | None,
+    assignments: list[str] | None,
+    flags: dict[str, Any],
+) -> Settings:
+    tables: dict[str, Any] = {}
+    for assignment in assignments or ():
+        if not (match := re.fullmatch(r"(\w+)\.([\w-]+)=(.*)", assignment)):
+            raise UrnstreamError("Write --set as connector.name=value, as in kafka.start=latest.")
+        tables.setdefault(match[1], {})[match[2]] = match[3]
+    return gather({**tables, "inputs": inputs or None, **flags}, config)
 
 
 def settings_options(*panels: str) -> Callable[[Command], Command]:

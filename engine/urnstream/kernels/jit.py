@@ -3,7 +3,9 @@
 import os
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -54,3 +56,14 @@ def routine(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A step of a hot loop. It counts no references, so it must not allocate or return an array."""
     return _compile(function, forceinline=True, _nrt=False)
+
+
+@cache
+def variant(function: Function, name: str) -> Function:
+    """A lean kernel with a cache file of its own, for one set of argument types.
+
+    numba can mix up the signatures of one function when two processes compile them at once.
+    """
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__)
+    copy.__qualname__ += f"_{name}"
+    return lean_kernel(cast(Function, copy))

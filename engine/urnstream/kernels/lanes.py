@@ -68,6 +68,19 @@ def _load(typing: Any, array: Any, start: Any) -> Any:
     return LANES(array, types.intp), lower
 
 
+def _store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
+    """The reverse of `load`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), VECTOR.as_pointer())
+        builder.store(values[2], address, align=8)
+
+    if (array.dtype, array.layout) != (types.float64, "C"):
+        return None
+    return types.none(array, types.intp, LANES), lower
+
+
 def _if_below(typing: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     """`then if x < y else otherwise`, in each lane."""
 
@@ -107,6 +120,7 @@ def _with_lane(typing: Any, lanes: Any, value: Any, index: Any) -> Any:
 
 spread = intrinsic(_spread)
 load = intrinsic(_load)
+store = intrinsic(_store)
 if_below = intrinsic(_if_below)
 any_below = intrinsic(_any_below)
 lane = intrinsic(_lane)

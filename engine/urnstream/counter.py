@@ -1,0 +1,71 @@
+"""Counting batches of valid events.
+
+Counting is serial and quick. Intervals are slow, and are left to the other threads.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import pyarrow as pa
+
+from urnstream.arrays import to_arrow
+from urnstream.events import Events
+from urnstream.kernels.jit import Floats
+from urnstream.kernels.layout import DATA_WANTED, QUEUE_WANTED
+from urnstream.kernels.own_outcomes import MAX_OUTCOMES
+from urnstream.labels import TEXT
+from urnstream.records import Records
+from urnstream.rows import NO_PLAN, Forecasts, Form
+from urnstream.threads import in_parallel
+from urnstream.times import TIMESTAMP
+
+_CELLS_PER_JOB = 100_000
+_MIN_WIDE_ROWS = 2000  # a wide job costs some microseconds for each column
+
+
+def count(
+    records: Records, plan: Floats, batches: Iterable[Events], form: Form, schema: pa.Schema
+) -> pa.Table:
+    step = _CELLS_PER_JOB // (8 if records.model.markets else records.defaults)
+    step = max(step, _MIN_WIDE_ROWS if form.wide else 1)
+    parts = (batch[i : i + step] for batch in batches for i in range(0, len(batch), step))
+    jobs = (job for part in parts for job in _count(records, plan, part, form))
+    done = (pa.RecordBatch.from_arrays(columns, schema=schema) for columns in in_parallel(jobs))
+    return pa.Table.from_batches(done, schema)
+
+
+def add(records: Records, events: Events) -> None:
+    """Count without making rows."""
+    for _ in _count(records, NO_PLAN, events, Form(wide=False)):
+        pass
+
+
+def _count(
+    records: Records, plan: Floats, events: Events, form: Form
+) -> Iterator[Callable[[], list[pa.Array]]]:
+    slots = records.slots_to_write(events.keys, hold=form.before and len(events.times) > 0)
+    while len(slots):
+        cells = len(slots) * records.defaults
+        if records.model.markets:
+            cells = min(_CELLS_PER_JOB, 2 * MAX_OUTCOMES * len(slots))
+        out, done, short = Forecasts(records, len(slots), cells, plan), 0, True
+        while short:
+            wanted = records.marks[DATA_WANTED], records.marks[QUEUE_WANTED]
+            done = records.count_events(
+                *(records.data, records.held, records.rule, records.section_array, records.marks),
+                *(records.pool, records.queues, records.shapes),
+                *(slots, events.outcomes, events.weights.ravel(), events.times),
+                *(form.before, form.wide, done, records.scratch, *out.buffers),
+            )
+            if short := wanted != (records.marks[DATA_WANTED], records.marks[QUEUE_WANTED]):
+                records.reserve(len(records))
+        yield partial(_columns, records.labels.texts(), out, events[:done], form)
+        events, slots = events[done:], slots[done:]
+
+
+def _columns(labels: pa.Array, out: Forecasts, events: Events, form: Form) -> list[pa.Array]:
+    tallied = events.outcomes[0] < 0
+    outcome = pa.nulls(len(events), TEXT) if tallied else labels.take(to_arrow(events.outcomes))
+    leading = [events.keys.cast(TEXT), outcome]
+    leading += [to_arrow(events.times).view(TIMESTAMP)] if len(events.times) else []
+    return out.columns(len(events), form, leading, events.kept)

@@ -1,0 +1,204 @@
+"""Keys with outcomes of their own: listing them, and admitting their events."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from urnstream import plugins
+from urnstream.arrays import offsets_of, to_arrow
+from urnstream.contract import SourceRequest
+from urnstream.decoder import Decoder
+from urnstream.errors import UrnstreamError, listed, quoted
+from urnstream.events import Outcomes, check_key
+from urnstream.kernels import layout, own_outcomes
+from urnstream.kernels.jit import Floats, Int32s
+from urnstream.kernels.layout import CLOSED, ROOM, SIZE, START, STATUS
+from urnstream.kernels.own_outcomes import MAX_OUTCOMES
+from urnstream.labels import TEXT, as_label
+from urnstream.model import MIN_PRIOR, Prior, check_outcomes, check_prior
+from urnstream.records import Records
+from urnstream.tables import columns_of, names_of
+
+_COLUMNS = ("key", "outcome", "prior", "status")
+_STATUSES = ("open", "withdrawn", "closed")
+
+
+def outcomes_of(records: Records, key: str) -> dict[str, float]:
+    """The key's labels that are not withdrawn, with their priors."""
+    [shape] = records.shapes_of(records.index.numbers(pa.array([key], TEXT), add=False))
+    end = shape[START] + records.width(shape[ROOM])
+    priors, numbers = records.data[end - 2 * shape[ROOM] : end].reshape(2, -1)[:, : shape[SIZE]]
+    labels = records.labels.texts().take(numbers.astype(int)).to_pylist()
+    return {label: float(prior) for label, prior in zip(labels, priors, strict=True) if prior}
+
+
+def admit(records: Records, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, dict[int, str]]:
+    """Each event's label number, and the reason against each event that cannot be counted."""
+    assert records.shapes is not None
+    slots = records.index.numbers(keys, add=False)
+    numbers = records.labels.numbers(labels, add=records.model.open)
+    verdicts = np.empty(len(slots), np.int32)
+    model = (records.data, records.rule, records.shapes, records.model.open)
+    own_outcomes.admit(*model, slots, numbers, verdicts)
+    if records.model.open:
+        verdicts[numbers == 0] = own_outcomes.UNKNOWN_OUTCOME  # an empty label
+    problems: dict[int, str] = {}
+    if not len(rows := np.flatnonzero(verdicts)):
+        return numbers, problems
+    judged: dict[tuple[str, str], int | str] = {}
+    pairs = zip(*(texts.take(rows).to_pylist() for texts in (keys, labels)), strict=True)
+    for row, pair in zip(rows.tolist(), pairs, strict=True):
+        if pair not in judged:
+            judged[pair] = _second_look(records, pair[0], pair[1], verdicts[row])
+        if isinstance(verdict := judged[pair], str):
+            problems[row] = verdict
+        else:
+            numbers[row] = verdict
+    return numbers, problems
+
+
+def _second_look(records: Records, key: str, label: str, verdict: int) -> int | str:
+    """The number of the key's outcome that differs only in case, or the reason to refuse."""
+    if verdict == own_outcomes.CLOSED_KEY:
+        return f"The key {quoted(key)} is closed. List it again to reopen it."
+    if verdict == own_outcomes.UNKNOWN_KEY:
+        return unlisted(key)
+    outcomes = Outcomes(tuple(filter(None, outcomes_of(records, key))))
+    if (index := outcomes.one(label)) < 0:
+        return outcomes.complaint(label)
+    return int(records.labels.numbers(outcomes.texts, add=False)[index])
+
+
+def unlisted(key: str) -> str:
+    return f"The key {quoted(key)} has no outcomes. List it among the markets."
+
+
+def change(records: Records, key: str, priors: dict[str, float], *, closed: bool = False) -> None:
+    """Set some of a key's priors and keep the rest. A prior of 0 withdraws its outcome."""
+    present = {label: prior for label, prior in outcomes_of(records, key).items() if label}
+    for label in priors.keys() - present.keys():
+        if not priors[label]:
+            raise UrnstreamError(Outcomes(tuple(present)).complaint(label))
+    if closed and not present:
+        raise UrnstreamError(unlisted(key))
+    left = {label: prior for label, prior in (present | priors).items() if prior}
+    set_outcomes(records, key, left, closed=closed)
+
+
+def set_outcomes(
+    records: Records, key: str, priors: Mapping[str, float], *, closed: bool = False
+) -> None:
+    if not priors:
+        raise UrnstreamError(f"The key {quoted(key)} would have no outcome left. Close it instead.")
+    keys, labels = pa.repeat(check_key(key)[0], len(priors)), pa.array(list(priors), TEXT)
+    _define(records, keys, labels, np.array([*priors.values()]), np.full(len(priors), closed))
+
+
+def checked_outcomes(records: Records, outcomes: Any, prior: Prior | None) -> dict[str, float]:
+    """From labels with a prior, or from a mapping of labels to their priors."""
+    labels = check_outcomes(outcomes)
+    if prior is None:
+        prior = outcomes if isinstance(outcomes, Mapping) else records.model.flat_prior
+    return dict(zip(labels, check_prior(prior, labels), strict=True))
+
+
+def set_markets(records: Records, markets: Any, encoding: str = "utf-8") -> None:
+    """List the keys of a mapping, a table or a file, all of them or none."""
+    locate: Callable[[int], str] = "Row {} of the markets".format
+    if isinstance(markets, Mapping) and not {"key", "outcome"} <= markets.keys():
+        rows = [
+            {"key": as_label(key, "key"), "outcome": label, "prior": prior}
+            for key, outcomes in markets.items()
+            for label, prior in checked_outcomes(records, outcomes, None).items()
+        ]
+        table = pa.Table.from_pylist(rows)
+    elif isinstance(markets, str | os.PathLike):
+        table, locate = _read(os.fspath(markets), encoding)
+    else:
+        optional = [name for name in _COLUMNS[2:] if name in names_of(markets)]
+        table = columns_of(markets, [*_COLUMNS[:2], *optional])
+    if len(table):
+        _define(records, *_checked(table, records.model.flat_prior, locate))
+
+
+def _read(path: str, encoding: str) -> tuple[pa.Table, Callable[[int], str]]:
+    def batches(columns: list[str]) -> list[Any]:
+        request = SourceRequest([path], columns, encoding=encoding)
+        with closing(plugins.factory("source", "file")(request)) as source:
+            source.open(None)
+            return [
+                batch for batch in iter(lambda: source.read(1 << 20), None) if len(batch.records)
+            ]
+
+    found = {
+        name.strip().casefold() for batch in batches([*_COLUMNS[:2]]) for name in batch.found()
+    }
+    read = batches([*_COLUMNS[:2], *(name for name in _COLUMNS[2:] if name in found)])
+    for batch in read:
+        for row, reason in batch.unreadable.items():
+            raise UrnstreamError(f"{batch.locate([row])[0][0]}: {reason}. Mend the markets table.")
+    offsets = offsets_of(np.array([len(batch.records) for batch in read], int))
+
+    def locate(row: int) -> str:
+        part = np.searchsorted(offsets, row, "right") - 1
+        return str(read[part].locate([row - offsets[part]])[0][0])
+
+    return pa.concat_tables([batch.records for batch in read] or [pa.table({})]), locate
+
+
+def _checked(
+    table: pa.Table, flat_prior: float, locate: Callable[[int], str]
+) -> tuple[pa.Array, pa.Array, Floats, NDArray[np.bool_]]:
+    decoder = Decoder(table, tidy=True)
+    keys, labels = decoder.keys(["key"]).cast(TEXT), decoder.labels("outcome").cast(TEXT)
+    priors, status = np.full(len(table), flat_prior), np.zeros(len(table), int)
+    if "prior" in table.column_names:
+        given = decoder.weights("prior", blank=flat_prior, noun="prior")
+        complaint = "The prior is {}. Give a positive number.".format
+        decoder.refuse(given < MIN_PRIOR, to_arrow(given), complaint)
+        priors = given
+    if "status" in table.column_names:
+        texts = decoder.labels("status", blank=_STATUSES[0])
+        status = Outcomes(_STATUSES).column(texts)
+        complaint = f"The status is {{!r}}. Use one of {listed(_STATUSES)}.".format
+        decoder.refuse(status < 0, texts, complaint)
+    key, label = (np.asarray(texts.dictionary_encode().indices, int) for texts in (keys, labels))
+    repeated = np.ones(len(table), bool)
+    repeated[np.unique(key * len(table) + label, return_index=True)[1]] = False
+    decoder.refuse(repeated, labels, "The outcome {!r} is listed twice. Keep one row.".format)
+    left = np.bincount(key, status != _STATUSES.index("withdrawn"))[key]
+    complaint = (
+        f"The key {{!r}} needs 1 to {MAX_OUTCOMES:,} outcomes that are not withdrawn.".format
+    )
+    decoder.refuse((left < 1) | (left > MAX_OUTCOMES), keys, complaint)
+    if decoder.problems:
+        row = min(decoder.problems)
+        raise UrnstreamError(f"{locate(row)}: {decoder.problems[row]}")
+    priors[status == _STATUSES.index("withdrawn")] = 0
+    return keys, labels, priors, status == _STATUSES.index("closed")
+
+
+def _define(
+    records: Records, keys: pa.Array, labels: pa.Array, priors: Floats, closed: NDArray[np.bool_]
+) -> None:
+    known = records.shapes_of(records.index.numbers(keys, add=False))[:, SIZE]
+    if known.max() > MAX_OUTCOMES:  # so that a record, withdrawn outcomes included, is bounded
+        raise UrnstreamError(f"A key has had over {MAX_OUTCOMES:,} outcomes. Use a new key.")
+    every = records.slots_to_write(keys)
+    order = np.argsort(every, kind="stable")
+    slots, sizes = np.unique(every, return_counts=True)
+    assert records.shapes is not None
+    most = records.width(records.shapes[slots, SIZE] + sizes).sum()
+    records.marks[layout.DATA_WANTED] = records.marks[layout.DATA_TOP] + most
+    records.reserve(len(records))
+    own_outcomes.define(
+        *(records.data, records.held, records.rule, records.section_array, records.marks),
+        *(records.shapes, slots, offsets_of(sizes)),
+        *(records.labels.numbers(labels, add=True)[order], priors[order]),
+    )
+    records.shapes[every[closed], STATUS] = CLOSED
