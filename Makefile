@@ -6,6 +6,7 @@ BIN := .venv/bin
 demo: .venv/.installed
 	rm -rf out/demo
 	$(BIN)/urnstream replay -c config/flights.toml -o out/demo/forecasts.parquet --state out/demo/state
+	$(BIN)/urnstream evaluate -c config/flights.toml --ordered --report out/demo/report.html
 
 kafka-demo: .venv/.installed-dev
 	$(BIN)/python tools/kafka_demo.py
@@ -28,7 +29,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[report]'
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from urnstream.errors import UrnstreamError
 
 if TYPE_CHECKING:
+    from urnstream.evaluation.fitting import fit
+    from urnstream.evaluation.scores import evaluate
     from urnstream.forecast import Forecast
     from urnstream.loop import replay, run
     from urnstream.posterior import Posterior
@@ -18,6 +20,8 @@ __all__ = [
     "Posterior",
     "Predictive",
     "UrnstreamError",
+    "evaluate",
+    "fit",
     "replay",
     "run",
 ]
@@ -28,6 +32,8 @@ _MODULES = {
     "Forecast": "forecast",
     "Posterior": "posterior",
     "Predictive": "predictive",
+    "evaluate": "evaluation.scores",
+    "fit": "evaluation.fitting",
     "replay": "loop",
     "run": "loop",
 }

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
+from urnstream.cli import quality
 from urnstream.cli.options import Assignments, Config, settings_from, settings_options
 from urnstream.errors import UrnstreamError, listed, printable
 from urnstream.settings import Settings, gather
@@ -148,6 +149,10 @@ def merge(
     display.announce_compiling()
     merged = merge_saved(states, output)
     log.info("Merged %d states into %s: %s keys.", len(states), output, f"{len(merged):,}")
+
+
+app.command()(quality.evaluate)
+app.command()(quality.fit)
 
 
 class _Messages(logging.Handler):

@@ -1,0 +1,132 @@
+"""The commands that judge forecasts and choose settings."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from urnstream.cli.options import Assignments, Config, settings_from, settings_options
+from urnstream.errors import listed, printable
+
+if TYPE_CHECKING:
+    from urnstream.loop import Summary
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="INPUT", help="Files, globs, folders, kafka://host:port/topic or -."),
+]
+_SHOWN_KEYS = 10
+
+log = logging.getLogger("urnstream")
+
+
+@settings_options("Input", "Model")
+def evaluate(
+    inputs: Inputs = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every key.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")
+    ] = None,
+    ordered: Annotated[
+        bool, typer.Option("--ordered", help="--outcomes is a scale: add the ranked score.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Score the forecast before each event, beside simple baselines.
+
+    Example: urnstream evaluate log.csv --key market --outcome result --report report.html
+    """
+    from urnstream.cli import display
+    from urnstream.evaluation.scores import evaluate_with
+
+    settings = settings_from(inputs, config, assignments, flags)
+    display.announce_compiling()
+    with display.progress(settings) as watch:
+        result = evaluate_with(settings, config, ordered, report, watch)
+    if as_json:
+        print(json.dumps(result.to_dict(), allow_nan=False))
+    else:
+        show_tables(result.tables(_SHOWN_KEYS))
+    for note in result.notes:
+        log.warning("%s", note)
+    _show_counts(result.summary)
+    if report:
+        log.info("Report: %s", report)
+
+
+@settings_options("Input")
+def fit(
+    inputs: Inputs = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    outcomes: Annotated[
+        str | None, typer.Option(metavar="A,B,…", help="Default: the log's, sorted.")
+    ] = None,
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output", "-o", metavar="FILE.toml", help="A file, or - for standard output."
+        ),
+    ] = "-",
+    **flags: Any,
+) -> None:
+    """Find the prior and half-life with the best log loss, and write them as a config.
+
+    Example: urnstream fit log.csv --key market --outcome result -o fitted.toml
+    """
+    from urnstream.cli import display
+    from urnstream.evaluation.fitting import fit_with
+
+    settings = settings_from(inputs, config, assignments, flags | {"outcomes": outcomes})
+    display.announce_compiling()
+    with display.progress(settings) as watch:
+        result = fit_with(settings, config, None if output == "-" else output, watch)
+    _show_counts(result.summary)
+    if result.events < result.summary.accepted:
+        log.info("Fitted to a sample: %s events of %s keys.", f"{result.events:,}", result.keys)
+    prior, life = result.settings["prior"], result.settings.get("half_life")
+    shares = zip(result.settings["outcomes"], prior, strict=True)
+    mean = listed(f"{label} {value / sum(prior):.1%}" for label, value in shares)
+    capped = " (the cap: the keys are much alike)" if result.capped else ""
+    log.info("Prior: strength %.4g%s, around %s.", sum(prior), capped, mean)
+    log.info("Half-life: %s.", f"{life:g} events" if isinstance(life, float) else life or "none")
+    log.info(
+        "Log loss: %.4f, against %.4f for a flat prior.", result.log_loss, result.flat_log_loss
+    )
+    if output == "-":
+        sys.stdout.buffer.write(result.to_toml().encode())
+    else:
+        log.info("Use it with: urnstream replay -c %s", output)
+
+
+def show_tables(tables: Iterable[tuple[str, list[list[str]]]]) -> None:
+    """Print titled rows of text, whose first row holds the headings."""
+    from rich import box
+    from rich.table import Column, Table
+
+    from urnstream.cli.display import stdout
+
+    for title, ((first, *headings), *rows) in tables:
+        columns = (Column(name, justify="right", no_wrap=True) for name in headings)
+        table = Table(
+            Column(first, overflow="fold"),
+            *columns,
+            title=title,
+            box=box.HORIZONTALS,
+            pad_edge=False,
+        )
+        for row in rows:
+            table.add_row(*map(printable, row))
+        stdout.print(table)
+
+
+def _show_counts(summary: "Summary") -> None:
+    log.info("%s accepted, %s set aside", f"{summary.accepted:,}", f"{summary.rejected:,}")
+    if summary.rejected:
+        log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)

@@ -1,0 +1,1 @@
+"""How good the forecasts were, and which settings would have made them better."""
