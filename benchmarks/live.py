@@ -117,9 +117,9 @@ def latency(address, client, spawn, rate=5000, seconds=20):
     time.sleep(8)
     (reading := threading.Thread(target=read)).start()
     began = time.monotonic()
-    for start in range(0, size, 5):
+    for start in range(0, size, 10):
         time.sleep(max(0, began + start / rate - time.monotonic()))
-        for key, outcome in events[start : start + 5]:
+        for key, outcome in events[start : start + 10]:
             text = f'{{"key":"{key}","outcome":"{outcome}","time":"{time.time_ns()}"}}'
             producer.produce(source.name, text, key)
         producer.poll(0)

@@ -46,7 +46,7 @@ SPELLINGS = {
 def test_each_spelling_reads_the_same_alone_and_among_others():
     reader = TimeReader()
     assert {text: reader.one(text) for text in SPELLINGS} == SPELLINGS
-    assert {text: reader.column(pa.array([text]))[0] for text in SPELLINGS} == SPELLINGS
+    assert {text: reader.column(pa.array([text] * 40))[0] for text in SPELLINGS} == SPELLINGS
     assert reader.column(pa.array([None, *SPELLINGS])).tolist() == [NO_TIME, *SPELLINGS.values()]
 
 
@@ -75,7 +75,9 @@ def test_zone_and_format():
     texts = pa.array(["2021-03-24 13:05", "2021-03-24T17:05Z", "3/24/2021 1:05 pm"])
     assert new_york.column(texts).tolist() == [MOMENT] * 3
     changes = ["2021-11-07 01:30", "2021-03-14 02:30"]
-    assert [new_york.column(pa.array([t]))[0] for t in changes] == [*map(new_york.one, changes)]
+    assert [new_york.column(pa.array([t] * 40))[0] for t in changes] == [
+        *map(new_york.one, changes)
+    ]
     assert TimeReader("%d %b %Y").column(pa.array(["24 Mar 2021"]))[0] == MIDNIGHT
     assert TimeReader("ms").column(pa.array([1500]))[0] == 3 * SECOND // 2
 

@@ -21,6 +21,7 @@ from urnstream_connectors.arrays import Flags
 from urnstream_connectors.json_bulk import BulkReader
 
 MAX_DEPTH = 256
+BULK_RECORDS = 64  # fewer, as a live feed brings, are read sooner one by one
 NOT_UTF8 = "not UTF-8 text; name the encoding with --encoding"
 
 _LENIENT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
@@ -48,7 +49,7 @@ class JsonRecords:
         left = np.ones(len(texts), np.bool_)
         left[list(unreadable)] = False
         parts = []
-        if self._bulk and (likely := left & _braced(texts)).any():
+        if self._bulk and len(texts) >= BULK_RECORDS and (likely := left & _braced(texts)).any():
             rows, columns = self._bulk.read(arrays.select(texts, likely))
             rows = np.flatnonzero(likely)[rows]
             parts.append((rows, columns))

@@ -4,6 +4,7 @@ from typing import IO
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _CONTROL = r"[\x00-\x08\x0a-\x1f\x7f-\x9f]"
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -33,11 +34,16 @@ def _may_be_formula(texts: pl.Series) -> bool:
 
 
 def _frame(rows: pa.Table, terminal: bool) -> pl.DataFrame:
+    if "time" in rows.schema.names and pa.types.is_timestamp(rows["time"].type):
+        rows = rows.set_column(rows.schema.get_field_index("time"), "time", _iso(rows["time"]))
     frame = pl.DataFrame(rows)
     if terminal:
         frame = frame.with_columns(pl.col(pl.String).str.replace_all(_CONTROL, "\ufffd"))
         frame.columns = pl.Series(frame.columns).str.replace_all(_CONTROL, "\ufffd").to_list()
-    if "time" in frame.columns:
-        moment = pl.col("time").dt.replace_time_zone(None)
-        frame = frame.with_columns(moment.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
     return frame
+
+
+def _iso(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As 2021-03-24T17:05:00.5Z. This is several times quicker than a format string."""
+    texts = pc.binary_replace_slice(times.cast(pa.timestamp("ns")).cast(pa.string()), 10, 11, "T")
+    return pc.binary_replace_slice(pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), "."), 99, 99, "Z")

@@ -18,6 +18,7 @@ from urnstream.outputs import rejects_target
 from urnstream.recovery import Opened, recover
 from urnstream.settings import Settings, gather
 from urnstream.state import DirichletState
+from urnstream.threads import responsive
 
 PathLike = str | os.PathLike[str]
 
@@ -79,7 +80,10 @@ def drive(
     """Run until the input ends or `stop` is set, and commit. `watch` is called after each batch."""
     stop = stop or threading.Event()
     with ExitStack() as cleanup:
-        return _Loop(recover(settings, follow, stop, cleanup), follow, cleanup).run(stop, watch)
+        opened = recover(settings, follow, stop, cleanup)
+        if follow:
+            cleanup.enter_context(responsive())
+        return _Loop(opened, follow, cleanup).run(stop, watch)
 
 
 class _Loop:

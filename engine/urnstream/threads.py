@@ -1,9 +1,12 @@
 """Work spread over the cores, in order and with a bound on what waits."""
 
+import gc
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -29,6 +32,19 @@ def in_parallel(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
             if len(running) > 2 * workers:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+@contextmanager
+def responsive() -> Iterator[None]:
+    """Keep the interpreter's own pauses short, for a live feed."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(0.0005)  # or a busy thread holds up an event for 5 ms at each turn
+    gc.freeze()  # or a full collection walks all that numba and Arrow have loaded
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(interval)
 
 
 def _workers() -> int:

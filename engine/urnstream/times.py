@@ -27,6 +27,7 @@ ADVICE = "Use ISO 8601 or an epoch number, between the years 1678 and 2261, or g
 EPOCHS, DIGITS = "epochs", "digits"  # what a file means by a number such as 20240131
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_BULK_VALUES = 32  # fewer, as a live feed brings, are read sooner one by one
 _LIMIT = 2**63 - 1
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_STEPS = (10**11, 10**14, 10**17)  # 1e11 is the year 5138 in seconds, and 1973 in milliseconds
@@ -90,6 +91,8 @@ class TimeReader:
             self._epochs(values, times)
         else:
             values = as_text(values, "The time")
+            if len(values) < _BULK_VALUES:
+                return np.array([*map(self.one, values.to_pylist())], np.int64)
             self._common_texts(values, times)
         if len(rest := np.flatnonzero(times == NO_TIME)):
             distinct = as_text(values.take(to_arrow(rest)), "").dictionary_encode("encode")

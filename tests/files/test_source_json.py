@@ -29,6 +29,11 @@ ODD_TOKENS += ["nul", r'{"\q":1}']
 ODD_TOKENS += [r'"\ud800"', '"\udcff"', '"a\tb"', '{"a":[1,,]}', r'"\x"', "1", '{"a" 1}', "[tru]"]
 
 
+@pytest.fixture(autouse=True, params=[0, 10**9], ids=["in bulk", "one by one"])
+def _both_ways(request, monkeypatch):
+    monkeypatch.setattr("urnstream_connectors.json_records.BULK_RECORDS", request.param)
+
+
 @pytest.mark.parametrize("block", [1, 7, 1000])
 @pytest.mark.parametrize("name", ["log.json", "log"])
 @pytest.mark.parametrize("form", FORMS)

@@ -38,7 +38,12 @@ def is_fenced(error: Exception) -> bool:
 
 
 def _config(servers: str, options: Options) -> dict[str, Any]:
-    ours = {"bootstrap.servers": servers, "logger": _log, "reconnect.backoff.max.ms": 1000}
+    ours = {
+        "bootstrap.servers": servers,
+        "logger": _log,
+        "reconnect.backoff.max.ms": 1000,
+        "socket.nagle.disable": True,
+    }
     return ours | options.security(_NAMES)
 
 
@@ -123,7 +128,7 @@ class Producer:
         self._seconds = options.timeout_seconds
         self._failures: list[KafkaError] = []
         self._open = False
-        tuning = {"linger.ms": 1, "queue.buffering.max.kbytes": 65536, "socket.nagle.disable": True}
+        tuning = {"linger.ms": 1, "queue.buffering.max.kbytes": 65536}
         guarantees = {
             "partitioner": "murmur2_random",
             "acks": "all",
