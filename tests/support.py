@@ -37,6 +37,16 @@ def stream(size, keys=5, seed=0, shuffled=False):
     )
 
 
+def priced(size, keys=3, bias=0.0, margin=1.05):
+    """Events with decimal odds, from a market that underrates H by `bias`."""
+    rng, events = np.random.default_rng(0), stream(size, keys)
+    theta = rng.dirichlet([120, 60, 60], size)
+    happened = (rng.random((size, 1)) > theta.cumsum(axis=1)[:, :2]).sum(axis=1)
+    odds = 1 / (margin * (theta + bias * np.array([-1, 0.5, 0.5])))
+    columns = {"key": events["key"], "time": events["time"], "outcome": np.array(LABELS)[happened]}
+    return pa.table(columns | {f"{o}_odds": x for o, x in zip(LABELS, odds.T, strict=True)})
+
+
 def counts_from_scratch(history, half_life=None, half_life_seconds=None, now=None):
     """One key's counts, as the sum over its whole history that the model defines."""
     counts = dict.fromkeys(LABELS, 0.0)

@@ -13,6 +13,14 @@ def to_arrow(values: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def nullable(values: NDArray[Any]) -> pa.Array:
+    """Booleans, or floats with null for NaN."""
+    if values.dtype == np.bool_:
+        return to_arrow(values.view(np.uint8)).cast(pa.bool_())
+    valid = pa.py_buffer(np.packbits(values == values, bitorder="little"))
+    return pa.Array.from_buffers(pa.float64(), len(values), [valid, pa.py_buffer(values)])
+
+
 def values_of(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> NDArray[Any]:
     """A read-only view of an array's numbers, or of its offsets with `extra=1`. Nulls are junk."""
     return view(array.buffers()[1], dtype)[array.offset : array.offset + len(array) + extra]

@@ -69,6 +69,8 @@ def take(records: Records, slots: Slots, pool: Floats | None, with_held: bool) -
             for i, (column, kind) in enumerate(_QUEUE.items()):
                 field = entries[i :: window.ENTRY].copy().view(kind)
                 columns[column] = _lists(offsets_of(length), field)
+    notes = records.notes[slots]
+    columns["notes"] = _lists(np.arange(len(slots) + 1) * notes.shape[1], notes.ravel())
     counts, prior = np.asarray(columns["counts"].values), np.array(records.model.prior)
     if pool is not None:
         counts, prior = alpha_parts(records, slots, pool)[1:]
@@ -93,6 +95,9 @@ def put(records: Records, block: pa.RecordBatch) -> None:
     heads = shapes[:, START]
     data[heads + SEQ] = block["seq"]
     data[heads + CLOCK], data[heads + SEEN] = _bits(block["time"]), _bits(block["seen"])
+    if len(notes := np.asarray(block["notes"].flatten())):
+        noted = slots[np.asarray(pc.list_value_length(block["notes"])) > 0]
+        records.keep_notes(len(notes) // len(noted))[noted] = notes.reshape(len(noted), -1)
     if len(held):
         held[heads + SEQ] = with_held and block["held_time"].is_valid()
         held[heads + CLOCK] = _bits(block["held_time"]) if with_held else 0
@@ -128,6 +133,8 @@ def converted(block: pa.RecordBatch, old: Model, new: Model) -> pa.RecordBatch:
         if fields := sections_of(old).get(name.removeprefix("held_")):
             matrix = np.asarray(column.flatten()).reshape(-1, fields[0] + fields[1] * len(place))
             columns[name] = rows(_reordered(matrix, fields, place, k))
+        elif name == "notes":
+            columns[name] = rows(np.empty((len(block), 0)))
         elif name == "window_outcomes":
             moved = place[np.asarray(column.flatten(), int)].astype(np.float64)
             columns[name] = _lists(offsets_of(np.asarray(pc.list_value_length(column))), moved)

@@ -36,6 +36,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     """The latest event time of any key, in nanoseconds."""
     pool: list[float]
     """What an adaptive state's keys have learned together."""
+    notes: list[int]
+    """The bits of what signals remember of the stream."""
     base: int | None = None
     """Set if the file holds only some keys: the rest are in the checkpoints from this number on."""
     job: dict[str, Any] = {}

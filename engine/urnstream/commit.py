@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from msgspec.structs import replace
 
 from urnstream.contract import Position, Prepared
-from urnstream.errors import UrnstreamError, quoted
 from urnstream.model import Span
 from urnstream.recovery import Opened
 
@@ -31,7 +30,7 @@ class Committer:
         self._opened = opened
         self._header = opened.header
         self._thread = thread
-        self._every = None if every is None else _seconds(every)
+        self._every = None if every is None else Span.duration(every, "checkpoint_every")
         self._began = time.monotonic()
         self._cost_seconds = 0.0
         self._running: Future[None] | None = None
@@ -85,10 +84,3 @@ class Committer:
                 acknowledge(position)
 
         self._running = self._thread.submit(steps)
-
-
-def _seconds(every: str) -> float:
-    span = Span.parse(every, "checkpoint_every")
-    if not span.timed:
-        raise UrnstreamError(f"checkpoint_every is {quoted(every)}. Give a unit, as in '{every}s'.")
-    return span.length

@@ -11,11 +11,11 @@ import pyarrow as pa
 from urnstream.arrays import to_arrow
 from urnstream.events import Events
 from urnstream.kernels.jit import Floats
-from urnstream.kernels.layout import DATA_WANTED, QUEUE_WANTED
+from urnstream.kernels.layout import DATA_WANTED, QUEUE_WANTED, STREAM_CLOCK
 from urnstream.kernels.own_outcomes import MAX_OUTCOMES
 from urnstream.labels import TEXT
 from urnstream.records import Records
-from urnstream.rows import NO_PLAN, Forecasts, Form
+from urnstream.rows import NO_PLAN, Extras, Forecasts, Form
 from urnstream.threads import in_parallel
 from urnstream.times import TIMESTAMP
 
@@ -43,29 +43,37 @@ def add(records: Records, events: Events) -> None:
 def _count(
     records: Records, plan: Floats, events: Events, form: Form
 ) -> Iterator[Callable[[], list[pa.Array]]]:
-    slots = records.slots_to_write(events.keys, hold=form.before and len(events.times) > 0)
+    looks_back = form.before or bool(form.stage and form.stage.needs_earlier)
+    slots = records.slots_to_write(events.keys, hold=looks_back and len(events.times) > 0)
     while len(slots):
         cells = len(slots) * records.defaults
         if records.model.markets:
             cells = min(_CELLS_PER_JOB, 2 * MAX_OUTCOMES * len(slots))
-        out, done, short = Forecasts(records, len(slots), cells, plan), 0, True
+        out, done, short = Forecasts(records, len(slots), cells, plan, form.stage), 0, True
+        clock = int(records.marks[STREAM_CLOCK])
         while short:
             wanted = records.marks[DATA_WANTED], records.marks[QUEUE_WANTED]
             done = records.count_events(
                 *(records.data, records.held, records.rule, records.section_array, records.marks),
                 *(records.pool, records.queues, records.shapes),
                 *(slots, events.outcomes, events.weights.ravel(), events.times),
-                *(form.before, form.wide, done, records.scratch, *out.buffers),
+                *(form.before, form.wide, done, out.earlier, records.scratch, *out.buffers),
             )
             if short := wanted != (records.marks[DATA_WANTED], records.marks[QUEUE_WANTED]):
                 records.reserve(len(records))
-        yield partial(_columns, records.labels.texts(), out, events[:done], form)
+        part = events[:done]
+        extras = (
+            form.stage.step(records, slots[:done], part, out, form, clock) if form.stage else Extras
+        )
+        yield partial(_columns, records.labels.texts(), out, part, form, extras)
         events, slots = events[done:], slots[done:]
 
 
-def _columns(labels: pa.Array, out: Forecasts, events: Events, form: Form) -> list[pa.Array]:
+def _columns(
+    labels: pa.Array, out: Forecasts, events: Events, form: Form, extras: Callable[[], Extras]
+) -> list[pa.Array]:
     tallied = events.outcomes[0] < 0
     outcome = pa.nulls(len(events), TEXT) if tallied else labels.take(to_arrow(events.outcomes))
     leading = [events.keys.cast(TEXT), outcome]
     leading += [to_arrow(events.times).view(TIMESTAMP)] if len(events.times) else []
-    return out.columns(len(events), form, leading, events.kept)
+    return out.columns(len(events), form, leading, events.kept, extras())

@@ -1,6 +1,7 @@
 """From columns of raw values to events that are safe to count."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -52,12 +53,14 @@ class Decoder:
         kept = [contiguous(self._table[name]) for name in fields.keep]
         if self._tidy:  # one type, whatever each file's own is
             kept = [as_text(column, "A kept column").cast(TEXT) for column in kept]
+        values = [numbers(contiguous(self._table[name]), name) for name in fields.numbers]
         if self.problems:
             good = self.good_rows()
             keys, *kept = (column.take(to_arrow(good)) for column in (keys, *kept))
             indices, weights = indices[good], weights[good] if len(weights) else weights
             moments = moments[good] if len(moments) else moments
-        return Events(keys, indices, weights, moments, kept)
+            values = [column[good] for column in values]
+        return Events(keys, indices, weights, moments, kept, np.array(values, ndmin=2).T)
 
     def good_rows(self) -> Int64s:
         return np.delete(np.arange(len(self._table)), list(self.problems))
@@ -118,6 +121,8 @@ def numbers(column: pa.Array, name: str) -> Floats:
     """A column's numbers, with NaN for anything else."""
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         texts = pc.utf8_trim_whitespace(as_text(column, quoted(name)).cast(TEXT))
+        with suppress(pa.ArrowInvalid):
+            return np.array(texts.cast(pa.float64()))
         # A decimal comma, but not in 1,234, where it may as well mark thousands.
         if pc.any(pc.match_substring(texts, ",")).as_py():
             thousands = pc.match_substring_regex(texts, r"^[1-9]\d{0,2},\d{3}$")

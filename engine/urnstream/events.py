@@ -3,7 +3,7 @@
 import time as wall_clock
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -33,6 +33,8 @@ class Fields:
     counts: Sequence[str]
     """In place of `outcome` and `weight`: a column for each outcome."""
     keep: Sequence[str]
+    numbers: Sequence[str] = ()
+    """For signals. A value that is no number is NaN, and does not spoil its event."""
 
     @classmethod
     def of(cls, key: Any, outcome: Any, time: Any, weight: Any, counts: Any, keep: Any) -> Self:
@@ -59,7 +61,15 @@ class Fields:
             )
 
     def names(self) -> list[str]:
-        given = [*self.key, self.outcome, self.time, self.weight, *self.counts, *self.keep]
+        given = [
+            *self.key,
+            self.outcome,
+            self.time,
+            self.weight,
+            *self.counts,
+            *self.keep,
+            *self.numbers,
+        ]
         return list(dict.fromkeys(name for name in given if name is not None))
 
 
@@ -75,6 +85,7 @@ class Events:
     weights: Floats
     times: Int64s
     kept: Sequence[pa.Array] = ()
+    numbers: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -82,7 +93,14 @@ class Events:
     def __getitem__(self, rows: slice) -> "Events":
         parts: tuple[Any, ...] = (self.keys, self.outcomes, self.weights, self.times)
         keys, outcomes, weights, moments = (part[rows] for part in parts)
-        return Events(keys, outcomes, weights, moments, [column[rows] for column in self.kept])
+        return Events(
+            keys,
+            outcomes,
+            weights,
+            moments,
+            [column[rows] for column in self.kept],
+            self.numbers[rows],
+        )
 
 
 class Receiver(Protocol):

@@ -2,16 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream import plugins
 from urnstream.arrays import offsets_of, to_arrow
-from urnstream.contract import SourceRequest
 from urnstream.decoder import Decoder
 from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Outcomes, check_key
@@ -22,6 +19,7 @@ from urnstream.kernels.own_outcomes import MAX_OUTCOMES
 from urnstream.labels import TEXT, as_label
 from urnstream.model import MIN_PRIOR, Prior, check_outcomes, check_prior
 from urnstream.records import Records
+from urnstream.side_files import read_table
 from urnstream.tables import columns_of, names_of
 
 _COLUMNS = ("key", "outcome", "prior", "status")
@@ -118,37 +116,12 @@ def set_markets(records: Records, markets: Any, encoding: str = "utf-8") -> None
         ]
         table = pa.Table.from_pylist(rows)
     elif isinstance(markets, str | os.PathLike):
-        table, locate = _read(os.fspath(markets), encoding)
+        table, locate = read_table(os.fspath(markets), encoding, [*_COLUMNS[:2]], [*_COLUMNS[2:]])
     else:
         optional = [name for name in _COLUMNS[2:] if name in names_of(markets)]
         table = columns_of(markets, [*_COLUMNS[:2], *optional])
     if len(table):
         _define(records, *_checked(table, records.model.flat_prior, locate))
-
-
-def _read(path: str, encoding: str) -> tuple[pa.Table, Callable[[int], str]]:
-    def batches(columns: list[str]) -> list[Any]:
-        request = SourceRequest([path], columns, encoding=encoding)
-        with closing(plugins.factory("source", "file")(request)) as source:
-            source.open(None)
-            return [
-                batch for batch in iter(lambda: source.read(1 << 20), None) if len(batch.records)
-            ]
-
-    found = {
-        name.strip().casefold() for batch in batches([*_COLUMNS[:2]]) for name in batch.found()
-    }
-    read = batches([*_COLUMNS[:2], *(name for name in _COLUMNS[2:] if name in found)])
-    for batch in read:
-        for row, reason in batch.unreadable.items():
-            raise UrnstreamError(f"{batch.locate([row])[0][0]}: {reason}. Mend the markets table.")
-    offsets = offsets_of(np.array([len(batch.records) for batch in read], int))
-
-    def locate(row: int) -> str:
-        part = np.searchsorted(offsets, row, "right") - 1
-        return str(read[part].locate([row - offsets[part]])[0][0])
-
-    return pa.concat_tables([batch.records for batch in read] or [pa.table({})]), locate
 
 
 def _checked(

@@ -38,6 +38,8 @@ class Summary:
     """The forecasts for the latest batch."""
     accepted: int = 0
     rejected: int = 0
+    unusable_odds: int = 0
+    """Events that were counted, but whose odds gave no signals."""
     first_reject: str | None = None
     seconds: float = 0.0
     progress: float | None = None
@@ -113,7 +115,6 @@ class _Loop:
         began, ahead, failure = time.monotonic(), None, None
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
         while not failure and (ahead or not stop.is_set()):
-            self._uncommitted |= self._opened.markets.refresh()
             step = ahead.result() if ahead else read()
             if step is None:
                 summary.finished = True
@@ -125,6 +126,7 @@ class _Loop:
                 if busy and not (own or failure or stop.is_set())
                 else None
             )
+            self._refresh_files()
             self._process(step, busy)
             # A replay that has accepted nothing may be a mistake, which must stay repeatable.
             if self._committer.due() and self._uncommitted and (self._follow or summary.accepted):
@@ -141,6 +143,10 @@ class _Loop:
             raise failure
         summary.seconds = time.monotonic() - began
         return summary
+
+    def _refresh_files(self) -> None:
+        for file in self._opened.files:
+            self._uncommitted |= file.refresh()
 
     def _may_end_idle(self) -> bool:
         """Whether a replay that accepted nothing only went on with input that counted before."""
@@ -168,6 +174,7 @@ class _Loop:
         self._position = step.position
         summary.accepted += len(step.events)
         summary.rejected += len(step.rejects)
+        summary.unusable_odds = getattr(opened.form.stage, "unusable_odds", 0)
         if len(step.rejects) and summary.first_reject is None:
             summary.first_reject = "{position}: {reason}".format(**step.rejects[:1].to_pylist()[0])
 

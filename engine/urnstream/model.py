@@ -53,6 +53,13 @@ class Span:
             )
         return cls(length, timed)
 
+    @classmethod
+    def duration(cls, value: SpanLike, name: str) -> float:
+        """The seconds of a setting that cannot be a number of events."""
+        if not (span := cls.parse(value, name)).timed:
+            raise UrnstreamError(f"{name} is {quoted(value)}. Give a unit, as in '{value}s'.")
+        return span.length
+
     def setting(self) -> float | str:
         """The value that parses to this span."""
         if not self.timed:

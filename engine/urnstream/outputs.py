@@ -32,8 +32,9 @@ def written_paths(settings: Settings) -> list[Path]:
         raise UrnstreamError(
             "The output, the rejects and the state overlap. Give each its own path."
         )
-    if settings.markets and Path(settings.markets).resolve() in paths:
-        raise UrnstreamError(f"The run would write over {settings.markets}. Give another output.")
+    for table in filter(None, (settings.markets, settings.inventory_file)):
+        if Path(table).resolve() in paths:
+            raise UrnstreamError(f"The run would write over {table}. Give another output.")
     if any(target in settings.inputs and not _path(target) for target in {*targets} - {"-"}):
         raise UrnstreamError("The input would be fed its own output. Give another topic.")
     return paths

@@ -53,6 +53,8 @@ class Records:
         if model.markets:
             self.data = np.r_[np.zeros(self.width(k) - 2 * k), self.rule[layout.PRIOR :], :k]
             self.marks[layout.DATA_TOP] = len(self.data)
+        self.notes, self.stream_notes = np.zeros((0, 0)), np.zeros(0)
+        """What signals remember of each key, and of the stream."""
         self.changed: NDArray[np.bool_] = np.zeros(0, np.bool_)
         """The slots that have been written since a checkpoint last took them."""
         self.before_write: Callable[[Slots], None] | None = None
@@ -87,7 +89,7 @@ class Records:
 
     def reserve(self, keys: int, *, hold: bool = False) -> None:
         """Make room for so many keys, and for what a kernel has asked for."""
-        self.changed = grown(self.changed, keys)
+        self.changed, self.notes = grown(self.changed, keys), grown(self.notes, keys)
         if self.shapes is None:
             self.data = grown(self.data, keys * self.width(self.defaults))
         else:
@@ -97,6 +99,11 @@ class Records:
             self.queues = grown(self.queues, self.marks[layout.QUEUE_WANTED])
         if hold or len(self.held):
             self.held = grown(self.held, len(self.data))
+
+    def keep_notes(self, width: int) -> Floats:
+        if self.notes.shape[1] != width:
+            self.notes = np.zeros((len(self.notes), width))
+        return self.notes
 
     def shapes_of(self, slots: Slots) -> Int64s:
         """Where the records are. Slot −1 gives the shape of a fresh record."""

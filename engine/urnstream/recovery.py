@@ -1,8 +1,10 @@
 """Opening the state, the source and the sinks at one checkpoint."""
 
+import dataclasses
 import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -17,19 +19,24 @@ from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Fields
 from urnstream.feed import Feed
 from urnstream.labels import SINGLE_KEY, TEXT
-from urnstream.markets_file import MarketsFile
+from urnstream.markets.columns import column_names
+from urnstream.markets.stage import Signals
 from urnstream.model import Model
 from urnstream.outputs import Outputs, written_paths
 from urnstream.rows import Form
 from urnstream.saved import header_of
-from urnstream.settings import Settings, split
+from urnstream.settings import Settings, in_panels, split
+from urnstream.side_files import WatchedFile
 from urnstream.state import DirichletState
 from urnstream.store import Store
 
 _INHERITED = (
     *("key", "outcome", "time", "weight", "time_format", "timezone"),
     *("counts", "outcomes", "markets", "open", "emit", "layout", "top", "keep"),
+    *in_panels("Quotes", "Odds"),
 )
+
+_SIGNAL_INPUTS = ("odds", "alarm", "inventory", "inventory_file", "market_prior")
 
 log = logging.getLogger("urnstream")
 
@@ -43,7 +50,7 @@ class Opened:
     state: DirichletState
     feed: Feed
     outputs: Outputs
-    markets: MarketsFile
+    files: list[WatchedFile]
     form: Form
     schema: pa.Schema
     store: Store | None
@@ -121,9 +128,15 @@ def _open(
         fields.check(state.model)
         if saved and saved.settings == state.model.settings():
             state.records.changed[:] = False
-        markets = MarketsFile(state, settings.markets, settings.encoding)
+        files = [
+            WatchedFile(settings.markets, partial(state.set_markets, encoding=settings.encoding))
+        ]
 
         form = Form.checked(state.model, settings.emit, settings.layout, settings.top)
+        if settings.quotes or any(getattr(settings, name) for name in _SIGNAL_INPUTS):
+            signals = Signals(settings, state.model)
+            form = dataclasses.replace(form, stage=signals)
+            files.append(signals.file)
         kept = [pa.field(name, TEXT) for name in fields.keep]
         schema = form.schema(state.model, fields.time is not None, kept)
         schema = schema.with_metadata({"urnstream": repr(form)})
@@ -139,7 +152,7 @@ def _open(
         sources=saved.sources if saved else {},
         sinks=saved.sinks if saved else {},
     )
-    return Opened(settings, state, feed, outputs, markets, form, schema, store, header)
+    return Opened(settings, state, feed, outputs, files, form, schema, store, header)
 
 
 def _job(settings: Settings) -> dict[str, Any]:
@@ -170,4 +183,6 @@ def _fields(settings: Settings) -> Fields:
     key, counts, keep = map(split, (settings.key, settings.counts, settings.keep))
     if counts and settings.outcome:
         raise UrnstreamError("Rows hold either an --outcome or --counts. Give only one.")
-    return Fields.of(key, settings.outcome, settings.time, settings.weight, counts, keep)
+    fields = Fields.of(key, settings.outcome, settings.time, settings.weight, counts, keep)
+    numbers = column_names(settings.odds) + column_names(settings.inventory)
+    return dataclasses.replace(fields, numbers=numbers)

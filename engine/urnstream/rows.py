@@ -1,15 +1,16 @@
 """Output rows: their columns, and the buffers that the kernels fill."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.arrays import allocate, offsets_of, to_arrow
+from urnstream.arrays import allocate, nullable, offsets_of, to_arrow
 from urnstream.errors import UrnstreamError, quoted
+from urnstream.events import Events
 from urnstream.kernels.intervals import fill_intervals
 from urnstream.kernels.jit import Floats, Int32s, Int64s
 from urnstream.kernels.layout import NO_TIME, SIZE
@@ -28,6 +29,31 @@ _BOUNDS = {
 }
 
 
+class Extras(NamedTuple):
+    """A stage's values for each cell, and for each event. NaN is null."""
+
+    cells: Sequence[Floats] = ()
+    rows: Sequence[NDArray[Any]] = ()
+
+
+class Stage(Protocol):
+    """Adds columns to the rows."""
+
+    cell_fields: list[str]
+    row_fields: dict[str, pa.DataType]
+    needs_earlier: bool
+
+    def step(
+        self,
+        records: Records,
+        slots: Int32s,
+        events: Events,
+        out: "Forecasts",
+        form: "Form",
+        clock: int,
+    ) -> Callable[[], Extras]: ...
+
+
 @dataclass(frozen=True)
 class Form:
     """Which forecast goes with an event, and how it is laid out."""
@@ -35,6 +61,7 @@ class Form:
     before: bool = False
     wide: bool = True
     top: int | None = None
+    stage: Stage | None = field(default=None, repr=False)
 
     @classmethod
     def checked(cls, model: Model, emit: str | None, layout: str | None, top: int | None) -> Self:
@@ -54,6 +81,9 @@ class Form:
     def forecast_fields(self, model: Model, intervals: bool) -> list[tuple[str, pa.DataType]]:
         cell = {"p": pa.float64(), **(_BOUNDS if intervals else {})}
         summary = [("seq", pa.int64()), ("n", pa.float64()), ("dispersion", pa.float64())]
+        if self.stage:
+            cell |= dict.fromkeys(self.stage.cell_fields, pa.float64())
+            summary += self.stage.row_fields.items()
         if not self.wide:
             return [*summary, ("label", TEXT), *cell.items()]
         return summary + [(f"{n}_{o}", kind) for o in model.outcomes for n, kind in cell.items()]
@@ -61,16 +91,18 @@ class Form:
     def schema(self, model: Model, timed: bool, kept: Sequence[pa.Field] = ()) -> pa.Schema:
         event = [("key", TEXT), ("outcome", TEXT), *([("time", TIMESTAMP)] if timed else [])]
         schema = pa.schema(event + self.forecast_fields(model, model.intervals))
-        for field in kept:
-            clash = field.name in schema.names
-            schema = schema.append(field.with_name(f"input_{field.name}") if clash else field)
+        for column in kept:
+            clash = column.name in schema.names
+            schema = schema.append(column.with_name(f"input_{column.name}") if clash else column)
         return schema
 
 
 class Forecasts:
     """Buffers for some forecasts. A kernel fills in p and Beta(a, b), and `columns` the rest."""
 
-    def __init__(self, records: Records, rows: int, cells: int, plan: Floats) -> None:
+    def __init__(
+        self, records: Records, rows: int, cells: int, plan: Floats, stage: Stage | None = None
+    ) -> None:
         self._records, self._plan, self._own = records, plan, records.shapes is not None
         self.intervals = len(plan) > 0
         self.seq = allocate(rows, np.int64)
@@ -78,7 +110,10 @@ class Forecasts:
         self.offsets = np.zeros(rows + 1 if self._own else 0, np.int64)
         self.labels = allocate(cells if self._own else 0, np.int32)
         self.p = allocate(cells, np.float64)
-        self.a, self.b = (allocate(cells if self.intervals else 0, np.float64) for _ in "ab")
+        self.a, self.b = (
+            allocate(cells if self.intervals or stage else 0, np.float64) for _ in "ab"
+        )
+        self.earlier = np.empty((4 if stage and stage.needs_earlier else 0, rows, records.defaults))
         self.buffers = (
             *(self.seq, self.n, self.dispersion),
             *(self.offsets, self.labels, self.p, self.a, self.b),
@@ -96,17 +131,27 @@ class Forecasts:
 
     def long_cells(self, rows: int, top: int | None) -> tuple[Int64s, Int64s, Int32s]:
         """The cells to show, with the forecast and the label number of each."""
-        k = self._records.defaults
-        offsets = self.offsets[: rows + 1] if self._own else np.arange(rows + 1) * k
+        offsets = self.offsets_of(rows)
         sizes = np.diff(offsets) if top is None else np.minimum(np.diff(offsets), top)
         row = np.repeat(np.arange(rows), sizes)
         cells = np.arange(len(row))
         if top is not None:
             rank_cells(self.p, offsets, offsets_of(sizes), cells)
-        if not self._own:
-            return cells, row, (cells - row * k).astype(np.int32)
-        listed = self.p[cells] > 0
-        return cells[listed], row[listed], self.labels[cells[listed]]
+        if self._own:
+            listed = self.p[cells] > 0
+            cells, row = cells[listed], row[listed]
+        return cells, row, self.label_numbers(cells, row)
+
+    def offsets_of(self, rows: int) -> Int64s:
+        """Where each forecast's cells start in the long layout."""
+        return (
+            self.offsets[: rows + 1] if self._own else np.arange(rows + 1) * self._records.defaults
+        )
+
+    def label_numbers(self, cells: Int64s, row: Int64s) -> Int32s:
+        if self._own:
+            return self.labels[cells]
+        return (cells - row * self._records.defaults).astype(np.int32)
 
     def names(self, labels: Int32s) -> tuple[str, ...]:
         if not self._own:
@@ -114,13 +159,20 @@ class Forecasts:
         return tuple(self._records.labels.texts().take(to_arrow(labels)).to_pylist())
 
     def columns(
-        self, rows: int, form: Form, leading: list[pa.Array], trailing: Sequence[pa.Array] = ()
+        self,
+        rows: int,
+        form: Form,
+        leading: list[pa.Array],
+        trailing: Sequence[pa.Array] = (),
+        extras: Extras | None = None,
     ) -> list[pa.Array]:
         leading = leading + [
             to_arrow(array[:rows]) for array in (self.seq, self.n, self.dispersion)
         ]
+        extras = extras or Extras()
+        leading += map(nullable, extras.rows)
         if form.wide:
-            values = [to_arrow(array) for array in self.bounded(slice(None))]
+            values = [*map(to_arrow, self.bounded(slice(None))), *map(nullable, extras.cells)]
             starts = (
                 range(0, rows * self._records.defaults, rows or 1) or [0] * self._records.defaults
             )
@@ -132,6 +184,7 @@ class Forecasts:
         cells, row, labels = self.long_cells(rows, form.top)
         every = len(cells) == len(self.p) and form.top is None
         values = [to_arrow(array) for array in self.bounded(slice(None) if every else cells)]
+        values += [nullable(array[cells]) for array in extras.cells]
         texts = self._records.labels.texts().take(to_arrow(labels))
         repeated = [column.take(to_arrow(row)) for column in (*leading, *trailing)]
         return [*repeated[: len(leading)], texts, *values, *repeated[len(leading) :]]

@@ -19,6 +19,7 @@ def header_of(records: Records) -> Header:
         keys=len(records),
         clock=int(records.marks[STREAM_CLOCK]),
         pool=[] if records.pool is None else records.pool.tolist(),
+        notes=records.stream_notes.view(np.int64).tolist(),
     )
 
 
@@ -27,6 +28,7 @@ def restore(records: Records, path: Path, header: Header) -> None:
     records.model.require_same_counting(saved)
     records.reserve(header.keys)
     records.marks[STREAM_CLOCK] = header.clock
+    records.stream_notes = np.array(header.notes, np.int64).view(np.float64)
     if records.pool is not None:
         records.pool[:] = blocks.converted_pool(header.pool, saved, records.model)
     checkpoint.read(
@@ -69,6 +71,7 @@ def swept(records: Records) -> Records:
     """New records without the expired keys. The old stay as they are, for a snapshot to finish."""
     fresh = Records(records.model)
     fresh.marks[STREAM_CLOCK] = records.marks[STREAM_CLOCK]
+    fresh.stream_notes = records.stream_notes
     fresh.pool = None if records.pool is None else records.pool.copy()
     for block in blocks.blocks(records, np.flatnonzero(records.kept())):
         blocks.put(fresh, block)

@@ -123,6 +123,59 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Text, option("Output", "PATH", "Where bad records go. Default: by the state or output.")
     ] = None
 
+    quotes: Annotated[
+        bool | None, option("Quotes", "", "Add a bid and an ask for each outcome.")
+    ] = None
+    tick: Annotated[
+        float | str | None, option("Quotes", "STEP", "A step, tapered or betfair. Default: 0.01.")
+    ] = None
+    spread_sds: Annotated[
+        float | None, option("Quotes", "N", "Standard deviations on each side. Default: 1.")
+    ] = None
+    min_spread: Annotated[
+        float | None, option("Quotes", "PRICE", "Added to every spread. Default: 0.")
+    ] = None
+    min_events: Annotated[
+        float | None, option("Quotes", "N", "Quote no key with a lower count. Default: 10.")
+    ] = None
+    stale: Annotated[
+        Text, option("Quotes", "TIME", "Quote no key that has been silent this long.")
+    ] = None
+    inventory: Annotated[Names, option("Quotes", "COL,…", "Your position in each outcome.")] = None
+    inventory_file: Annotated[
+        Text, option("Quotes", "FILE", "The same as key, outcome, position; reloaded.")
+    ] = None
+    risk_aversion: Annotated[
+        float | None, option("Quotes", "N", "Skew for each contract held. Default: 0.001.")
+    ] = None
+    max_position: Annotated[
+        float | None, option("Quotes", "N", "Quote no side that would pass this position.")
+    ] = None
+    alarm: Annotated[
+        Names, option("Quotes", "P,…", "Test each key against these probabilities.")
+    ] = None
+    alarm_level: Annotated[
+        float | None, option("Quotes", "P", "The chance of a false alarm. Default: 0.01.")
+    ] = None
+
+    odds: Annotated[Names, option("Odds", "COL,…", "Decimal odds or prices for each outcome.")] = (
+        None
+    )
+    margin: Annotated[
+        Literal["multiplicative", "power", "shin"] | None,
+        option("Odds", "METHOD", "multiplicative (default), power or shin."),
+    ] = None
+    market_prior: Annotated[
+        float | str | None, option("Odds", "N|learn", "Use the price as a prior worth N events.")
+    ] = None
+    kelly: Annotated[
+        float | None, option("Odds", "SHARE", "The share of the Kelly stake. Default: 1.")
+    ] = None
+    fee: Annotated[
+        float | None, option("Odds", "RATE", "A fee of RATE·price·(1 − price) on a contract.")
+    ] = None
+    commission: Annotated[float | None, option("Odds", "RATE", "A share of winnings.")] = None
+
     state: Annotated[
         Text, option("State", "DIR", "Keep checkpoints here, and go on from the last one.")
     ] = None
@@ -143,6 +196,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def finds_outcomes(self) -> bool:
         return not (self.outcomes or self.counts or self.markets or self.open)
+
+
+def in_panels(*panels: str) -> dict[str, Any]:
+    """The names and annotations of the settings that the command line shows in these panels."""
+    hints = {n: h for n, h in Settings.__annotations__.items() if hasattr(h, "__metadata__")}
+    return {n: hint for n, hint in hints.items() if hint.__metadata__[0].extra["panel"] in panels}
 
 
 def split(names: Names) -> list[Any] | None:

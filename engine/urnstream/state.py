@@ -15,7 +15,7 @@ from urnstream.events import Events, Fields, Outcomes
 from urnstream.forecast import Forecast
 from urnstream.kernels import adaptive as learning
 from urnstream.kernels.intervals import interval_plan
-from urnstream.kernels.jit import Int32s
+from urnstream.kernels.jit import Floats, Int32s
 from urnstream.kernels.layout import LATE, NO_TIME, SEQ
 from urnstream.labels import TEXT, as_bytes, as_label
 from urnstream.model import MAX_WEIGHT, Model, Prior, SpanLike, check_horizon, check_level
@@ -218,6 +218,12 @@ class DirichletState:
         cells, _, labels = out.long_cells(1, None)
         return Posterior(counts[cells], prior[cells], out.names(labels))
 
+    def widened(self, key: Any) -> Floats:
+        """An α with the key's p, and the least concentration that its intervals use."""
+        out = self._forecast([key], None, self.model.level, None, wide=False)[1]
+        cells = out.long_cells(1, None)[0]
+        return np.asarray(out.p[cells] * (out.a + out.b)[cells].min())
+
     def learned(self) -> dict[str, Any]:
         """What an adaptive state has learned: the pooled mean, a strength and half-lives."""
         if self.records.pool is None:
@@ -225,10 +231,10 @@ class DirichletState:
         with self.lock:
             return learning.learned(self.records.pool, len(self.outcomes))
 
-    def set_markets(self, markets: Any) -> None:
+    def set_markets(self, markets: Any, encoding: str = "utf-8") -> None:
         """List keys' outcomes, from a mapping, or a table or file with a row for each."""
         with self.lock:
-            listings.set_markets(self._own_records(), markets)
+            listings.set_markets(self._own_records(), markets, encoding)
 
     def set_outcomes(self, key: Any, outcomes: Iterable[Any], prior: Prior | None = None) -> None:
         """List one key's outcomes. Any other that it had is withdrawn, and a closed key reopens."""

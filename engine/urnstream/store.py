@@ -89,7 +89,7 @@ class Store:
 
         def write(header: Header) -> None:
             header = msgspec.structs.replace(
-                header, keys=now.keys, clock=now.clock, pool=now.pool, base=base
+                header, keys=now.keys, clock=now.clock, pool=now.pool, notes=now.notes, base=base
             )
             path = checkpoint.path_of(self.folder, number)
             checkpoint.write(path, header, snapshot.blocks())

@@ -81,6 +81,11 @@ def show_summary(summary: Summary, settings: Settings) -> None:
     log.info("%s", _counts(summary))
     if summary.rejected:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
+    if summary.unusable_odds:
+        log.warning(
+            "%s events had missing, invalid or crossed odds, and so no signals.",
+            f"{summary.unusable_odds:,}",
+        )
     if state.late_events:
         log.warning("%s events came after a later one of their key.", f"{state.late_events:,}")
     if settings.output != "-":

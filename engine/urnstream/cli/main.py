@@ -37,7 +37,7 @@ def urnstream(
 
 
 @app.command()
-@settings_options("Input", "Model", "Output", "State")
+@settings_options("Input", "Model", "Output", "State", "Quotes", "Odds")
 def replay(
     inputs: Annotated[
         list[str] | None,
@@ -62,7 +62,7 @@ def replay(
 
 
 @app.command()
-@settings_options("Input", "Model", "Output", "State")
+@settings_options("Input", "Model", "Output", "State", "Quotes", "Odds")
 def run(
     source: Annotated[
         str | None, typer.Argument(help="kafka://host:port/topic, a growing file, or -.")

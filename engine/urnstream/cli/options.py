@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar, get_args
 import typer
 
 from urnstream.errors import UrnstreamError
-from urnstream.settings import Settings, gather
+from urnstream.settings import Settings, gather, in_panels
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[
@@ -43,14 +43,7 @@ def settings_options(*panels: str) -> Callable[[Command], Command]:
 
     def add(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        described = {
-            n: h for n, h in Settings.__annotations__.items() if hasattr(h, "__metadata__")
-        }
-        shared = [
-            _parameter(name, hint)
-            for name, hint in described.items()
-            if hint.__metadata__[0].extra["panel"] in panels
-        ]
+        shared = [_parameter(name, hint) for name, hint in in_panels(*panels).items()]
         command.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
         return command
 

@@ -10,6 +10,7 @@ from urnstream.kernels.jit import routine
 from urnstream.kernels.special import log_peak, tail_ratio
 
 NEARLY_NORMAL = 1e6  # from here the expansion is within 1e-10 at every level
+_EXPANDED_CDF = 12_000.0  # and from here, inverted, it gives the cdf within 1e-8
 MOST_STEPS = 200
 
 
@@ -70,3 +71,24 @@ def lower_shift(a: float, b: float, tail: float, z: float) -> float:
         if not abs(step) > 2e-5 * scale + 1e-14 * abs(shift):
             break
     return shift
+
+
+@routine
+def beta_cdf(a: float, b: float, x: float) -> float:
+    """P(θ ≤ x), to within 1e-8."""
+    if not 0 < x < 1:
+        return 0.0 if x <= 0 else 1.0
+    y, shift = 1 - x, math.log(x / (1 - x) * (b / a))
+    if min(a, b) >= _EXPANDED_CDF:
+        scale = math.sqrt(1 / a + 1 / b)
+        z = min(max(shift / scale, -10.0), 10.0)
+        for _ in range(4):
+            z = min(max(z + (shift - expanded_shift(a, b, z)) / scale, -10.0), 10.0)
+        return 0.5 * math.erfc(-z / math.sqrt(2))
+    below, fall = x * (b + 1) <= y * (a + 1), log_fall(a, b, shift)
+    if fall < -40:
+        return 0.0 if below else 1.0
+    density = math.exp(log_peak(a, b) + fall)
+    if below:
+        return density * tail_ratio(a, b, x, y, 0.0) / (a * y)
+    return 1 - density * tail_ratio(b, a, y, x, 0.0) / (b * x)

@@ -50,6 +50,7 @@ def count_events(
     before: bool,
     wide: bool,
     first_row: int,
+    earlier: Floats,
     scratch: Floats,
     seq: Int64s,
     n: Floats,
@@ -64,6 +65,7 @@ def count_events(
 
     `weights` and `times` may be empty. Where the outcomes are −1, `weights` has a row of counts for
     each event. Stopping leaves the row as it was, so that the caller can make room and go on.
+    Unless it is empty, earlier[:, row] gets the counts, prior, a and b from before the event.
     """
     k = size = len(rule) - PRIOR
     for row in range(first_row, len(slots)):
@@ -93,7 +95,7 @@ def count_events(
         weight = steps.age(record, k, rule, queues, time)
         weight *= weights[row] if len(weights) and outcome >= 0 else 1.0
         set_time(record, SEEN, now)
-        if before and len(times):
+        if (before or len(earlier)) and len(times):
             shown = held[start:end]
             shown[SEQ] *= record[SEQ] > 0  # what was held for an expired key goes with it
             steps.hold(record, shown, time)
@@ -105,6 +107,14 @@ def count_events(
                 labels[cell + i] = record[len(record) - k + i]
         elif wide:
             stride = len(slots)
+        if len(earlier):
+            steps.fill_alpha(shown, k, shown_prior, pool, time, scratch)
+            spare, old_a, old_b = earlier[0, row], earlier[2, row], earlier[3, row]
+            steps.forecast(shown, k, size, rule, rule[HORIZON], scratch, spare, old_a, old_b, 0, 1)
+            copy(scratch, size, earlier[0, row], 0, size)
+            copy(scratch, 2 * size, earlier[1, row], 0, size)
+            if not before:
+                shown, shown_prior = record, prior
         for turn in range(2):
             if turn == before:
                 if shapes is not None and prior[outcome] == 0:

@@ -1,0 +1,155 @@
+"""Signals in the rows of a replay or a run."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+
+from support import (
+    LABELS,
+    START,
+    Live,
+    assert_same_rows,
+    command,
+    csv_text,
+    json_lines,
+    priced,
+    stream,
+)
+from urnstream import DirichletState, UrnstreamError, markets, replay
+
+JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "output": "out.parquet"}
+ODDS, LOG = "H_odds,D_odds,A_odds", Path("log.csv")
+
+
+def rows_of(events, **settings):
+    LOG.write_text(csv_text(events))
+    replay(LOG, **JOB | settings)
+    return pq.read_table("out.parquet")
+
+
+def matrix(rows, name):
+    return np.column_stack([rows[name.format(label)] for label in LABELS])
+
+
+@pytest.mark.parametrize("emit", ["after", "before"])
+def test_columns_are_the_functions_and_odds_meet_the_earlier_forecast(emit):
+    events = priced(600)
+    settings = {"time": "time", "dispersion": "model", "emit": emit, "fee": 0.03, "kelly": 0.5}
+    rows = rows_of(
+        events, odds=ODDS, margin="shin", quotes=True, inventory=ODDS, risk_aversion=0.1, **settings
+    )
+    before = DirichletState(LABELS).update_many(events, time="time", emit="before")
+    alpha, own = (matrix(r, "p_{}") * (np.c_[r["n"]] + 3) for r in (before, rows))
+    book = matrix(events, "{}_odds")
+    odds = markets.net_odds(1 / book, fee=0.03)
+    expected = {"market": markets.implied(book, "shin"), "odds": odds}
+    expected |= markets.edges(alpha, odds)._asdict()
+    expected |= {"stake": markets.kelly(matrix(before, "p_{}"), odds, 0.5)}
+    expected |= markets.quotes(own, book, events=rows["n"], fee=0.03, risk_aversion=0.1)._asdict()
+    for name, values in expected.items():
+        np.testing.assert_allclose(matrix(rows, name + "_{}"), values, atol=1e-9, err_msg=name)
+
+
+def test_the_long_layout_and_restarts_give_the_same_signals():
+    events = priced(900)
+    settings = {"time": "time", "odds": ODDS, "market_prior": "learn", "alarm": "0.5,0.3,0.2"}
+    settings |= {"quotes": True, "stale": "30m", "inventory": ODDS, "intervals": False}
+    wide = rows_of(events, **settings)
+    long = rows_of(events, layout="long", **settings)
+    for name in ("bid", "edge", "blend"):
+        np.testing.assert_array_equal(long[name], matrix(wide, name + "_{}").ravel())
+    for size in (1, 300, 301, 900):
+        pieces = rows_of(events[:size], state="state", **settings)
+    assert_same_rows(pieces, wide)
+    ours = pl.from_arrow(wide).filter(key="k0")
+    expected = markets.alarm([LABELS.index(label) for label in ours["outcome"]], [0.5, 0.3, 0.2])
+    assert (ours["alarm_p"].to_list(), ours["alarm"].to_list()) == (
+        expected.p_value.tolist(),
+        expected.raised.tolist(),
+    )
+
+
+def test_measured_dispersion_widens_quotes():
+    events = stream(3000, keys=1)
+    rows = [rows_of(events, quotes=True, dispersion=kind)[-1:] for kind in ("model", "auto")]
+    textbook, measured = (row["ask_H"][0].as_py() - row["bid_H"][0].as_py() for row in rows)
+    assert measured > 3 * textbook
+    state = DirichletState(LABELS)
+    state.update_many(events)
+    assert state.widened("k0").sum() < state.posterior("k0").alpha.sum() / 10
+
+
+def test_a_stale_key_is_not_quoted():
+    times = [("a", 0), ("a", 10), ("a", 500), ("a", 500), ("a", 510), ("b", 900), ("a", 520)]
+    LOG.write_text("key,outcome,t\n" + "".join(f"{key},H,{START + t}\n" for key, t in times))
+    replay(LOG, time="t", quotes=True, min_events=0, stale="1m", **JOB)
+    assert pq.read_table("out.parquet")["bid_H"].is_valid().to_pylist() == [1, 1, 0, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize("bias", [0, 0.12])
+def test_the_blend_trusts_a_fair_market_and_finds_a_planted_bias(bias):
+    events = priced(20_000, keys=10, bias=bias)
+    rows = rows_of(events, odds=ODDS, market_prior="learn", time="time")
+    happened = np.c_[rows["outcome"]] == LABELS
+    market, blend = (-np.log(matrix(rows, n)[happened]).mean() for n in ("market_{}", "blend_{}"))
+    if bias:
+        assert blend < market - 0.015
+        assert (matrix(rows, "blend_{}") - matrix(rows, "market_{}"))[-2000:, 0].mean() > 0.7 * bias
+    else:
+        assert blend < market + 0.001
+
+
+def test_a_given_strength():
+    LOG.write_text("key,outcome,h,d,a\nk,H,2,4,4\nk,H,0.5,0.25,0.25\n")
+    replay(LOG, odds="h,d,a", market_prior=9, **JOB)
+    assert pq.read_table("out.parquet")["blend_H"].to_pylist() == [0.5, 0.55]
+
+
+def test_bad_odds_give_null_signals_and_the_event_still_counts():
+    books = ["2,3,4", ",3,4", "0,3,4", "4,4,4", "evens,3,4", '"1,9",3,4']
+    LOG.write_text(
+        "o,B365H,B365D,B365A\n" + "".join(f"{'HDA'[i % 3]},{b}\n" for i, b in enumerate(books))
+    )
+    done = command("replay", LOG, "--outcome", "o", "--odds", "B365H,B365D,B365A")
+    rows = json_lines(done.stdout)
+    assert [row["odds_H"] for row in rows] == [2, None, None, None, None, pytest.approx(1.9)]
+    assert (rows[3]["stake_A"], rows[3]["confidence_D"], rows[-1]["seq"]) == (None, None, 6)
+    assert "4 events had missing, invalid or crossed odds" in done.stderr
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_the_inventory_file_is_followed(own):
+    Path("held.csv").write_text("key,outcome,position\n")
+    Path("markets.csv").write_text("key,outcome\nk,H\nk,A\n")
+    LOG.write_text("key,outcome\nk,H\n")
+    job = JOB | {"output": "out.jsonl", "layout": "long", "markets": "markets.csv" if own else None}
+    with Live(
+        LOG, quotes=True, min_events=0, max_position=5, inventory_file="held.csv", **job
+    ) as live:
+        live.wait_for(1)
+        Path("held.csv").write_text("key,outcome,position\nk,H,3\nk,H,2\nother,A,9\n")
+        with LOG.open("a") as log:
+            log.write("k,A\n")
+        live.wait_for(2)
+    rows = json_lines(Path("out.jsonl").read_text())
+    assert [(row["seq"], row["label"]) for row in rows if row["bid"] is None] == [(2, "H")]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"odds": "x,y,z", "outcomes": None}, "Say which is which"),
+        ({"odds": "x,y"}, "Say which is which"),
+        ({"odds": "x,y,z", "market_prior": "some"}, "market_prior"),
+        ({"inventory": "x,y,z"}, "needs --quotes"),
+        ({"alarm": "0.5,0.5,0.5"}, "sum to 1"),
+        ({"quotes": True, "stale": "5m"}, "needs --time"),
+    ],
+)
+def test_bad_settings(settings, message):
+    LOG.write_text("key,outcome,x,y,z\nk,H,2,3,4\nk,D,2,3,4\nk,A,2,3,4\n")
+    with pytest.raises(UrnstreamError, match=message):
+        replay(LOG, **JOB | settings)
