@@ -5,6 +5,8 @@ first event to its last, with its output flushed or committed.
 """
 
 import json
+import os
+import subprocess
 import sys
 import tempfile
 import threading
@@ -23,6 +25,7 @@ from broker import any_broker
 from kafka_support import Topic
 
 LABELS = ["o0", "o1", "o2"]
+CORES = list(range(os.cpu_count()))
 CLIENTS = ("confluent-kafka", "kafka-python")
 
 
@@ -87,19 +90,39 @@ def bare(address, source, sink, size, row):
     return size / (time.perf_counter() - began[0])
 
 
+def pin(process, cores):
+    command = ["taskset", "--all-tasks", "--cpu-list", "--pid", ",".join(map(str, cores))]
+    subprocess.run([*command, str(process)], check=True, capture_output=True)
+
+
 def delays_to_sent(address, source, sink, size, client):
-    delays = []
+    """In milliseconds: inside the engine, and since the event was handed to its producer.
+
+    An event that arrives during one batch waits for it, so its time inside is taken as that batch's
+    and its own together.
+    """
+    from urnstream_connectors.kafka.source import KafkaSource
+
+    pin(os.getpid(), CORES[-1:])
+    make_batch, arrivals, turns, inside, whole = KafkaSource._batch, [], [0], [], []
+
+    def timed(*arguments):
+        arrivals.append(time.time_ns())
+        return make_batch(*arguments)
 
     def watch(summary):
-        if len(summary.rows):
-            delays.append(time.time_ns() - np.asarray(summary.rows["time"]).astype(np.int64))
+        now = time.time_ns()
+        turns.append(now - arrivals[-1])
+        inside.extend([sum(turns[-2:])] * len(summary.rows))
+        whole.append(now - np.asarray(summary.rows["time"]).astype(np.int64))
 
+    KafkaSource._batch = timed
     ours(address, source, sink, size, client, watch, time="time")
-    return np.concatenate(delays) / 1e6
+    return np.array(inside) / 1e6, np.concatenate(whole) / 1e6
 
 
 def latency(address, client, spawn, rate=5000, seconds=20):
-    """From the moment an event is handed to its producer, after five seconds of warming up."""
+    """After five seconds of warming up."""
     from confluent_kafka import Consumer, TopicPartition
 
     source, sink, size = Topic(address), Topic(address), rate * seconds
@@ -131,12 +154,12 @@ def latency(address, client, spawn, rate=5000, seconds=20):
         for now, values in seen
         for value in values
     ]
-    return [np.percentile(delays[5 * rate :], [50, 99]) for delays in (sent.result(), committed)]
+    return [np.percentile(delays[5 * rate :], [50, 99]) for delays in (*sent.result(), committed)]
 
 
 def main():
     pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
-    with any_broker() as (address, _), pool:
+    with any_broker() as (address, broker), pool:
         source, size = Topic(address), 1_000_000
         producer = source.producer(**{"queue.buffering.max.messages": size})
         source.send(workload(size).to_arrow(), producer)
@@ -157,7 +180,11 @@ def main():
         print(
             f"\n{fast / peer:.1f} times Quix Streams; {plain / floor:.0%} of kafka-python alone\n"
         )
-        print("| 5,000 events/s | sent, p50 / p99 | committed, p50 / p99 |\n| --- | ---: | ---: |")
+        # The engine gets a core to itself, as it would with its broker on another machine.
+        for process in (os.getpid(), *([broker.process.pid] if broker else [])):
+            pin(process, CORES[:-1])
+        print("| p50 / p99 | arrival to sent | produced to sent | produced to committed |")
+        print("| --- | ---: | ---: | ---: |")
         for client in CLIENTS:
             cells = (
                 f"{p50:,.1f} / {p99:,.1f} ms" for p50, p99 in latency(address, client, pool.submit)

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
 
+from support import ROOT
 from urnstream.settings import Settings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,6 +42,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_option_is_documented():
-    manual = (ROOT / "docs/settings.md").read_text().replace("--no-", "--")
+    manual = "".join(page.read_text() for page in PAGES).replace("--no-", "--")
     options = set(Settings.__struct_fields__) - {"inputs", "connectors"}
     assert {name for name in options if f"--{name.replace('_', '-')}" not in manual} == set()

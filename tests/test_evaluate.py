@@ -208,5 +208,5 @@ def test_refusals(monkeypatch):
     with pytest.raises(UrnstreamError, match="is an input"):
         evaluate("*.parquet", **COLUMNS, report="link.html")
     monkeypatch.setattr(page, "find_spec", lambda _: None)
-    with pytest.raises(UrnstreamError, match=r"pip install 'urnstream\[report\]'"):
+    with pytest.raises(UrnstreamError, match=r"pip install '\.\[report\]'"):
         evaluate("missing.csv", report="r.html")

@@ -202,3 +202,17 @@ def test_a_prior_may_name_an_outcome_that_has_not_occurred():
     LOG.write_text("o\nH\n")
     state = replay(LOG, outcome="o", prior="D=3").state
     assert (state.outcomes, state.posterior("all").alpha.tolist()) == (("D", "H"), [3, 2])
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_sort_orders_events_by_time_and_keeps_ties_in_order(shuffled, small_batches, monkeypatch):
+    monkeypatch.setattr("urnstream.ordering._PIECE_ROWS", 4)
+    events = stream(3000, shuffled=shuffled)
+    LOG.write_text(csv_text(events) + "k0,H,never,1\n")
+    columns = {"time": "time", "weight": "weight"}
+    summary = replay(LOG, sort=True, keep="key", output="out.parquet", **JOB, **columns)
+    expected = DirichletState(LABELS).update_many(events.sort_by("time"), keep=["key"], **columns)
+    assert_same_rows(read("out.parquet"), expected)
+    assert (summary.rejected, summary.state.late_events) == (1, 0)
+    assert replay(LOG, sort=True, state="state", **JOB, **columns).accepted == 3000
+    assert replay(LOG, sort=True, state="state").accepted == 0

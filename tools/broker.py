@@ -87,7 +87,15 @@ class LocalBroker:
 
     def __init__(self, folder):
         self.process = None
-        self.java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
+        self.java = [
+            "java",
+            "-Xmx1g",
+            "-XX:+UseSerialGC",
+            "-XX:TieredStopAtLevel=1",
+            "-Xms1g",
+            "-cp",
+            f"{jars()}/*",
+        ]
         self.port, secure, controller = free_ports(3)
         self.address, self.secure_address = f"127.0.0.1:{self.port}", f"127.0.0.1:{secure}"
         self.config, self.certificate = folder / "server.properties", folder / "broker.pem"

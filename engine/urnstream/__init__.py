@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from urnstream.errors import UrnstreamError
 
 if TYPE_CHECKING:
+    from urnstream.evaluation.betting import backtest
     from urnstream.evaluation.fitting import fit
     from urnstream.evaluation.scores import evaluate
     from urnstream.forecast import Forecast
@@ -20,6 +21,7 @@ __all__ = [
     "Posterior",
     "Predictive",
     "UrnstreamError",
+    "backtest",
     "evaluate",
     "fit",
     "replay",
@@ -32,6 +34,7 @@ _MODULES = {
     "Forecast": "forecast",
     "Posterior": "posterior",
     "Predictive": "predictive",
+    "backtest": "evaluation.betting",
     "evaluate": "evaluation.scores",
     "fit": "evaluation.fitting",
     "replay": "loop",

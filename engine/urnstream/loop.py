@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from urnstream.commit import Committer
 from urnstream.feed import MAX_BATCH_ROWS, Step
+from urnstream.ordering import sorted_steps
 from urnstream.outputs import rejects_target
 from urnstream.recovery import Opened, recover
 from urnstream.settings import Settings, gather
@@ -101,7 +102,7 @@ class _Loop:
         self._committer = Committer(opened, settings.checkpoint_every, follow, committing)
         self._writing: Future[Any] | None = None
         self._position = opened.feed.source.position()
-        self._started = self._uncommitted = False
+        self._started, self._uncommitted = settings.sort, False  # a sort commits only at its end
         self._no_rows = pa.Table.from_batches([], opened.schema)
         self._summary = Summary(opened.state, rejects_target(settings), self._no_rows)
 
@@ -112,6 +113,8 @@ class _Loop:
             MAX_BATCH_ROWS, _CELLS_PER_BATCH // (_OWN_OUTCOMES if own else len(state.outcomes))
         )
         read = partial(feed.read, limit, state)
+        if sort := self._opened.settings.sort:
+            read = partial(next, sorted_steps(read), None)
         began, ahead, failure = time.monotonic(), None, None
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
         while not failure and (ahead or not stop.is_set()):
@@ -129,11 +132,14 @@ class _Loop:
             self._refresh_files()
             self._process(step, busy)
             # A replay that has accepted nothing may be a mistake, which must stay repeatable.
-            if self._committer.due() and self._uncommitted and (self._follow or summary.accepted):
+            ready = self._uncommitted and (self._follow or summary.accepted) and not sort
+            if self._committer.due() and ready:
                 self._commit(last=False)
             summary.seconds, summary.progress = time.monotonic() - began, step.progress
             watch(summary)
 
+        if sort and not summary.finished:
+            return summary  # no position in the input stands for part of the sorted events
         if self._follow or summary.accepted or (summary.finished and self._may_end_idle()):
             self._commit(last=True)
             self._committer.wait()

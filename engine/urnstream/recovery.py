@@ -106,6 +106,10 @@ def _open(
     if saved and not saved.keys and not _same_job(settings, saved):
         saved = path = None  # nothing was counted, so a first attempt's mistakes bind nobody
     settings = _inherit(settings, saved.job if saved else {})
+    if settings.sort and (follow or not settings.time):
+        raise UrnstreamError(
+            "--sort needs a replay, and its times. Give --time COL, or leave it out."
+        )
     given, fields = settings.model(), _fields(settings)
     with ExitStack() as opening:
         feed = Feed(settings, fields, written_paths(settings), follow)

@@ -53,6 +53,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Literal["skip", "fail"],
         option("Input", "skip|fail", "Set a bad record aside (the default), or stop at it."),
     ] = "skip"
+    sort: Annotated[bool, option("Input", "", "Put a replay's events in time order.")] = False
     accept_gaps: Annotated[
         bool, option("Input", "", "Go on where input expired or was rotated away unread.")
     ] = False

@@ -78,6 +78,14 @@ def show_summary(summary: Summary, settings: Settings) -> None:
         show_forecasts(stderr, state, busiest_keys(state, _BUSIEST_KEYS), title="The busiest keys")
     if state.model.adaptive and len(state):
         log.info("%s", _learned(state))
+    show_counts(summary)
+    if settings.output != "-":
+        log.info("Forecasts: %s", settings.output or "not written; give -o FILE to keep them")
+    if settings.state:
+        log.info("State: %s", settings.state)
+
+
+def show_counts(summary: Summary) -> None:
     log.info("%s", _counts(summary))
     if summary.rejected:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
@@ -86,12 +94,11 @@ def show_summary(summary: Summary, settings: Settings) -> None:
             "%s events had missing, invalid or crossed odds, and so no signals.",
             f"{summary.unusable_odds:,}",
         )
-    if state.late_events:
-        log.warning("%s events came after a later one of their key.", f"{state.late_events:,}")
-    if settings.output != "-":
-        log.info("Forecasts: %s", settings.output or "not written; give -o FILE to keep them")
-    if settings.state:
-        log.info("State: %s", settings.state)
+    if summary.state.late_events:
+        log.warning(
+            "%s events came after a later one of their key. See --sort.",
+            f"{summary.state.late_events:,}",
+        )
 
 
 def _learned(state: DirichletState) -> str:

@@ -153,6 +153,7 @@ def merge(
 
 app.command()(quality.evaluate)
 app.command()(quality.fit)
+app.command()(quality.backtest)
 
 
 class _Messages(logging.Handler):

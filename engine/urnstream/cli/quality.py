@@ -5,19 +5,20 @@ import logging
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from urnstream.cli.options import Assignments, Config, settings_from, settings_options
 from urnstream.errors import listed, printable
 
-if TYPE_CHECKING:
-    from urnstream.loop import Summary
-
 Inputs = Annotated[
     list[str] | None,
     typer.Argument(metavar="INPUT", help="Files, globs, folders, kafka://host:port/topic or -."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")
 ]
 _SHOWN_KEYS = 10
 
@@ -29,10 +30,8 @@ def evaluate(
     inputs: Inputs = None,
     config: Config = None,
     assignments: Assignments = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every key.")] = False,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")
-    ] = None,
+    as_json: AsJson = False,
+    report: Report = None,
     ordered: Annotated[
         bool, typer.Option("--ordered", help="--outcomes is a scale: add the ranked score.")
     ] = False,
@@ -55,9 +54,39 @@ def evaluate(
         show_tables(result.tables(_SHOWN_KEYS))
     for note in result.notes:
         log.warning("%s", note)
-    _show_counts(result.summary)
+    display.show_counts(result.summary)
     if report:
         log.info("Report: %s", report)
+
+
+@settings_options("Input", "Model", "Odds")
+def backtest(
+    inputs: Inputs = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+    report: Report = None,
+    min_edge: Annotated[float, typer.Option(help="Bet where the edge is over this.")] = 0.05,
+    **flags: Any,
+) -> None:
+    """Bet against a log's odds, from the forecast before each event, and report the result.
+
+    Stakes are 1, unless --kelly is given.
+
+    Example: urnstream backtest log.csv --key team --outcome result --odds H_odds,D_odds,A_odds
+    """
+    from urnstream.cli import display
+    from urnstream.evaluation.betting import backtest_with
+
+    settings = settings_from(inputs, config, assignments, flags)
+    display.announce_compiling()
+    with display.progress(settings) as watch:
+        result = backtest_with(settings, config, min_edge, report, watch)
+    if as_json:
+        print(json.dumps(result.to_dict(), allow_nan=False))
+    else:
+        show_tables(result.tables())
+    display.show_counts(result.summary)
 
 
 @settings_options("Input")
@@ -87,7 +116,7 @@ def fit(
     display.announce_compiling()
     with display.progress(settings) as watch:
         result = fit_with(settings, config, None if output == "-" else output, watch)
-    _show_counts(result.summary)
+    display.show_counts(result.summary)
     if result.events < result.summary.accepted:
         log.info("Fitted to a sample: %s events of %s keys.", f"{result.events:,}", result.keys)
     prior, life = result.settings["prior"], result.settings.get("half_life")
@@ -124,9 +153,3 @@ def show_tables(tables: Iterable[tuple[str, list[list[str]]]]) -> None:
         for row in rows:
             table.add_row(*map(printable, row))
         stdout.print(table)
-
-
-def _show_counts(summary: "Summary") -> None:
-    log.info("%s accepted, %s set aside", f"{summary.accepted:,}", f"{summary.rejected:,}")
-    if summary.rejected:
-        log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)

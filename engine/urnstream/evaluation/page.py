@@ -42,7 +42,7 @@ _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inl
 
 def require_plotly() -> None:
     if find_spec("plotly") is None:
-        raise UrnstreamError("A report needs plotly. Run: pip install 'urnstream[report]'")
+        raise UrnstreamError("A report needs plotly. In a clone, run: pip install '.[report]'")
 
 
 def text(value: str) -> str:

@@ -21,7 +21,7 @@ from urnstream.keys import KeyIndex
 from urnstream.labels import TEXT
 from urnstream.loop import PathLike, Summary, drive
 from urnstream.model import Model
-from urnstream.settings import Settings, split
+from urnstream.settings import Settings, in_panels, split
 
 Watch = Callable[[Summary], None]
 
@@ -126,12 +126,17 @@ def _amount_columns(settings: Settings) -> list[str]:
     return split(settings.counts) or ([settings.weight] if settings.weight else [])
 
 
+def scoring(settings: Settings) -> Settings:
+    """For the forecast before each event, with no state, output or signals from a config."""
+    names = ("state", "output", "output_format", "rejects", "layout", "top", "keep", "odds")
+    return replace(settings, **dict.fromkeys((*names, *in_panels("Quotes"))), emit="before")
+
+
 def read_forecasts(
     settings: Settings, take: Callable[[Reader, Cells], None], watch: Watch
 ) -> tuple[Reader, Summary]:
-    """Replay with no state folder and no output, whatever a config says, and hand on each batch."""
-    unset = dict.fromkeys(("state", "output", "output_format", "rejects", "layout", "top"))
-    settings = replace(settings, **unset, emit="before", keep=_amount_columns(settings))
+    """Replay, and hand on each batch."""
+    settings = replace(scoring(settings), market_prior=None, keep=_amount_columns(settings))
     reader: Reader | None = None
 
     def on_batch(summary: Summary) -> None:

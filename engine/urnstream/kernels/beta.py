@@ -10,7 +10,7 @@ from urnstream.kernels.jit import routine
 from urnstream.kernels.special import log_peak, tail_ratio
 
 NEARLY_NORMAL = 1e6  # from here the expansion is within 1e-10 at every level
-_EXPANDED_CDF = 12_000.0  # and from here, inverted, it gives the cdf within 1e-8
+_EXPANDED_CDF = 20_000.0  # and from here, inverted, it gives the cdf within 1e-8
 MOST_STEPS = 200
 
 
