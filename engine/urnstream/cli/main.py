@@ -47,6 +47,9 @@ def replay(
     ] = None,
     config: Config = None,
     assignments: Assignments = None,
+    spark: Annotated[
+        str | None, typer.Option(metavar="MASTER", help="Replay on Spark, as in local or yarn.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Read a log to its end, and write a forecast for every event.
@@ -56,6 +59,11 @@ def replay(
     Example: urnstream replay log.csv --key market --outcome result -o forecasts.parquet
     """
     settings = settings_from(inputs, config, assignments, flags)
+    if spark is not None:
+        from urnstream.spark.command import replay_on_spark
+
+        replay_on_spark(settings, spark)
+        return
     if settings.output is None and not sys.stdout.isatty():
         settings = replace(settings, output="-")
     _drive(settings, follow=False)
