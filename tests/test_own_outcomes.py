@@ -191,3 +191,12 @@ def test_a_bad_table_is_named_by_row(row, message):
     Path("log.csv").write_text("key,outcome\na,y\n")
     with pytest.raises(UrnstreamError, match=f"markets.csv:3: .*{message}"):
         replay("log.csv", key="key", outcome="outcome", markets="markets.csv")
+
+
+def test_open_mode_has_limits():
+    state = DirichletState(open=True)
+    with pytest.raises(UrnstreamError, match="over 10,000 outcomes"):
+        state.update_many({"outcome": range(10_000)}, key=None)
+    with pytest.raises(UrnstreamError, match="too long"):
+        state.update_many({"outcome": ["x" * 5000]}, key=None)
+    assert len(state) == 0

@@ -18,8 +18,8 @@ from urnstream.events import (
     Fields,
     Receiver,
     future_complaint,
-    key_complaint,
     latest_time,
+    length_complaint,
     time_complaint,
     weight_complaint,
 )
@@ -34,26 +34,33 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 class Decoder:
     """Checks one table's values. `problems` gathers the first reason against each bad row."""
 
-    def __init__(self, table: pa.Table, *, tidy: bool) -> None:
-        self._table = table
+    def __init__(self, table: pa.Table, *, tidy: bool, decimal: str | None = None) -> None:
+        self._table, self._decimal = table, decimal
         self._tidy = tidy  # files pad their values, and leave a missing one blank
         self.problems: dict[int, str] = {}
 
     def events(self, fields: Fields, state: Receiver, reader: times.TimeReader) -> Events:
         """The events in the rows that have no problem."""
+        refusals: dict[int, str] = {}
         if fields.outcome is None:
             keys, indices = self.keys(fields.key), np.full(len(self._table), -1, np.int32)
             weights = np.column_stack([self.weights(name, noun="count") for name in fields.counts])
         else:
             labels, keys = self.labels(fields.outcome), self.keys(fields.key)
-            indices, refusals = state.admit(keys, labels)
-            self.problems = refusals | self.problems
+            indices, refusals = state.admit(
+                keys, self._bounded(labels, "outcome") if state.model.open else labels
+            )
             weights = self.weights(fields.weight)
         moments = self.times(fields.time, reader, latest_time(state.model))
+        self.problems = (
+            refusals | self.problems
+        )  # last, since a label may be unknown for their sake
         kept = [contiguous(self._table[name]) for name in fields.keep]
         if self._tidy:  # one type, whatever each file's own is
             kept = [as_text(column, "A kept column").cast(TEXT) for column in kept]
-        values = [numbers(contiguous(self._table[name]), name) for name in fields.numbers]
+        values = [
+            numbers(contiguous(self._table[name]), name, self._decimal) for name in fields.numbers
+        ]
         if self.problems:
             good = self.good_rows()
             keys, *kept = (column.take(to_arrow(good)) for column in (keys, *kept))
@@ -81,15 +88,19 @@ class Decoder:
         if not names:
             return pa.repeat(pa.scalar(SINGLE_KEY, TEXT), len(self._table))
         keys = joined([self.labels(name) for name in names])
-        if _lengths(getattr(keys, "dictionary", keys)).max(initial=0) > MAX_LABEL_BYTES:
-            self.refuse(_lengths(keys.cast(TEXT)) > MAX_LABEL_BYTES, keys, key_complaint)
-        return keys
+        return self._bounded(keys, "key")
+
+    def _bounded(self, texts: pa.Array, noun: str) -> pa.Array:
+        if _lengths(getattr(texts, "dictionary", texts)).max(initial=0) > MAX_LABEL_BYTES:
+            too_long = _lengths(texts.cast(TEXT)) > MAX_LABEL_BYTES
+            self.refuse(too_long, texts, partial(length_complaint, noun=noun))
+        return texts
 
     def weights(self, name: str | None, noun: str = "weight", blank: float | None = None) -> Floats:
         if name is None:
             return np.empty(0)
         column = contiguous(self._table[name])
-        weights = numbers(column, name)
+        weights = numbers(column, name, self._decimal)
         if blank is not None:
             absent = _trimmed(as_text(column, quoted(name))).is_null()
             weights[absent.to_numpy(zero_copy_only=False)] = blank
@@ -117,14 +128,21 @@ class Decoder:
                 self.problems.setdefault(row, reasons[value])
 
 
-def numbers(column: pa.Array, name: str) -> Floats:
+def numbers(column: pa.Array, name: str, decimal: str | None = None) -> Floats:
     """A column's numbers, with NaN for anything else."""
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         texts = pc.utf8_trim_whitespace(as_text(column, quoted(name)).cast(TEXT))
+        if decimal:
+            point, mark = (",", r"[. ]") if decimal == "comma" else (r"\.", "[, ]")
+            grouped = pc.match_substring_regex(
+                texts, rf"^-?[1-9]\d{{0,2}}({mark}\d{{3}})+({point}\d*)?$"
+            )
+            texts = pc.if_else(grouped, pc.replace_substring_regex(texts, mark, ""), texts)
+            texts = pc.replace_substring_regex(texts, point, ".")
         with suppress(pa.ArrowInvalid):
             return np.array(texts.cast(pa.float64()))
         # A decimal comma, but not in 1,234, where it may as well mark thousands.
-        if pc.any(pc.match_substring(texts, ",")).as_py():
+        if not decimal and pc.any(pc.match_substring(texts, ",")).as_py():
             thousands = pc.match_substring_regex(texts, r"^[1-9]\d{0,2},\d{3}$")
             texts = pc.if_else(thousands, texts, pc.replace_substring(texts, ",", "."))
         column = pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None)

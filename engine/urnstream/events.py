@@ -1,5 +1,6 @@
 """What an event is made of, and what makes one valid."""
 
+import re
 import time as wall_clock
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.kernels.jit import Floats, Int32s, Int64s
 from urnstream.kernels.layout import NO_TIME
 from urnstream.keys import KeyIndex
-from urnstream.labels import MAX_LABEL_BYTES, TEXT, as_bytes
+from urnstream.labels import MAX_LABEL_BYTES, TEXT, as_bytes, folded
 from urnstream.model import MAX_WEIGHT, Model, as_number
 
 _CLOCK_SKEW_SECONDS = 300
@@ -115,21 +116,21 @@ class Outcomes:
     """Finds an outcome's index from its label, in any letter case that leaves no doubt."""
 
     def __init__(self, labels: tuple[str, ...]) -> None:
-        self.labels = labels
+        self.labels, self._listed = labels, listed(labels)
         self.texts = pa.array(labels, TEXT)
         self.exact = {label: index for index, label in enumerate(labels)}
-        spellings = Counter(label.casefold() for label in labels)
+        spellings = Counter(folded(label) for label in labels)
         self._folded = {
-            label.casefold(): index
+            folded(label): index
             for label, index in self.exact.items()
-            if spellings[label.casefold()] == 1
+            if spellings[folded(label)] == 1
         }
         self._index = KeyIndex()
         self._index.numbers(self.texts, add=True)
 
     def one(self, label: str) -> int:
         """The index, or -1."""
-        return self.exact.get(label, self._folded.get(label.casefold(), -1))
+        return self.exact.get(label, self._folded.get(folded(label), -1))
 
     def column(self, labels: pa.Array) -> Int32s:
         indices = self._index.numbers(labels, add=False)
@@ -150,7 +151,7 @@ class Outcomes:
         return indices, dict(zip(rows.tolist(), map(reasons.__getitem__, unknown), strict=True))
 
     def complaint(self, label: object) -> str:
-        return f"The outcome {quoted(label)} is not one of the outcomes {listed(self.labels)}."
+        return f"The outcome {quoted(label)} is not one of the outcomes {self._listed}."
 
 
 def check_weight(weight: object) -> float:
@@ -169,12 +170,15 @@ def check_time(time: object, model: Model | None) -> int:
 
 def check_key(key: str) -> pa.Array:
     if len(text := as_bytes(key)) > MAX_LABEL_BYTES:
-        raise UrnstreamError(key_complaint(key))
+        raise UrnstreamError(length_complaint(key, "key"))
     return pa.array([text], TEXT)
 
 
 def weight_complaint(weight: object, noun: str = "weight") -> str:
-    return f"The {noun} is {quoted(weight)}. Give a number from 0 to {MAX_WEIGHT:g}."
+    remedy = f"Give a number from 0 to {MAX_WEIGHT:g}."
+    if isinstance(weight, str) and re.fullmatch(r"\s*[1-9][\d.]*[, ]\d{3}[\d.,]*\s*", weight):
+        remedy = "Say what its marks mean: --decimal comma or --decimal point."
+    return f"The {noun} is {quoted(weight)}. {remedy}"
 
 
 def time_complaint(time: object) -> str:
@@ -188,8 +192,8 @@ def future_complaint(time: object) -> str:
     )
 
 
-def key_complaint(key: object) -> str:
-    return f"The key {quoted(key)} is too long. Keep it within {MAX_LABEL_BYTES:,} bytes."
+def length_complaint(text: object, noun: str) -> str:
+    return f"The {noun} {quoted(text)} is too long. Keep it within {MAX_LABEL_BYTES:,} bytes."
 
 
 def latest_time(model: Model) -> float:

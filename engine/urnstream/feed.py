@@ -15,7 +15,7 @@ from urnstream.contract import Batch, Position, Source, SourceRequest
 from urnstream.decoder import Decoder
 from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Events, Fields, Receiver
-from urnstream.labels import MAX_LABEL_BYTES, TEXT
+from urnstream.labels import MAX_LABEL_BYTES, TEXT, folded
 from urnstream.settings import Settings
 from urnstream.times import DateClues, TimeReader
 
@@ -91,7 +91,7 @@ class Feed:
     ) -> list[str]:
         """The known labels and those of the good records from the position on."""
         name, labels = str(self._fields.outcome), set(known)
-        folded = {label.casefold() for label in known}
+        spelled = {folded(label) for label in known}
 
         def new_labels(decoder: Decoder, times: TimeReader) -> set[str]:
             column = decoder.labels(name)
@@ -101,7 +101,7 @@ class Feed:
             decoder.weights(self._fields.weight)
             decoder.times(self._fields.time, times)
             good = column.take(to_arrow(decoder.good_rows())).unique().cast(TEXT).to_pylist()
-            return {o for o in good if o.casefold() not in folded and len(o) <= MAX_LABEL_BYTES}
+            return {o for o in good if folded(o) not in spelled and len(o) <= MAX_LABEL_BYTES}
 
         self.source.open(position)
         while read := self._next(MAX_BATCH_ROWS, new_labels):
@@ -133,7 +133,7 @@ class Feed:
     ) -> tuple[Batch, dict[int, str], Decoded] | None:
         if (batch := self.source.read(limit)) is None:
             return None
-        decoder = Decoder(batch.records, tidy=True)
+        decoder = Decoder(batch.records, tidy=True, decimal=self._settings.decimal)
         decoder.problems.update(batch.unreadable)
         try:
             decoded = decode(decoder, self._time_reader(batch.origin))
@@ -168,9 +168,9 @@ _NO_REJECTS = pa.Table.from_batches([], REJECTS)
 def _refuse_twins(labels: set[str]) -> None:
     spellings = defaultdict(list)
     for label in sorted(labels):
-        spellings[label.casefold()].append(label)
+        spellings[folded(label)].append(label)
     if twins := [label for group in spellings.values() if len(group) > 1 for label in group]:
         raise UrnstreamError(
-            f"The outcomes {listed(twins)} differ only in letter case. In --outcomes, name one "
+            f"The outcomes {listed(twins)} differ only in case or accents. In --outcomes, name one "
             "spelling to count them together, or each of them to keep them apart."
         )

@@ -1,5 +1,6 @@
 """Keys and outcomes are text. This is how other values become text."""
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -59,6 +60,11 @@ def as_label(value: Any, name: str) -> str:
     if label is None:
         raise UrnstreamError(f"The {name} is {quoted(value)}. Give text or a number.")
     return str(label)
+
+
+def folded(label: str) -> str:
+    """The same for spellings that differ only in letter case, or in how accents are composed."""
+    return unicodedata.normalize("NFD", label).casefold()
 
 
 def as_bytes(label: str) -> bytes:

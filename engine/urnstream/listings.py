@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.arrays import offsets_of, to_arrow
+from urnstream.arrays import contiguous, offsets_of, to_arrow
 from urnstream.decoder import Decoder
 from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Outcomes, check_key
@@ -44,6 +44,10 @@ def admit(records: Records, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, d
     model = (records.data, records.rule, records.shapes, records.model.open)
     own_outcomes.admit(*model, slots, numbers, verdicts)
     if records.model.open:
+        new = np.flatnonzero(verdicts == own_outcomes.NEW_LABEL)
+        if len(records.labels) > MAX_OUTCOMES and len(new):
+            _require_room(records, keys.take(new).cast(TEXT), numbers[new])
+        verdicts[new] = own_outcomes.ADMITTED
         verdicts[numbers == 0] = own_outcomes.UNKNOWN_OUTCOME  # an empty label
     problems: dict[int, str] = {}
     if not len(rows := np.flatnonzero(verdicts)):
@@ -58,6 +62,21 @@ def admit(records: Records, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, d
         else:
             numbers[row] = verdict
     return numbers, problems
+
+
+def _require_room(records: Records, keys: pa.Array, labels: Int32s) -> None:
+    gains = (
+        pa.table({"key": keys, "label": labels})
+        .group_by("key")
+        .aggregate([("label", "count_distinct")])
+    )
+    slots = records.index.numbers(contiguous(gains["key"]), add=False)
+    sizes = records.shapes_of(slots)[:, SIZE] + gains["label_count_distinct"].to_numpy()
+    if sizes.max() > MAX_OUTCOMES:
+        raise UrnstreamError(
+            f"The key {quoted(gains['key'][sizes.argmax()].as_py())} would have over "
+            f"{MAX_OUTCOMES:,} outcomes. Check that --outcome does not name a column of ids."
+        )
 
 
 def _second_look(records: Records, key: str, label: str, verdict: int) -> int | str:

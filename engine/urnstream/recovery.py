@@ -31,7 +31,7 @@ from urnstream.state import DirichletState
 from urnstream.store import Store
 
 _INHERITED = (
-    *("key", "outcome", "time", "weight", "time_format", "timezone"),
+    *("key", "outcome", "time", "weight", "time_format", "timezone", "decimal"),
     *("counts", "outcomes", "markets", "open", "emit", "layout", "top", "keep"),
     *in_panels("Quotes", "Odds"),
 )

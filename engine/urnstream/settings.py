@@ -45,6 +45,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     timezone: Annotated[
         Text, option("Input", "ZONE", "The zone of times that name none. Default: UTC.")
     ] = None
+    decimal: Annotated[
+        Literal["point", "comma"] | None,
+        option("Input", "point|comma", "The decimal mark, where 1,234 leaves it in doubt."),
+    ] = None
     input_format: Annotated[
         Format, option("Input", "FORMAT", "csv, jsonl or parquet. Default: by extension.")
     ] = None

@@ -43,19 +43,18 @@ def decode_table(
 
     reader = TimeReader(time_format, timezone, settle)
 
+    # Open mode numbers new labels, and checks how many there are, over the whole table at once.
+    step = len(table) + 1 if state.model.open else _ROWS_PER_JOB
+
     def decode(start: int) -> Events:
-        decoder = Decoder(table.slice(start, _ROWS_PER_JOB), tidy=False)
+        decoder = Decoder(table.slice(start, step), tidy=False)
         events = decoder.events(fields, state, reader)
         if decoder.problems:
             row = min(decoder.problems)
             raise UrnstreamError(f"Row {start + row}: {decoder.problems[row]} Nothing was counted.")
         return events
 
-    starts = range(0, len(table), _ROWS_PER_JOB)
-    # Open mode numbers new labels as it meets them, which only one thread may do.
-    parts = (
-        map(decode, starts) if state.model.open else in_parallel(partial(decode, s) for s in starts)
-    )
+    parts = in_parallel(partial(decode, start) for start in range(0, len(table), step))
     return list(parts), [table.field(name) for name in fields.keep]
 
 

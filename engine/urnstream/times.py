@@ -34,7 +34,7 @@ _UNIT_STEPS = (10**11, 10**14, 10**17)  # 1e11 is the year 5138 in seconds, and 
 _ORDERS = ("day-first", "month-first")
 
 _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
-_NUMBER = re.compile(r"[+-]?\d{1,20}(\.\d*)?([eE][+-]?\d\d?)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?\d{1,20}([.,]\d*)?([eE][+-]?\d\d?)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?!\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)(?!\d)")
 _COMPACT = re.compile(r"((?:1[89]|20)\d{6})(\d{4}|\d{6})?")
@@ -174,7 +174,8 @@ class TimeReader:
         if _COMPACT.fullmatch(text) and self._digits_are_dates():
             return self._nanoseconds(_from_digits(text))
         if _NUMBER.fullmatch(text):
-            return int(Decimal(text) * self._unit(Decimal(text)))
+            number = Decimal(text.replace(",", "."))
+            return int(number * self._unit(number))
         if match := _YEAR_FIRST.match(text):
             year, month, day = map(int, match.groups())
         elif match := _YEAR_LAST.match(text):

@@ -55,7 +55,7 @@ class Reader:
         self.labels.numbers(pa.array([""] if model.open else model.outcomes, TEXT), add=True)
         self.unseen = 0 if model.open else -1
         self._amounts = _amount_columns(settings)
-        self._tallied = bool(settings.counts)
+        self._tallied, self._decimal = bool(settings.counts), settings.decimal
 
     def read(self, rows: pa.Table) -> Cells:
         return self._long(rows) if self.model.markets else self._wide(rows)
@@ -109,7 +109,8 @@ class Reader:
         # By position, since a kept column is renamed if the forecasts have one of its name.
         names = list(dict.fromkeys(self._amounts))
         kept = dict(zip(names, rows.columns[rows.num_columns - len(names) :], strict=True))
-        return [numbers(contiguous(kept[n]), n) for n in self._amounts] or [np.ones(len(rows))]
+        found = [numbers(contiguous(kept[n]), n, self._decimal) for n in self._amounts]
+        return found or [np.ones(len(rows))]
 
 
 def _numbered(index: KeyIndex, texts: pa.ChunkedArray) -> Int64s:

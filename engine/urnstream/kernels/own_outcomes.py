@@ -21,7 +21,7 @@ from urnstream.kernels.layout import (
 )
 
 MAX_OUTCOMES = 10_000
-ADMITTED, UNKNOWN_OUTCOME, UNKNOWN_KEY, CLOSED_KEY = range(4)
+ADMITTED, UNKNOWN_OUTCOME, UNKNOWN_KEY, CLOSED_KEY, NEW_LABEL = range(5)
 NO_ROOM = -2
 
 
@@ -89,8 +89,8 @@ def place(
         if not _move(data, held, rule, sections, marks, shape, shape[ROOM]):
             return NO_ROOM
     index = _find(data, rule, shape, label)
-    if index >= 0 or shape[SIZE] >= MAX_OUTCOMES:
-        return max(index, 0)  # past the limit, a label counts as the one not yet seen
+    if index >= 0:
+        return index
     full = shape[SIZE] == shape[ROOM]
     if full and not _move(data, held, rule, sections, marks, shape, 2 * shape[ROOM]):
         return NO_ROOM
@@ -114,7 +114,8 @@ def admit(
         if status == CLOSED:
             verdicts[row] = CLOSED_KEY
         elif status == UNLISTED and is_open:
-            verdicts[row] = ADMITTED
+            known = slot >= 0 and _find(data, rule, shapes[slot], labels[row]) >= 0
+            verdicts[row] = ADMITTED if known else NEW_LABEL
         elif slot < 0:
             known = 0 <= labels[row] < defaults
             verdicts[row] = ADMITTED if known else UNKNOWN_OUTCOME if defaults else UNKNOWN_KEY
