@@ -3,7 +3,7 @@ WORKDIR /app
 COPY pyproject.toml README.md LICENSE ./
 COPY engine engine
 COPY connectors connectors
-RUN pip install --no-cache-dir '.[fast]'
+RUN pip install --no-cache-dir '.[fast,serve]'
 COPY config config
 COPY examples examples
 ENTRYPOINT ["urnstream"]

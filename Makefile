@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PORT ?= 8000
 BIN := .venv/bin
 
 .PHONY: demo kafka-demo test lint bench clean
@@ -9,7 +10,7 @@ demo: .venv/.installed
 	$(BIN)/urnstream evaluate -c config/flights.toml --ordered --report out/demo/report.html
 
 kafka-demo: .venv/.installed-dev
-	$(BIN)/python tools/kafka_demo.py
+	$(BIN)/python tools/kafka_demo.py --port $(PORT)
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup

@@ -1,4 +1,5 @@
-# Kafka, a feed of flight departures, and the engine. To see the forecasts:
+# Kafka, a feed of flight departures, and the engine, whose page is at http://localhost:8000.
+# The page asks for the token: URNSTREAM_TOKEN, or "demo" if that is not set. To see the rows:
 #   docker compose exec kafka /opt/kafka/bin/kafka-console-consumer.sh \
 #     --bootstrap-server kafka:19092 --topic forecasts --isolation-level read_committed
 services:
@@ -38,6 +39,13 @@ services:
     command: >-
       run kafka://kafka:19092/flights -c config/flights.toml
       -o kafka://kafka:19092/forecasts --state /data/state
+      --quotes --serve 8000 --host 0.0.0.0 --log-format json
+    environment:
+      URNSTREAM_TOKEN: ${URNSTREAM_TOKEN:-demo}
+    ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/healthz')"]
+      start_period: 2m
     volumes: ["state:/data"]
     restart: on-failure
     depends_on:

@@ -1,4 +1,4 @@
-"""Feed flights to a real broker, follow them with `urnstream run`, and show what it commits."""
+"""Feed flights to a real broker, follow them with `urnstream run`, and show its page and commits."""
 
 import argparse
 import json
@@ -50,8 +50,9 @@ def show(address, topic, engine, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--port", default="8000", help="of the page; 0 takes a free one")
+    options = parser.parse_args()
     print("Starting Kafka.", flush=True)
     with any_broker() as (address, _), tempfile.TemporaryDirectory() as state:
         source, sink = (f"{name}-{uuid.uuid4().hex[:6]}" for name in ("flights", "forecasts"))
@@ -59,12 +60,13 @@ def main():
             admin.create_topics([source, sink], wait_for_metadata=True)
         command = ["run", f"kafka://{address}/{source}", "-c", "config/flights.toml"]
         command += ["-o", f"kafka://{address}/{sink}", "--state", state]
+        command += ["--quotes", "--serve", options.port]
         print("urnstream", *command, flush=True)
         with (
             running(Path(sys.executable).with_name("urnstream"), *command) as engine,
             running(sys.executable, "examples/feed.py", address, source),
         ):
-            show(address, sink, engine, seconds)
+            show(address, sink, engine, options.seconds)
 
 
 if __name__ == "__main__":

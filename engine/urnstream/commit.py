@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -13,6 +14,17 @@ from urnstream.recovery import Opened
 _DEFAULT_SECONDS = 1.0
 _LONGEST_SECONDS = 30.0
 _SHARE_OF_TIME = 0.05
+
+
+@dataclass
+class Commits:
+    """How commits are going, for other threads to read. Moments are by `time.monotonic`."""
+
+    open_since: float | None = None
+    """When the one that has not yet succeeded began."""
+    finished_at: float | None = None
+    seconds: float | None = None
+    """How long the last one took."""
 
 
 class Committer:
@@ -34,6 +46,7 @@ class Committer:
         self._began = time.monotonic()
         self._cost_seconds = 0.0
         self._running: Future[None] | None = None
+        self.commits = Commits()
 
     def due(self) -> bool:
         """Whether to begin another. Raises the failure of the last one."""
@@ -58,7 +71,7 @@ class Committer:
     ) -> None:
         """Commit the state as it is now. `cut` waits for the sinks to reach the same event."""
         state, store, source = self._opened.state, self._opened.store, self._opened.feed.source
-        self._began = time.monotonic()
+        self._began = self.commits.open_since = time.monotonic()
         write_checkpoint = store.begin(state, whole=whole) if store else None
         sources = self._header.sources | {source.name: position}
         header = replace(self._header, sources=sources)
@@ -82,5 +95,7 @@ class Committer:
                 else None
             ):
                 acknowledge(position)
+            commits, now = self.commits, time.monotonic()
+            commits.open_since, commits.finished_at, commits.seconds = None, now, now - self._began
 
         self._running = self._thread.submit(steps)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -50,10 +50,18 @@ class Batch:
     """The share of the input that has been read, where that is known."""
 
 
+class Lag(NamedTuple):
+    """Input that exists and has not been read."""
+
+    amount: int
+    unit: Literal["bytes", "messages"]
+
+
 class Source(Protocol):
     """Gives records in a repeatable order, from any position that it has told.
 
-    It may also have `acknowledge(position)`, which another thread calls after each commit.
+    It may also have `acknowledge(position)`, which another thread calls after each commit, and
+    `lag()`, which a server's thread calls, and which gives a `Lag` or None without waiting.
     """
 
     name: str

@@ -3,16 +3,18 @@
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from urnstream.commit import Committer
+from urnstream.commit import Commits, Committer
+from urnstream.contract import Lag
 from urnstream.feed import MAX_BATCH_ROWS, Step
 from urnstream.ordering import sorted_steps
 from urnstream.outputs import rejects_target
@@ -46,6 +48,14 @@ class Summary:
     progress: float | None = None
     finished: bool = False
     """Whether the input's end was reached."""
+    set_aside: pa.Table | None = None
+    """The rejects of the latest batch."""
+    job: dict[str, Any] = field(default_factory=dict)
+    """The settings that a restart would inherit."""
+    commits: Commits = field(default_factory=Commits)
+    lag: Callable[[], Lag | None] | None = None
+    latencies: deque[float] = field(default_factory=lambda: deque(maxlen=64))
+    """For recent batches, the seconds from being decoded to being written."""
 
 
 def replay(
@@ -105,6 +115,8 @@ class _Loop:
         self._started, self._uncommitted = settings.sort, False  # a sort commits only at its end
         self._no_rows = pa.Table.from_batches([], opened.schema)
         self._summary = Summary(opened.state, rejects_target(settings), self._no_rows)
+        self._summary.job, self._summary.commits = opened.header.job, self._committer.commits
+        self._summary.lag = getattr(opened.feed.source, "lag", None)
 
     def run(self, stop: threading.Event, watch: Callable[[Summary], None]) -> Summary:
         state, feed, summary = self._opened.state, self._opened.feed, self._summary
@@ -163,7 +175,7 @@ class _Loop:
 
     def _process(self, step: Step, busy: bool) -> None:
         opened, summary = self._opened, self._summary
-        summary.rows = self._no_rows
+        summary.rows, summary.set_aside, began = self._no_rows, step.rejects, time.monotonic()
         if opened.store and not self._started and (len(step.events) or self._follow):
             # So that there is always a checkpoint of this run to go back to.
             self._started = True
@@ -173,9 +185,9 @@ class _Loop:
             rows = summary.rows = opened.state.count([step.events], opened.form, opened.schema)
             self._wait_for_writer()
             if busy:
-                self._writing = self._writer.submit(opened.outputs.write, rows, step.rejects)
+                self._writing = self._writer.submit(self._write, rows, step.rejects, began)
             else:
-                opened.outputs.write(rows, step.rejects)
+                self._write(rows, step.rejects, began)
         self._uncommitted |= len(step.events) > 0 or step.position != self._position
         self._position = step.position
         summary.accepted += len(step.events)
@@ -183,6 +195,10 @@ class _Loop:
         summary.unusable_odds = getattr(opened.form.stage, "unusable_odds", 0)
         if len(step.rejects) and summary.first_reject is None:
             summary.first_reject = "{position}: {reason}".format(**step.rejects[:1].to_pylist()[0])
+
+    def _write(self, rows: pa.Table, rejects: pa.Table, began: float) -> None:
+        self._opened.outputs.write(rows, rejects)
+        self._summary.latencies.append(time.monotonic() - began)
 
     def _wait_for_writer(self) -> None:
         if self._writing:

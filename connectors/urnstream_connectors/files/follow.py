@@ -5,7 +5,7 @@ import os
 import time
 from dataclasses import replace
 
-from urnstream.contract import Batch, Position, SourceRequest
+from urnstream.contract import Batch, Lag, Position, SourceRequest
 from urnstream.errors import UrnstreamError
 from urnstream_connectors.files.bookmark import Bookmark, Next
 from urnstream_connectors.files.csv_header import Header
@@ -92,6 +92,16 @@ class Follower:
             since=status.st_mtime_ns,
             header=header and [header.names, header.delimiter],
         )
+
+    def lag(self) -> Lag | None:
+        if (tail := self._tail) is None:
+            return None
+        try:
+            live = os.stat(self._file.path)
+        except OSError:
+            return None
+        rotated = 0 if live.st_ino == tail.status.st_ino else tail.status.st_size
+        return Lag(max(0, rotated + live.st_size - tail.bytes_read), "bytes")
 
     def close(self) -> None:
         self._drop_reader()

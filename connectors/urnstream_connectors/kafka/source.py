@@ -3,13 +3,13 @@
 import logging
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from urnstream.contract import Batch, Position, Source, SourceRequest
+from urnstream.contract import Batch, Lag, Position, Source, SourceRequest
 from urnstream.errors import UrnstreamError
 from urnstream_connectors.json_records import JsonRecords, field_names
 from urnstream_connectors.kafka.driver import Admin, Cluster, Consumer, OutOfRange, Topic
@@ -43,6 +43,8 @@ class KafkaSource:
         self._seen: Topic | None = None
         self._ends: dict[int, int] = {}  # where a replay stops, the same in each of its passes
         self._cleanup, self._consuming = ExitStack(), ExitStack()
+        self._lag: Lag | None = None
+        self._measuring = False
 
     def open(self, position: Position | None) -> None:
         self.close()
@@ -50,15 +52,15 @@ class KafkaSource:
         self._offsets: dict[int, int] = {}
         self._last: tuple[list[int], list[int]] = ([], [])
         self._acknowledged: dict[int, int] | None = None
+        self._stop, self._measuring = threading.Event(), False
         with self._cluster.connecting():
             self._admin = admin = self._cluster.admin()
             self._cleanup.callback(admin.close)
             self._cleanup.callback(self._consuming.close)
             self._assign()
         self._cleanup.callback(self._commit_group)
-        stop = threading.Event()
-        self._cleanup.callback(stop.set)
-        threading.Thread(target=self._watch, args=(admin, stop), daemon=True).start()
+        self._cleanup.callback(self._stop.set)
+        threading.Thread(target=self._watch, args=(admin, self._stop), daemon=True).start()
 
     def read(self, limit: int) -> Batch | None:
         if self._ends and all(self._offsets[p] >= end for p, end in self._ends.items()):
@@ -84,6 +86,12 @@ class KafkaSource:
         # The consumer is not thread-safe, so the next read sends these.
         names = {p: f"{self._topic}/{p}" for p in list(self._offsets)}
         self._acknowledged = {p: position[n]["offset"] for p, n in names.items() if n in position}
+
+    def lag(self) -> Lag | None:
+        if not self._measuring:  # only once somebody asks, since it takes a client of its own
+            self._measuring = True
+            threading.Thread(target=self._measure_lag, args=(self._stop,), daemon=True).start()
+        return self._lag
 
     def close(self) -> None:
         self._cleanup.close()
@@ -162,6 +170,21 @@ class KafkaSource:
                 reachable = False
             else:
                 reachable = True
+
+    def _measure_lag(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            with (
+                suppress(UrnstreamError),
+                self._cluster.connecting(),
+                closing(self._cluster.consumer(self._topic)) as consumer,
+            ):
+                while not stop.is_set():
+                    limits = consumer.limits(list(self._offsets)).items()
+                    behind = (held.stop - self._offsets.get(p, held.stop) for p, held in limits)
+                    self._lag = Lag(sum(max(0, count) for count in behind), "messages")
+                    stop.wait(_WATCH_SECONDS)
+            self._lag = None
+            stop.wait(_WATCH_SECONDS)
 
     def _commit_group(self) -> None:
         offsets, self._acknowledged = self._acknowledged, None

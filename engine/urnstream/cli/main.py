@@ -4,15 +4,16 @@ import logging
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from msgspec.structs import replace
 
-from urnstream.cli import quality
+from urnstream.cli import quality, serving
 from urnstream.cli.options import Assignments, Config, settings_from, settings_options
-from urnstream.errors import UrnstreamError, listed, printable
+from urnstream.errors import UrnstreamError, listed
 from urnstream.settings import Settings, gather
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -50,6 +51,7 @@ def replay(
     spark: Annotated[
         str | None, typer.Option(metavar="MASTER", help="Replay on Spark, as in local or yarn.")
     ] = None,
+    log_format: serving.LogFormatOption = serving.LogFormat.text,
     **flags: Any,
 ) -> None:
     """Read a log to its end, and write a forecast for every event.
@@ -58,6 +60,7 @@ def replay(
 
     Example: urnstream replay log.csv --key market --outcome result -o forecasts.parquet
     """
+    serving.MESSAGES.style = log_format
     settings = settings_from(inputs, config, assignments, flags)
     if spark is not None:
         from urnstream.spark.command import replay_on_spark
@@ -77,25 +80,47 @@ def run(
     ] = None,
     config: Config = None,
     assignments: Assignments = None,
+    serve: Annotated[
+        int | None,
+        typer.Option(metavar="PORT", min=0, max=65535, help="Serve forecasts, metrics and a page."),
+    ] = None,
+    host: serving.Host = None,
+    log_format: serving.LogFormatOption = serving.LogFormat.text,
     **flags: Any,
 ) -> None:
     """Follow a live source until stopped, and write a forecast after each event.
 
     Example: urnstream run kafka://localhost:9092/bets --key market --outcome won --outcomes y,n
     """
+    serving.MESSAGES.style = log_format
+    if host is not None and serve is None:
+        raise UrnstreamError("--host needs --serve PORT. Give that too.")
     settings = settings_from([source] if source else None, config, assignments, flags)
-    _drive(replace(settings, output=settings.output or "-"), follow=True)
+    _drive(replace(settings, output=settings.output or "-"), follow=True, host=host, port=serve)
 
 
-def _drive(settings: Settings, *, follow: bool) -> None:
+def _drive(
+    settings: Settings, *, follow: bool, host: str | None = None, port: int | None = None
+) -> None:
     from urnstream.cli import display
     from urnstream.cli.signals import stop_on_signal
-    from urnstream.loop import drive
+    from urnstream.loop import Summary, drive
 
     display.announce_compiling()
-    with stop_on_signal() as stop, display.progress(settings) as watch:
+    for_people = serving.MESSAGES.style is serving.LogFormat.text
+    with stop_on_signal() as stop, ExitStack() as stack:
+        watchers = [] if port is None else [stack.enter_context(serving.live(host, port))]
+        watchers += [stack.enter_context(display.progress(settings))] if for_people else []
+
+        def watch(summary: Summary) -> None:
+            for watcher in watchers:
+                watcher(summary)
+
         summary = drive(settings, follow=follow, stop=stop, watch=watch)
-    display.show_summary(summary, settings)
+    if for_people:
+        display.show_summary(summary, settings)
+    else:
+        display.show_counts(summary)
     if not (follow or summary.finished):
         log.warning("Stopped before the end of the input.")
         raise typer.Exit(128 + stop.number)
@@ -162,15 +187,11 @@ def merge(
 app.command()(quality.evaluate)
 app.command()(quality.fit)
 app.command()(quality.backtest)
-
-
-class _Messages(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(printable(record.getMessage()), file=sys.stderr)
+app.command()(serving.serve)
 
 
 def main() -> None:
-    log.addHandler(_Messages())
+    log.addHandler(serving.MESSAGES)
     log.setLevel(logging.INFO)
     try:
         app()

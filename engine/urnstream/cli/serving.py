@@ -1,0 +1,85 @@
+"""What a service needs of the command line: the server, and logs that programs can read."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from urnstream.errors import UrnstreamError, printable
+
+if TYPE_CHECKING:
+    from urnstream.loop import Summary
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+LogFormatOption = Annotated[LogFormat, typer.Option(help="Of messages on standard error.")]
+Host = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Default: 127.0.0.1. Others need URNSTREAM_TOKEN set."),
+]
+
+
+class _Messages(logging.Handler):
+    style = LogFormat.text
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.style is LogFormat.text:
+            line = printable(self.format(record))
+        else:
+            time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            level = record.levelname.lower()
+            line = json.dumps({"time": time, "level": level, "message": self.format(record)})
+        print(line, file=sys.stderr)
+
+
+MESSAGES = _Messages()
+
+
+def serve(
+    state: Annotated[Path, typer.Argument(help="A --state folder, or a saved state's file.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    host: Host = None,
+    log_format: LogFormatOption = LogFormat.text,
+) -> None:
+    """Serve forecasts, metrics and a page from a saved state, and follow its new checkpoints."""
+    MESSAGES.style = log_format
+    _prepare()
+    from urnstream.cli import display
+    from urnstream.cli.signals import stop_on_signal
+    from urnstream.server.following import Following
+    from urnstream.server.listening import listening
+
+    display.announce_compiling()
+    engine = Following(state)
+    with stop_on_signal() as stop, listening(engine, host, port):
+        engine.follow(stop)
+
+
+@contextmanager
+def live(host: str | None, port: int) -> Iterator[Callable[["Summary"], None]]:
+    """Serve the run that is given this `watch`."""
+    _prepare()
+    from urnstream.server.listening import listening
+    from urnstream.server.running import Running
+
+    engine = Running()
+    with listening(engine, host, port):
+        yield engine.watch
+
+
+def _prepare() -> None:
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
+        raise UrnstreamError("The server needs its extra. In a clone: pip install '.[serve]'")
+    logging.getLogger("uvicorn").addHandler(MESSAGES)

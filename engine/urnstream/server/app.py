@@ -1,0 +1,109 @@
+"""The routes."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from urnstream.errors import UrnstreamError
+from urnstream.server.engine import Engine
+from urnstream.server.lanes import Lane
+from urnstream.server.metrics import registry_of
+from urnstream.server.questions import FutureCounts, ManyKeys, OneKey, Search, Subscription
+from urnstream.server.subscriptions import Subscriptions
+
+_STATIC = Path(__file__).with_name("static")
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Cache-Control": "no-cache",
+}
+_ERROR = {"type": "object", "properties": {"detail": {"type": "string"}}}
+
+
+def create_app(engine: Engine, closing: Callable[[], bool]) -> FastAPI:
+    app = FastAPI(
+        title="urnstream",
+        version=version("urnstream"),
+        description="Read-only. Where a token is set, send `Authorization: Bearer TOKEN`.",
+        docs_url=None,  # both viewers load scripts from the network
+        redoc_url=None,
+        responses={
+            "4XX": {"description": "Refused", "content": {"application/json": {"schema": _ERROR}}}
+        },
+    )
+    # Costly questions wait in a lane of their own, so that they hold up no plain lookup.
+    quick, slow = Lane(engine, "lookup", 256), Lane(engine, "query", 32)
+    subscriptions, registry = Subscriptions(engine, closing), registry_of(engine)
+
+    @app.get("/forecast")
+    async def forecast(asked: Annotated[OneKey, Query()]) -> Response:
+        """The fields of the key's output row, or its long `rows`, and whether it was `seen`."""
+        lane = slow if asked.horizon or asked.level else quick
+        return await lane.ask(lambda reader: _json(reader.forecasts([asked.key], asked)[0]))
+
+    @app.post("/forecasts")
+    async def forecasts(asked: ManyKeys) -> Response:
+        """A list of what /forecast gives, in the order asked, all as of one moment."""
+        return await slow.ask(lambda reader: _json(reader.forecasts(asked.keys, asked)))
+
+    @app.post("/probability")
+    async def probability(asked: FutureCounts) -> Response:
+        """The Dirichlet-multinomial `probability` of exactly these counts in the next events."""
+        return await slow.ask(lambda reader: _json(reader.probability(asked.key, asked.counts)))
+
+    @app.get("/keys")
+    async def keys(asked: Annotated[Search, Query()]) -> Response:
+        """A page of `keys`, each with its `seq`, and the `total` that match."""
+        return await slow.ask(lambda reader: _json(reader.keys(asked)))
+
+    @app.get(
+        "/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}}
+    )
+    async def events(asked: Annotated[Subscription, Query()]) -> Response:
+        """Server-sent events: what /forecast gives for each key, now and after it changes."""
+        return await subscriptions.open(asked)
+
+    @app.get("/status")
+    async def status() -> Response:
+        """The figures of /metrics, as JSON."""
+        return _json(engine.status())
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/healthz", responses={503: {"description": "Starting, stuck or not committing"}})
+    async def healthz(request: Request) -> Response:
+        """Needs no token, but gives the `detail` only with it."""
+        health = engine.health()
+        shown = health if request.scope["trusted"] else health._replace(detail="")
+        return _json(shown._asdict(), 200 if health.ok else 503)
+
+    for file in _STATIC.iterdir():
+        app.add_route("/" + file.name.removesuffix("index.html"), _page(file), None, None, False)
+
+    @app.exception_handler(UrnstreamError)
+    async def refused(_: Request, error: UrnstreamError) -> Response:
+        return _json({"detail": str(error)}, 422)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        causes = (f"{'.'.join(map(str, e['loc'])):.100}: {e['msg']}." for e in error.errors()[:3])
+        return _json({"detail": " ".join(causes).encode(errors="replace").decode()}, 422)
+
+    return app
+
+
+def _page(file: Path) -> Callable[[Request], Response]:
+    return lambda _: FileResponse(file, headers=_PAGE_HEADERS)
+
+
+def _json(content: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, media_type="application/json")

@@ -1,0 +1,60 @@
+"""What the server knows of an engine. Nothing here waits for the state's lock."""
+
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+from prometheus_client import Histogram
+
+from urnstream.server.reader import Reader
+
+_RATE_SECONDS = 5
+_LATENCY_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
+
+
+class Health(NamedTuple):
+    ok: bool
+    status: str
+    detail: str = ""
+
+
+class Engine:
+    """One thread keeps it up to date, and the server's threads read it."""
+
+    def __init__(self) -> None:
+        self.reader: Reader | None = None
+        self.accepted = self.keys = 0
+        self.latency = Histogram(
+            "urnstream_latency_seconds",
+            "From a batch being decoded to its rows being written.",
+            buckets=_LATENCY_BUCKETS,
+            registry=None,
+        )
+        self._samples: deque[tuple[float, int]] = deque(maxlen=_RATE_SECONDS + 1)
+
+    def health(self) -> Health:
+        if self.reader is None:
+            return Health(False, "starting", "The state is being opened.")
+        return Health(True, "ok")
+
+    def status(self) -> dict[str, Any]:
+        then, earlier = self._samples[0] if self._samples else (0, 0)
+        rate = max(0, self.accepted - earlier) / max(time.monotonic() - then, 1)
+        model = self.reader.state.model if self.reader else None
+        return self.health()._asdict() | {
+            "accepted": self.accepted,
+            "rejected": {},
+            "events_per_second": rate if self._samples else 0,
+            "keys": self.keys,
+            "horizon": model and model.horizon,
+            "level": model and model.level,
+            **dict.fromkeys(("lag", "lag_unit", "latency_seconds")),
+            **dict.fromkeys(("checkpoint_age_seconds", "checkpoint_duration_seconds")),
+        }
+
+    def _sample(self) -> bool:
+        """Note the count for the rate, if a second has passed."""
+        now = time.monotonic()
+        if due := not self._samples or now - self._samples[-1][0] >= 1:
+            self._samples.append((now, self.accepted))
+        return due

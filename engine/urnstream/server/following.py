@@ -1,0 +1,62 @@
+"""The engine of `urnstream serve`: the newest sound checkpoint in a folder."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from urnstream import checkpoint
+from urnstream.errors import UrnstreamError
+from urnstream.kernels.layout import SEQ
+from urnstream.server.engine import Engine, Health
+from urnstream.server.reader import Reader
+from urnstream.state import DirichletState
+
+_POLL_SECONDS = 0.2
+_SHARE_OF_TIME = 0.1
+
+log = logging.getLogger("urnstream")
+
+
+class Following(Engine):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path, self._problem = path, ""
+        self._loaded: tuple[Path, int, int] | None = None
+        try:
+            self._load()
+        except (UrnstreamError, FileNotFoundError):
+            self._load()  # a running engine may have pruned it just then
+
+    def follow(self, stop: threading.Event) -> None:
+        """Load each new checkpoint beside the old state, which answers until then."""
+        pause = _POLL_SECONDS
+        while not stop.wait(pause):
+            began = time.monotonic()
+            try:
+                self._load()
+            except (UrnstreamError, OSError) as error:
+                if not self._problem:
+                    log.warning("%s The last good state stands.", error)
+                self._problem = f"{error} The last good state stands."
+            else:
+                self._problem = ""
+            self._sample()
+            pause = max(_POLL_SECONDS, (time.monotonic() - began) / _SHARE_OF_TIME)
+
+    def health(self) -> Health:
+        # Still ok: a restart would only lose the good state.
+        return Health(True, "stale", self._problem) if self._problem else super().health()
+
+    def status(self) -> dict[str, Any]:
+        return super().status() | {"checkpoint_age_seconds": time.time() - self._written_at}
+
+    def _load(self) -> None:
+        file = checkpoint.newest(self._path)
+        found = file.stat()
+        if (stamp := (file, found.st_ino, found.st_mtime_ns)) != self._loaded:
+            state = DirichletState.load(file)
+            self.reader = Reader(state, checkpoint.read_header(file).job)
+            self.accepted, self.keys = int(state.records.head(SEQ).sum()), len(state)
+            self._loaded, self._written_at = stamp, found.st_mtime

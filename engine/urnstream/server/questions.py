@@ -1,0 +1,52 @@
+"""What a request may ask, and how much of it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from urnstream.labels import MAX_LABEL_BYTES
+from urnstream.model import MAX_HORIZON
+
+Key = Annotated[str, Field(max_length=MAX_LABEL_BYTES)]
+
+
+class Question(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Options(Question):
+    horizon: int | None = Field(
+        default=None, ge=1, le=MAX_HORIZON, description="Default: the state's."
+    )
+    level: float | None = Field(default=None, gt=0, lt=1, description="Default: the state's.")
+    at: str | None = Field(default=None, max_length=100, description="Age the counts to this time.")
+    layout: Literal["wide", "long"] | None = Field(default=None, description="Default: the run's.")
+    top: int | None = Field(
+        default=None, ge=1, le=1_000_000, description="The likeliest outcomes only."
+    )
+
+
+class OneKey(Options):
+    key: Key
+
+
+class ManyKeys(Options):
+    keys: list[Key] = Field(max_length=1000, fail_fast=True)
+
+
+class Subscription(Options):
+    key: list[Key] = Field(min_length=1, max_length=50, description="May repeat.")
+
+
+class FutureCounts(Question):
+    key: Key
+    counts: dict[Key, Annotated[int, Field(ge=0, le=MAX_HORIZON)]] = Field(
+        min_length=1, description="By outcome. One that is left out counts 0."
+    )
+
+
+class Search(Question):
+    search: str = Field("", max_length=200, description="Part of a key, in any letter case.")
+    order: Literal["busiest", "first_seen"] = "busiest"
+    offset: int = Field(0, ge=0, le=10**9)
+    limit: int = Field(50, ge=1, le=1000)

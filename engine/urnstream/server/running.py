@@ -1,0 +1,63 @@
+"""The engine of `urnstream run`, as its loop reports it after each read."""
+
+import re
+import time
+from typing import Any
+
+from urnstream.loop import Summary
+from urnstream.server.engine import Engine, Health
+from urnstream.server.reader import Reader
+
+STUCK_SECONDS = 30.0
+# A reason quotes the record, so it cannot be a metric's label. How it begins gives one.
+_REASON = re.compile(
+    r"The (?P<outcome>outcome) |The (?P<key>key) |The (?P<time>time) "
+    r"|The (?P<weight>weight|count) |(?P<missing>.* is missing\. )"
+)
+
+
+class Running(Engine):
+    def __init__(self) -> None:
+        super().__init__()
+        self._summary: Summary | None = None
+        self._rejected = dict.fromkeys([*_REASON.groupindex, "unreadable"], 0)
+        self._beat = time.monotonic()
+        self._latency_seconds: float | None = None
+
+    def watch(self, summary: Summary) -> None:
+        if self.reader is None:
+            self._summary, self.reader = summary, Reader(summary.state, summary.job)
+            self._sample()
+        self._beat, self.accepted = time.monotonic(), summary.accepted
+        if self._sample() or not summary.state.model.expire:  # with expiry, counting takes a pass
+            self.keys = len(summary.state)
+        while summary.latencies:
+            self._latency_seconds = summary.latencies.popleft()
+            self.latency.observe(self._latency_seconds)
+        if summary.set_aside:
+            for reason in summary.set_aside["reason"].value_counts().to_pylist():
+                match = _REASON.match(reason["values"])
+                self._rejected[(match and match.lastgroup) or "unreadable"] += reason["counts"]
+
+    def health(self) -> Health:
+        if self._summary is None:
+            return super().health()
+        now, commit = time.monotonic(), self._summary.commits.open_since
+        # A quiet source still returns from each read, so silence means that the loop is held up.
+        if (silent := now - self._beat) > STUCK_SECONDS:
+            return Health(False, "stuck", f"The loop has not come round for {silent:.0f} s.")
+        if commit is not None and now - commit > STUCK_SECONDS:
+            detail = f"A commit has not succeeded in {now - commit:.0f} s."
+            return Health(False, "not committing", detail)
+        return super().health()
+
+    def status(self) -> dict[str, Any]:
+        status = super().status()
+        status |= {"rejected": dict(self._rejected), "latency_seconds": self._latency_seconds}
+        if summary := self._summary:
+            if summary.lag and (lag := summary.lag()):
+                status["lag"], status["lag_unit"] = lag
+            if (finished := summary.commits.finished_at) is not None:
+                status["checkpoint_age_seconds"] = time.monotonic() - finished
+                status["checkpoint_duration_seconds"] = summary.commits.seconds
+        return status
