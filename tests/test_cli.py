@@ -118,3 +118,11 @@ def test_help_loads_no_heavy_library():
     code = "import sys, urnstream.cli.main; print({'numba', 'numpy', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
     assert "--half-life" in command("replay", "--help").stdout
+
+
+def test_an_empty_cache_compiles_once_and_says_so(monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", "cache")
+    code = "import urnstream; print(urnstream.DirichletState([0, 1]).update(0, 0).count_upper)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[99 85]\n"
+    said = [command("replay", "log.csv", *JOB).stderr for _ in range(2)]
+    assert ["Compiling" in text for text in said] == [True, False]

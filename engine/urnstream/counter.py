@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from urnstream.arrays import to_arrow
 from urnstream.events import Events
-from urnstream.kernels.jit import Floats
+from urnstream.kernels.jit import Floats, Int32s
 from urnstream.kernels.layout import DATA_WANTED, QUEUE_WANTED, STREAM_CLOCK
 from urnstream.kernels.own_outcomes import MAX_OUTCOMES
 from urnstream.labels import TEXT
 from urnstream.records import Records
 from urnstream.rows import NO_PLAN, Extras, Forecasts, Form
-from urnstream.threads import in_parallel
+from urnstream.threads import ahead, in_parallel
 from urnstream.times import TIMESTAMP
 
 _CELLS_PER_JOB = 100_000
@@ -29,22 +29,25 @@ def count(
     step = _CELLS_PER_JOB // (8 if records.model.markets else records.defaults)
     step = max(step, _MIN_WIDE_ROWS if form.wide else 1)
     parts = (batch[i : i + step] for batch in batches for i in range(0, len(batch), step))
-    jobs = (job for part in parts for job in _count(records, plan, part, form))
+    numbered = ahead(lambda part: (part, records.index.numbers(part.keys, add=True)), parts)
+    jobs = (job for part, slots in numbered for job in _count(records, plan, part, slots, form))
     done = (pa.RecordBatch.from_arrays(columns, schema=schema) for columns in in_parallel(jobs))
     return pa.Table.from_batches(done, schema)
 
 
 def add(records: Records, events: Events) -> None:
     """Count without making rows."""
-    for _ in _count(records, NO_PLAN, events, Form(wide=False)):
+    for _ in _count(
+        records, NO_PLAN, events, records.index.numbers(events.keys, add=True), Form(wide=False)
+    ):
         pass
 
 
 def _count(
-    records: Records, plan: Floats, events: Events, form: Form
+    records: Records, plan: Floats, events: Events, slots: Int32s, form: Form
 ) -> Iterator[Callable[[], list[pa.Array]]]:
     looks_back = form.before or bool(form.stage and form.stage.needs_earlier)
-    slots = records.slots_to_write(events.keys, hold=looks_back and len(events.times) > 0)
+    records.open_slots(slots, hold=looks_back and len(events.times) > 0)
     while len(slots):
         cells = len(slots) * records.defaults
         if records.model.markets:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from urnstream.arrays import grown, offsets_of
 from urnstream.kernels import adaptive, counting, dispersion, layout, window
-from urnstream.kernels.jit import Floats, Int32s, Int64s, variant
+from urnstream.kernels.jit import Floats, Int32s, Int64s, entry_point, variant
 from urnstream.kernels.layout import COUNTS, NO_TIME, ROOM, SEEN, SEQ, SIZE, START, STATUS
 from urnstream.kernels.own_outcomes import MAX_OUTCOMES
 from urnstream.kernels.runs import gather
+from urnstream.kernels.views import ON_STACK
 from urnstream.keys import KeyIndex
 from urnstream.labels import TEXT
 from urnstream.model import Model, Span
@@ -60,12 +61,19 @@ class Records:
         self.before_write: Callable[[Slots], None] | None = None
         self.scratch = self.new_scratch()
         kind = f"{model.adaptive:d}{bool(model.window):d}{model.markets:d}"
-        self.count_events = variant(counting.count_events, kind)
-        self.count_event = variant(counting.count_event, kind)
+        few = k if kind == "000" and 3 * k <= ON_STACK else 0
+        self.count_events = variant(counting.count_events, kind, few)
+        self.count_event: Callable[..., bool] = self._first_event
+        self._kind = kind
         self.forecast_records = variant(counting.forecast_records, kind)
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def _first_event(self, *arguments: Any) -> bool:
+        # Later calls have the same types, so they skip numba's dispatch: a quarter of an update.
+        self.count_event = entry_point(variant(counting.count_event, self._kind), arguments)
+        return bool(self.count_event(*arguments))
 
     def new_scratch(self) -> Floats:
         k = 2 * MAX_OUTCOMES if self.model.markets else self.defaults
@@ -80,12 +88,15 @@ class Records:
         return int(records + self.marks[layout.QUEUE_TOP])
 
     def slots_to_write(self, keys: pa.Array, *, hold: bool = False) -> Int32s:
-        slots = self.index.numbers(keys, add=True)
+        self.open_slots(slots := self.index.numbers(keys, add=True), hold=hold)
+        return slots
+
+    def open_slots(self, slots: Int32s, *, hold: bool) -> None:
+        """Call this before the slots' records are written."""
         self.reserve(len(self), hold=hold)
         if before_write := self.before_write:
             before_write(slots)
         self.changed[slots] = True
-        return slots
 
     def reserve(self, keys: int, *, hold: bool = False) -> None:
         """Make room for so many keys, and for what a kernel has asked for."""

@@ -102,7 +102,7 @@ class DirichletState:
         """
         if type(key) is not str:
             key = as_label(key, "key")
-        if type(weight) is not float or not 0 <= weight <= MAX_WEIGHT:
+        if type(weight) is not float or not 0.0 <= weight <= MAX_WEIGHT:
             weight = events.check_weight(weight)
         moment = (
             NO_TIME if time is None and not self._timed else events.check_time(time, self.model)
@@ -112,11 +112,12 @@ class DirichletState:
         index = self._labels.exact.get(outcome, -1) if type(outcome) is str else -1
         if index < 0 and (index := self._labels.one(as_label(outcome, "outcome"))) < 0:
             raise UrnstreamError(self._labels.complaint(outcome))
-        values = np.empty(self._forecast_size)
-        with self.lock:
-            records, slot = self.records, self._slots.get(key)
+        self.lock.acquire()  # `with` would add a tenth to the time of an update
+        try:
+            slot = self._slots.get(key)
             if slot is None:
                 slot = self._slot(key)
+            records, values = self.records, np.empty(self._forecast_size)
             records.changed[slot] = True
             while not records.count_event(
                 records.data,
@@ -133,6 +134,8 @@ class DirichletState:
                 values,
             ):
                 records.reserve(len(records))
+        finally:
+            self.lock.release()
         return Forecast(key, self.outcomes, values)
 
     def update_many(
@@ -189,10 +192,27 @@ class DirichletState:
         self, key: Any, horizon: int | None = None, level: float | None = None, *, at: Any = None
     ) -> Forecast:
         """The key's forecast now, or aged to the time `at`. An unseen key gives the prior's."""
-        keys, out = self._forecast([key], horizon, level, at, wide=False)
+        key = as_label(key, "key")
+        if horizon is None and level is None and at is None and not self._by_table:
+            with self.lock:
+                records, slot = self.records, self._slots.get(key)
+                if (slot := self._known([key])[1].item() if slot is None else slot) >= 0:
+                    model = (
+                        records.data,
+                        records.rule,
+                        records.marks,
+                        records.pool,
+                        records.queues,
+                    )
+                    values = np.empty(self._forecast_size)
+                    records.count_event(
+                        *model, self._plan, slot, -1, 0.0, NO_TIME, records.scratch, values
+                    )
+                    return Forecast(key, self.outcomes, values)
+        out = self._forecast([key], horizon, level, at, wide=False)[1]
         cells, _, labels = out.long_cells(1, None)
         summary = np.array([out.seq[0], out.n[0], out.dispersion[0]])
-        return Forecast.of(keys[0].as_py(), out.names(labels), summary, *out.bounded(cells))
+        return Forecast.of(key, out.names(labels), summary, *out.bounded(cells))
 
     def predict_many(
         self,

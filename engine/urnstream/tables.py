@@ -69,7 +69,10 @@ def columns_of(source: Any, names: list[str]) -> pa.Table:
     if isinstance(source, Mapping) or (pandas and isinstance(source, pandas.DataFrame)):
         found, convert = list(source.keys()), _from_values
     elif polars and isinstance(source, polars.DataFrame):
-        found, convert = source.columns, lambda series: series.to_arrow()
+        found, convert = (
+            source.columns,
+            lambda series: series.to_arrow(compat_level=polars.CompatLevel.newest()),
+        )
     elif hasattr(source, "__arrow_c_stream__"):
         source = pa.table(source)
         found, convert = source.column_names, lambda column: column

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -14,15 +15,18 @@ import pyarrow as pa
 
 from urnstream.errors import UrnstreamError, quoted
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def in_parallel(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+def in_parallel(
+    jobs: Iterable[Callable[[], Result]], workers: int | None = None
+) -> Iterator[Result]:
     """Each job's result. Jobs are drawn on this thread while the earlier ones run on others."""
     jobs = iter(jobs)
     first = list(islice(jobs, 2))
-    workers = _workers()
-    if len(first) < 2 or workers < 2:
+    workers = (_workers() if _workers() > 1 else 0) if workers is None else workers
+    if len(first) < 2 or workers < 1:
         yield from (job() for job in chain(first, jobs))
         return
     running: deque[Future[Result]] = deque()
@@ -32,6 +36,11 @@ def in_parallel(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
             if len(running) > 2 * workers:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+def ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """The function of each item in turn, with the next under way on another thread."""
+    return in_parallel((partial(function, item) for item in items), min(1, _workers() - 1))
 
 
 @contextmanager

@@ -32,6 +32,10 @@ from urnstream.kernels.layout import (
     time_at,
     width_of,
 )
+from urnstream.kernels.views import on_stack, part, prefetch
+
+_AHEAD = 12  # events, which is about the time that memory takes to answer
+FEW = 0  # in a copy made for a few outcomes, their number
 
 
 def count_events(
@@ -67,11 +71,17 @@ def count_events(
     each event. Stopping leaves the row as it was, so that the caller can make room and go on.
     Unless it is empty, earlier[:, row] gets the counts, prior, a and b from before the event.
     """
-    k = size = len(rule) - PRIOR
+    k = size = FEW or len(rule) - PRIOR
+    if FEW:
+        scratch = on_stack()
     for row in range(first_row, len(slots)):
         slot, outcome, time = slots[row], outcomes[row], times[row] if len(times) else NO_TIME
         start, cell, stride = slot * width_of(rule, k), row if wide else row * k, 1
         now = marks[STREAM_CLOCK] = max(marks[STREAM_CLOCK], time)
+        if shapes is None:
+            coming = slots[min(row + _AHEAD, len(slots) - 1)] * width_of(rule, k)
+            for line in range(0, 32, 8):
+                prefetch(data, coming + line)
         if shapes is not None:
             shape, cell = shapes[slot], offsets[row]
             if shape[STATUS] == UNLISTED and steps.is_idle(data[shape[START] :], rule, now):
@@ -81,7 +91,7 @@ def count_events(
             if outcome == own_outcomes.NO_ROOM or cell + size > len(p):
                 return row
         end = start + width_of(rule, k)
-        record = shown = data[start:end]
+        record = shown = part(data, start, end - start)
         kept = 0 if shapes is None else 2 * k
         if steps.is_idle(record, rule, now):
             for i in range(len(record) - kept):
@@ -91,15 +101,16 @@ def count_events(
         ):
             return row
 
-        marks[LATE] += NO_TIME < time < clock_of(record)
+        if NO_TIME < time < clock_of(record):
+            marks[LATE] += 1
         weight = steps.age(record, k, rule, queues, time)
         weight *= weights[row] if len(weights) and outcome >= 0 else 1.0
         set_time(record, SEEN, now)
         if (before or len(earlier)) and len(times):
-            shown = held[start:end]
+            shown = part(held, start, end - start)
             shown[SEQ] *= record[SEQ] > 0  # what was held for an expired key goes with it
             steps.hold(record, shown, time)
-        prior = shown_prior = rule[PRIOR:]
+        prior = shown_prior = part(rule, PRIOR, size)
         if shapes is not None:
             prior, shown_prior = record[-kept:][:size], shown[-kept:][:size]
             offsets[row + 1] = cell + size
@@ -119,7 +130,7 @@ def count_events(
             if turn == before:
                 if shapes is not None and prior[outcome] == 0:
                     prior[outcome] = rule[FLAT_PRIOR]  # a new label, in open mode
-                counts = weights[row * size : (row + 1) * size]
+                counts = part(weights, row * size, size)
                 steps.add(
                     record, k, prior, rule, pool, queues, outcome, weight, counts, time, scratch
                 )
@@ -149,16 +160,18 @@ def count_event(
     """Add one event and fill a `Forecast`'s buffer, or return False if room ran out.
 
     This is `count_events` with fewer arguments, for keys that share outcomes and never expire.
+    An outcome of −1 only forecasts.
     """
-    prior = rule[PRIOR:]
-    k = len(prior)
+    k = len(rule) - PRIOR
+    prior = part(rule, PRIOR, k)
     record = data[slot * width_of(rule, k) :]
-    if queues is not None and not steps.has_room(record, k, queues, marks, 1):
+    if outcome >= 0 and queues is not None and not steps.has_room(record, k, queues, marks, 1):
         return False
-    marks[STREAM_CLOCK] = max(marks[STREAM_CLOCK], time)
-    set_time(record, SEEN, marks[STREAM_CLOCK])
-    weight *= steps.age(record, k, rule, queues, time)
-    steps.add(record, k, prior, rule, pool, queues, outcome, weight, prior, time, scratch)
+    if outcome >= 0:
+        marks[STREAM_CLOCK] = max(marks[STREAM_CLOCK], time)
+        set_time(record, SEEN, marks[STREAM_CLOCK])
+        weight *= steps.age(record, k, rule, queues, time)
+        steps.add(record, k, prior, rule, pool, queues, outcome, weight, prior, time, scratch)
     steps.fill_alpha(record, k, prior, pool, NO_TIME, scratch)
     p, bounds = out[3 : 3 + k], out[3 + k :]
     a, b = bounds[3 * k : 4 * k], bounds[4 * k :]

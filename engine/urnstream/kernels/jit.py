@@ -40,7 +40,7 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """A loop that Python calls. It is cached on disk and releases the GIL."""
-    return _compile(function, cache=True, nogil=True)
+    return _compile(function, cache=True, nogil=True, _nrt=True)
 
 
 def lean_kernel(function: Function) -> Function:
@@ -50,7 +50,7 @@ def lean_kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """A function for kernels to call."""
-    return _compile(function)
+    return _compile(function, _nrt=True)  # or it would inherit the setting of its first caller
 
 
 def inlined(function: Function) -> Function:
@@ -59,11 +59,16 @@ def inlined(function: Function) -> Function:
 
 
 @cache
-def variant(function: Function, name: str) -> Function:
+def variant(function: Function, name: str, few: int = 0) -> Function:
     """A lean kernel with a cache file of its own, for one set of argument types.
 
     numba can mix up the signatures of one function when two processes compile them at once.
     """
-    copy = FunctionType(function.__code__, function.__globals__, function.__name__)
-    copy.__qualname__ += f"_{name}"
+    copy = FunctionType(function.__code__, function.__globals__ | {"FEW": few}, function.__name__)
+    copy.__qualname__ += f"_{name}_{few}"
     return lean_kernel(cast(Function, copy))
+
+
+def entry_point(function: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    """A kernel's machine code for arguments like these. It does not check their types."""
+    return cast(Callable[..., Any], function.compile(tuple(map(numba.typeof, arguments))))

@@ -11,9 +11,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from urnstream.kernels.jit import Bytes, Int32s, Int64s, inlined, lean_kernel
+from urnstream.kernels.views import prefetch
 
 MISSING = -1
 _NUMBER_BITS = 0xFFFFFFFF
+_CACHED_TEXTS, _AHEAD = 30_000, 8
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -81,9 +83,15 @@ def number_texts(
     """
     mask = len(table) - 1
     for row in range(len(numbers)):
-        start = offsets[row]
+        numbers[row] = _hash(data, offsets[row], offsets[row + 1] - offsets[row], seed)
+    for row in range(len(numbers)):
+        if size > _CACHED_TEXTS and row + 3 * _AHEAD < len(numbers):
+            # A look-up is three loads, each from the one before. Start each some rows early.
+            prefetch(table, numbers[row + 3 * _AHEAD] & mask)
+            prefetch(ends, table[numbers[row + 2 * _AHEAD] & mask] & _NUMBER_BITS)
+            prefetch(text, ends[max((table[numbers[row + _AHEAD] & mask] & _NUMBER_BITS) - 1, 0)])
+        start, code = offsets[row], int(numbers[row])
         length = offsets[row + 1] - start
-        code = _hash(data, start, length, seed)
         place = code & mask
         while True:
             entry = table[place]
@@ -97,7 +105,7 @@ def number_texts(
             place = (place + 1) & mask
         if entry == 0 and add:
             number, size, end = size, size + 1, ends[size]
-            table[place] = code << 32 | size
+            table[place] = np.int64(code).item() << 32 | size
             for i in range(length):
                 text[end + i] = data[start + i]
             ends[size] = end + length

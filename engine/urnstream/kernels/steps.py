@@ -28,6 +28,7 @@ from urnstream.kernels.layout import (
     set_time,
     time_at,
 )
+from urnstream.kernels.views import part
 
 _NEGLIGIBLE = 1e-200  # flushed to zero before it becomes subnormal, and slow
 _DRAWS_PER_ROW = 256
@@ -66,8 +67,8 @@ def age(record: Floats, k: int, rule: Floats, queues: Floats | None, time: int) 
     if queues is not None and rule[WINDOW_NANOSECONDS]:
         if time < clock:
             return 1.0 if distance(time, clock) < rule[WINDOW_NANOSECONDS] else 0.0
-        memory = record[_memory_at(k) :]
-        window.evict(record[COUNTS:], memory, queues, time, rule[WINDOW_NANOSECONDS])
+        memory = part(record, _memory_at(k), len(record) - _memory_at(k))
+        window.evict(part(record, COUNTS, k), memory, queues, time, rule[WINDOW_NANOSECONDS])
     if rule[HALVINGS_PER_NANOSECOND] == 0:
         return 1.0
     kept = math.exp2(-distance(min(clock, time), max(clock, time)) * rule[HALVINGS_PER_NANOSECOND])
@@ -94,7 +95,7 @@ def fill_alpha(
     size = len(prior)
     if pool is not None:
         counts, learned = scratch[size : 2 * size], scratch[2 * size : 3 * size]
-        memory, rest = record[_memory_at(k) :], scratch[3 * size :]
+        memory, rest = part(record, _memory_at(k), len(record) - _memory_at(k)), scratch[3 * size :]
         adaptive.blend(pool, memory, prior, _seconds(time), counts, learned, rest)
     else:
         for i in range(size):
@@ -121,11 +122,11 @@ def _draw(left: Floats, seed: int) -> int:
     for i in range(len(left)):
         chance += left[i]
     chance *= (seed >> 11 & (1 << 53) - 1) / (1 << 53)
-    outcome = 0
-    while outcome < len(left) - 1 and chance >= left[outcome]:
-        chance -= left[outcome]
-        outcome += 1
-    left[outcome] = max(left[outcome] - 1, 0.0)
+    outcome = len(left) - 1
+    for i in range(len(left)):
+        if 0 <= chance < left[i]:
+            outcome, chance, left[i] = i, -1.0, max(left[i] - 1, 0.0)
+        chance -= left[i]
     return outcome
 
 
@@ -141,8 +142,15 @@ def _observe_row(
         seed = seed * 0x2545F4914F6CDD1D + time_at(counts, i) >> 7
     for _ in range(int(min(events, _DRAWS_PER_ROW))):
         seed = seed * 6364136223846793005 + 1442695040888963407
-        outcome = _draw(scratch[size : 2 * size], seed)
-        dispersion.observe(record[COUNTS + k :], scratch[:size], total, outcome, 1.0, rule[HORIZON])
+        outcome = _draw(part(scratch, size, size), seed)
+        dispersion.observe(
+            part(record, COUNTS + k, _memory_at(k) - COUNTS - k),
+            part(scratch, 0, size),
+            total,
+            outcome,
+            1.0,
+            rule[HORIZON],
+        )
 
 
 @inlined
@@ -160,7 +168,7 @@ def add(
     scratch: Floats,
 ) -> None:
     """Count one event: `weight` for the outcome or, if that is −1, times each count in `row`."""
-    size, memory = len(prior), record[_memory_at(k) :]
+    size, memory = len(prior), part(record, _memory_at(k), len(record) - _memory_at(k))
     if pool is not None:
         counts, learned = scratch[size : 2 * size], scratch[2 * size : 3 * size]
         seconds, rest = _seconds(time), scratch[3 * size :]
@@ -170,22 +178,24 @@ def add(
     if rule[MEASURED]:
         _, total = _fill_p(size, scratch)
         if outcome >= 0:
-            evidence = record[COUNTS + k :]
-            dispersion.observe(evidence, scratch[:size], total, outcome, weight, rule[HORIZON])
+            evidence = part(record, COUNTS + k, _memory_at(k) - COUNTS - k)
+            dispersion.observe(
+                evidence, part(scratch, 0, size), total, outcome, weight, rule[HORIZON]
+            )
         elif weight:
             _observe_row(record, k, rule, total, row, scratch)
     if rule[KEPT_PER_EVENT] != 1:
         shrink(record, k, rule[KEPT_PER_EVENT])
     record[SEQ] += 1
-    for i in range(outcome, outcome + 1) if outcome >= 0 else range(0, size):
-        amount = weight if outcome >= 0 else weight * row[i]
+    for i in range(size):
+        amount = weight * ((i == outcome) if outcome >= 0 else row[i])
         if queues is None:
             record[COUNTS + i] += amount
         elif amount:
             stamp = int(record[SEQ]) if rule[WINDOW_EVENTS] else time
-            window.push(record[COUNTS:], memory, queues, stamp, i, amount)
+            window.push(part(record, COUNTS, k), memory, queues, stamp, i, amount)
     if queues is not None and rule[WINDOW_EVENTS]:
-        window.evict(record[COUNTS:], memory, queues, int(record[SEQ]), rule[WINDOW_EVENTS])
+        window.evict(part(record, COUNTS, k), memory, queues, int(record[SEQ]), rule[WINDOW_EVENTS])
 
 
 @inlined
@@ -222,7 +232,7 @@ def forecast(
         outcomes += scratch[i] > 0
         share = 1.0
         if rule[MEASURED]:
-            evidence = record[COUNTS + k :]
+            evidence = part(record, COUNTS + k, _memory_at(k) - COUNTS - k)
             used = dispersion.concentration(evidence, i, scratch[i], total, rule[HORIZON])
             if used != total:
                 share = used / total
@@ -237,4 +247,6 @@ def forecast(
 
 @inlined
 def has_room(record: Floats, k: int, queues: Floats, marks: Int64s, entries: int) -> bool:
-    return window.make_room(record[_memory_at(k) :], queues, marks, entries)
+    return window.make_room(
+        part(record, _memory_at(k), len(record) - _memory_at(k)), queues, marks, entries
+    )

@@ -1,0 +1,75 @@
+"""What users would otherwise run. Each is also a command, so that whole processes can be timed.
+
+python benchmarks/peers.py baseline|bytewax|floor INPUT OUTPUT
+"""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+LABELS = ["o0", "o1", "o2"]
+
+
+def frame_io(path):
+    import polars as pl
+
+    kind = {"jsonl": "ndjson"}.get(suffix := path.rpartition(".")[2], suffix)
+    return getattr(pl, f"read_{kind}"), getattr(pl.DataFrame, f"write_{kind}")
+
+
+def baseline(source, target):
+    import stock
+
+    read, write = frame_io(source)
+    events = read(source)
+    write(stock.replay(events, sorted(events["outcome"].unique())), target)
+
+
+def floor(source, target):
+    """Prints the seconds that Polars takes to read the input, and to write our rows once more."""
+    import time
+
+    read, write = frame_io(source)
+    rows, began = read(target), time.perf_counter()
+    read(source)
+    write(rows, target)
+    print(time.perf_counter() - began)
+
+
+def bytewax(source, target):
+    """Probabilities only, with one worker, which is its quickest on this job."""
+    import bytewax.operators as op
+    import msgspec
+    from bytewax.connectors.files import FileSink, FileSource
+    from bytewax.dataflow import Dataflow
+    from bytewax.testing import run_main
+
+    def update(alpha, event):
+        alpha = alpha or dict.fromkeys(LABELS, 1.0)
+        alpha[event["outcome"]] += 1
+        total = sum(alpha.values())
+        event.update((f"p_{label}", value / total) for label, value in alpha.items())
+        return alpha, msgspec.json.encode(event).decode()
+
+    def keyed(lines):
+        return [(event["key"], event) for event in map(msgspec.json.decode, lines)]
+
+    flow = Dataflow("probabilities")
+    events = op.flat_map_batch("parse", op.input("in", flow, FileSource(source, 20_000)), keyed)
+    op.output("out", op.stateful_map("count", events, update), FileSink(Path(target)))
+    run_main(flow)
+
+
+def river(events):
+    from river.proba import Multinomial
+
+    keys = defaultdict(lambda: Multinomial(LABELS))
+    for key, outcome in events:
+        seen = keys[key]
+        seen.update(outcome)
+        p = seen("o0"), seen("o1"), seen("o2")
+    return p
+
+
+if __name__ == "__main__":
+    {"baseline": baseline, "bytewax": bytewax, "floor": floor}[sys.argv[1]](*sys.argv[2:])
