@@ -1,0 +1,194 @@
+"""`urnstream replay --spark`: the driver reads and writes, and the executors count and forecast.
+
+The ends are the ordinary connectors, so records, rejects and positions are as in one process.
+"""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain, groupby
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkRuntimeError
+from pyspark.sql import SparkSession
+
+from urnstream import checkpoint
+from urnstream.commit import Committer
+from urnstream.contract import Position
+from urnstream.errors import UrnstreamError, quoted
+from urnstream.feed import REJECTS
+from urnstream.outputs import rejects_target
+from urnstream.recovery import Opened, recover
+from urnstream.settings import Settings
+from urnstream.spark import parcels
+from urnstream.spark.parcels import packed, unpacked
+from urnstream.spark.spool import EVENTS_PER_PAGE, ORDER, Spool
+from urnstream.spark.task import Job, Task, require_independent_keys
+
+SCRATCH = "URNSTREAM_SPARK_SCRATCH"
+_RESULTS = pa.schema({"page": pa.int64(), "parcel": pa.binary()})
+
+log = logging.getLogger("urnstream")
+
+
+def replay_on_spark(settings: Settings, master: str) -> None:
+    """Do what `replay` does. It commits once, at the end."""
+    _require_possible(settings, settings.adaptive, settings.expire, settings.open)
+    if not (master.startswith("local") or os.environ.get(SCRATCH)):
+        raise UrnstreamError(
+            f"The executors of {quoted(master)} need a folder in common with this machine. "
+            f"Name one in {SCRATCH}, or use a master such as 'local[*]'."
+        )
+    with ExitStack() as cleanup:
+        opened = recover(settings, False, Event(), cleanup)
+        model = opened.state.model
+        _require_possible(opened.settings, model.adaptive, model.expire, model.open)
+        spark = cleanup.enter_context(_session(master))
+        folder = tempfile.TemporaryDirectory(prefix="urnstream-", dir=os.environ.get(SCRATCH))
+        groups = int(spark.conf.get("spark.sql.shuffle.partitions") or 1)
+        spool = Spool(opened, Path(cleanup.enter_context(folder)).resolve(), groups)
+        position = spool.fill(partial(_commit_start, opened, opened.feed.source.position()))
+        if spool.accepted or (not spool.failure and _may_end_idle(opened, spool, position)):
+            _finish(opened, position, _run(spark, opened, spool, groups), spool.accepted > 0)
+        elif not spool.failure:
+            raise opened.feed.nothing_accepted()
+    if spool.failure:
+        raise spool.failure
+    log.info("%s events accepted, on Spark at %s.", f"{spool.accepted:,}", master)
+    if spool.rejected:
+        log.warning("%s set aside, in %s.", f"{spool.rejected:,}", rejects_target(settings))
+
+
+def _require_possible(settings: Settings, adaptive: object, expire: object, open: object) -> None:
+    require_independent_keys(settings, adaptive, expire)
+    if open:
+        raise UrnstreamError(
+            "With --open a record's validity depends on the counts, which --spark keeps away from "
+            "the reader. Name the --outcomes, or use urnstream.spark.forecasts."
+        )
+
+
+@contextmanager
+def _session(master: str) -> Iterator[SparkSession]:
+    if (active := SparkSession.getActiveSession()) and active.sparkContext.master == master:
+        yield active
+        return
+    options = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "ERROR",
+        "spark.executorEnv.URNSTREAM_THREADS": "1",
+        "spark.sql.parquet.columnarReaderBatchSize": "64",  # a row here is a whole parcel
+    }
+    if master.startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        options |= dict.fromkeys(("spark.driver.host", "spark.driver.bindAddress"), "127.0.0.1")
+        options["spark.sql.shuffle.partitions"] = str(4 * (os.cpu_count() or 1))
+    try:
+        builder = SparkSession.Builder().master(master).appName("urnstream")
+        spark = builder.config(map=dict(options)).getOrCreate()
+    except (PySparkRuntimeError, Py4JError) as error:
+        reason = getattr(error, "java_exception", error)
+        raise UrnstreamError(
+            f"Spark did not start at {quoted(master)}: {reason} "
+            "Check the master, and that Java 17 or later is installed."
+        ) from None
+    try:
+        yield spark
+    finally:
+        spark.stop()
+
+
+def _run(spark: SparkSession, opened: Opened, spool: Spool, groups: int) -> Iterator[bytes]:
+    """Write the rows in input order, and then give the final counts in parcels."""
+    state, wants_rows, saves = opened.state, bool(opened.settings.output), bool(opened.store)
+    kept = [*opened.schema][len(opened.schema) - len(spool.fields.keep) + 1 :]
+    schema = opened.form.schema(state.model, spool.fields.time is not None, kept)
+    schema = schema.append(pa.field(ORDER, pa.int64()))
+    job = Job(state.model, spool.fields, opened.form, schema, len(state.records.held) > 0)
+    pages = spool.accepted // EVENTS_PER_PAGE + 1
+    work = partial(_work, job, pages if saves else None, wants_rows)
+    events = spark.read.parquet(spool.path.as_uri()).repartitionById(groups, "group")
+    results = events.sortWithinPartitions("step").mapInArrow(work, "page long, parcel binary")
+    # A page is a partition, so the driver holds little at a time, and no sort samples the work.
+    results = results.repartitionById(pages + groups * saves, results["page"].cast("int"))
+    for page, found in groupby(results.toLocalIterator(True), lambda row: row.page):
+        if page >= pages:
+            yield from (bytes(row.parcel) for row in found)
+            continue
+        rows = pa.concat_tables(unpacked(row.parcel) for row in found)
+        rows = rows.take(np.argsort(rows.columns[-1].to_numpy(), kind="stable"))
+        table = pa.table(rows.columns[:-1], schema=opened.schema)
+        opened.outputs.write(table, REJECTS.empty_table())
+    yield from Task(job).counts()  # none, but it gives an empty state its columns
+
+
+def _work(
+    job: Job, counts_page: int | None, wants_rows: bool, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    task, group = Task(job, intervals=wants_rows), None
+    for entry in chain.from_iterable(batch.to_pylist() for batch in batches):
+        group = entry["group"]
+        if entry["step"] < 0:
+            task.restore(entry["parcel"])
+            continue
+        rows, rejects = task.count(unpacked(entry["parcel"]))
+        if len(rejects):
+            raise UrnstreamError(
+                f"An executor refused what the driver accepted: {rejects['reject_reason'][0]}"
+            )
+        if wants_rows:
+            for page, part in parcels.split(rows, rows.columns[-1].to_numpy() // EVENTS_PER_PAGE):
+                yield pa.record_batch([[page], [packed(part)]], _RESULTS)
+    if counts_page is not None and group is not None:
+        for parcel in task.counts():
+            yield pa.record_batch([[counts_page + group], [parcel]], _RESULTS)
+
+
+def _may_end_idle(opened: Opened, spool: Spool, position: Position) -> bool:
+    known = opened.header.sources.get(opened.feed.source.name, {})
+    new_input = opened.feed.piped or position.keys() - known.keys()
+    return len(opened.state) > 0 and not (spool.rejected and new_input)
+
+
+def _commit_start(opened: Opened, position: Position) -> None:
+    """So that after a crash there is a checkpoint to cut the outputs back to."""
+    if opened.store:
+        with ThreadPoolExecutor(1) as thread:
+            committer = Committer(opened, None, False, thread)
+            cut = partial(opened.outputs.prepare, last=False)
+            committer.begin(position, cut, counted=False, whole=False)
+            committer.wait()
+
+
+def _finish(opened: Opened, position: Position, counts: Iterator[bytes], counted: bool) -> None:
+    """The steps of `Committer`, with counts that are never all in memory."""
+    first = next(counts)  # by when every row has been written
+    prepared, source = opened.outputs.prepare(last=True), opened.feed.source
+    for sink in prepared.values():
+        sink.sync()
+    if store := opened.store:
+        # An output that has missed events is forgotten, so that it cannot go on with a hole.
+        sinks = {} if counted else opened.header.sinks
+        header = replace(
+            opened.header,
+            sources=opened.header.sources | {source.name: position},
+            sinks=sinks | {name: sink.position for name, sink in prepared.items()},
+        )
+        path = checkpoint.path_of(store.folder, max([0, *checkpoint.numbers_in(store.folder)]) + 1)
+        parcels.write_checkpoint(path, header, chain([first], counts))
+    for sink in prepared.values():
+        sink.commit()
+    if store and (acknowledge := getattr(source, "acknowledge", None)):
+        acknowledge(position)

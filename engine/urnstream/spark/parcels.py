@@ -1,0 +1,81 @@
+"""Keys are dealt into groups, and Arrow tables cross Spark's shuffle as opaque bytes."""
+
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+from numpy.typing import NDArray
+from pyspark.sql import Column
+from pyspark.sql import functions as sql
+
+from urnstream import blocks, checkpoint
+from urnstream.checkpoint import Header
+from urnstream.kernels.jit import Int64s
+from urnstream.labels import TEXT
+from urnstream.state import DirichletState
+
+PARCELS = pa.schema({"group": pa.int32(), "parcel": pa.binary()})
+PARCELS_DDL = "group int, parcel binary"
+
+
+def packed(table: pa.Table | pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write(table)
+    return bytes(sink.getvalue())
+
+
+def unpacked(parcel: bytes) -> pa.Table:
+    return pa.ipc.open_stream(parcel).read_all()
+
+
+def group_column(key: Column, groups: int) -> Column:
+    """What `groups_of` gives, inside the JVM. CRC-32 is the one hash that both sides have."""
+    return sql.coalesce(sql.crc32(key.cast("binary")) % groups, sql.lit(0)).cast("int")
+
+
+def groups_of(keys: pa.Array, groups: int) -> Int64s:
+    distinct = keys.cast(TEXT).view(pa.large_binary()).fill_null(b"").dictionary_encode()
+    sums = np.fromiter(map(zlib.crc32, distinct.dictionary.to_pylist()), np.int64)
+    return np.asarray((sums % groups)[np.asarray(distinct.indices)], np.int64)
+
+
+def split(table: pa.Table, numbers: NDArray[Any]) -> Iterator[tuple[int, pa.Table]]:
+    """Each number with its rows, which stay in order."""
+    order = np.argsort(numbers, kind="stable")
+    table, (distinct, starts) = table.take(order), np.unique(numbers[order], return_index=True)
+    for number, (start, end) in zip(distinct, pairwise([*starts, len(table)]), strict=True):
+        yield int(number), table[start:end]
+
+
+def starting_counts(state: DirichletState, groups: int) -> list[tuple[int, bytes]]:
+    with state.lock:
+        return [
+            (group, packed(part))
+            for block in blocks.blocks(state.records)
+            for group, part in split(pa.table(block), groups_of(block["key"], groups))
+        ]
+
+
+def write_checkpoint(path: Path, header: Header, parcels: Iterable[bytes]) -> int:
+    """Write the parcels of records, holding one at a time, and return the number of keys."""
+    keys, clock, count = 0, header.clock, 0
+    # The header comes first in the file but depends on every parcel, so they wait on disk.
+    with tempfile.TemporaryFile(dir=path.parent) as spool:
+        for parcel in parcels:
+            table = unpacked(parcel)
+            latest = pc.max(table["seen"]).cast(pa.int64()).as_py()
+            keys, count = keys + len(table), count + 1
+            clock = clock if latest is None else max(clock, latest)
+            spool.write(parcel)
+        spool.seek(0)
+        found = (block for _ in range(count) for block in pa.ipc.open_stream(spool))
+        checkpoint.write(path, replace(header, keys=keys, clock=clock), found)
+    return keys
