@@ -1,10 +1,14 @@
 """Between NumPy and Arrow without copies."""
 
+import os
+import resource
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
+
+_LARGE_BYTES = 64 << 20
 
 
 def to_arrow(values: NDArray[Any]) -> pa.Array:
@@ -45,7 +49,15 @@ def grown(array: NDArray[Any], rows: int) -> NDArray[Any]:
     """The array, or a copy with at least `rows` rows. Spare rows cost no memory until written."""
     if rows <= len(array):
         return array
-    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    factor = 2
+    # A copy doubles the memory in use, so a large array takes enough addresses to need few more.
+    if (
+        array.nbytes >= _LARGE_BYTES
+        and resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
+    ):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        factor = max(2, min(32, memory // 2 // array.nbytes))
+    larger = np.zeros((max(rows, factor * len(array)), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
 

@@ -29,6 +29,11 @@ _BOUNDS = {
 }
 
 
+def _required(**types: pa.DataType) -> list[pa.Field]:
+    """Parquet writes a column that cannot be null a third sooner."""
+    return [pa.field(name, kind, nullable=False) for name, kind in types.items()]
+
+
 class Extras(NamedTuple):
     """A stage's values for each cell, and for each event. NaN is null."""
 
@@ -78,18 +83,19 @@ class Form:
         before = check_choice(emit or "after", "emit", "after", "before") == "before"
         return cls(before, layout == "wide", top and int(top))
 
-    def forecast_fields(self, model: Model, intervals: bool) -> list[tuple[str, pa.DataType]]:
-        cell = {"p": pa.float64(), **(_BOUNDS if intervals else {})}
-        summary = [("seq", pa.int64()), ("n", pa.float64()), ("dispersion", pa.float64())]
+    def forecast_fields(self, model: Model, intervals: bool) -> list[pa.Field]:
+        summary = _required(seq=pa.int64(), n=pa.float64(), dispersion=pa.float64())
+        cell = _required(p=pa.float64(), **(_BOUNDS if intervals else {}))
         if self.stage:
-            cell |= dict.fromkeys(self.stage.cell_fields, pa.float64())
-            summary += self.stage.row_fields.items()
+            cell += [pa.field(name, pa.float64()) for name in self.stage.cell_fields]
+            summary += [pa.field(*column) for column in self.stage.row_fields.items()]
         if not self.wide:
-            return [*summary, ("label", TEXT), *cell.items()]
-        return summary + [(f"{n}_{o}", kind) for o in model.outcomes for n, kind in cell.items()]
+            return summary + _required(label=TEXT) + cell
+        return summary + [f.with_name(f"{f.name}_{o}") for o in model.outcomes for f in cell]
 
     def schema(self, model: Model, timed: bool, kept: Sequence[pa.Field] = ()) -> pa.Schema:
-        event = [("key", TEXT), ("outcome", TEXT), *([("time", TIMESTAMP)] if timed else [])]
+        event = [*_required(key=TEXT), pa.field("outcome", TEXT)]
+        event += _required(time=TIMESTAMP) if timed else []
         schema = pa.schema(event + self.forecast_fields(model, model.intervals))
         for column in kept:
             clash = column.name in schema.names

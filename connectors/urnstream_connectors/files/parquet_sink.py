@@ -21,13 +21,18 @@ _PART = re.compile(r"part-(\d+)\.parquet")
 
 def _writer(file: Any, schema: pa.Schema) -> pq.ParquetWriter:
     # Probabilities neither repeat nor compress, and trying would triple the time to write them.
-    plain = {field.name for field in schema if pa.types.is_floating(field.type)}
+    texts = [field.name for field in schema if pa.types.is_large_string(field.type)]
+    whole = [
+        field.name for field in schema if pa.types.is_integer(field.type) or field.name == "time"
+    ]
     return pq.ParquetWriter(
         file,
         schema,
-        use_dictionary=[field.name for field in schema if pa.types.is_large_string(field.type)],
-        compression={name: "none" if name in plain else "snappy" for name in schema.names},
+        use_dictionary=texts,
+        column_encoding=dict.fromkeys(whole, "DELTA_BINARY_PACKED"),
+        compression={name: "snappy" if name in texts else "none" for name in schema.names},
         write_statistics=[name for name in ("time", "seq") if name in schema.names],
+        write_batch_size=1 << 16,
     )
 
 
@@ -50,8 +55,9 @@ class _Part:
         self._flush().close()
         if durable:
             sync(draft_of(self.path))
-        if not self._stream:
             publish(draft_of(self.path), self.path)
+        elif not self._stream:
+            draft_of(self.path).replace(self.path)
 
     def abandon(self) -> None:
         if self.writer and not self._stream:
