@@ -61,6 +61,12 @@ async def measure(port, log, options):
         await get(pool, f"/forecast?key=k{random.randrange(KEYS)}")
         return time.monotonic() - due
 
+    async def processor_seconds():
+        return float(
+            (await get(pool, "/metrics")).split(b"\nprocess_cpu_seconds_total")[1].split()[0]
+        )
+
+    before = await processor_seconds()
     async with asyncio.TaskGroup() as group:
         group.create_task(feed())
         group.create_task(backlog())
@@ -71,6 +77,7 @@ async def measure(port, log, options):
     print(f"from due to answered: p50 {p50:.1f} ms, p99 {p99:.1f} ms, worst {worst:.1f} ms")
     most = max(0, *behind[4 * WARM_SECONDS :])
     print(f"the engine was at most {most:,} events ({1000 * most / options.events:.0f} ms) behind")
+    print(f"with the server, it used {(await processor_seconds() - before) / seconds:.2f} cores")
 
 
 def main():

@@ -232,6 +232,16 @@ def test_a_reader_waits_for_a_whole_update_and_the_server_does_not():
         assert [answer["seq"] for answer in asking.result().json()] == [1, 1]
 
 
+def test_lookups_that_wait_together_get_their_own_answers():
+    keys = [f"é /+&{i}" for i in range(1, 9)]
+    text = "key,outcome\n" + "".join(f"{key},H\n" * int(key[-1]) for key in keys)
+    with live(text, 36) as client, ThreadPoolExecutor(8) as threads:
+        with client.engine.reader.state.lock:
+            answers = threads.map(lambda key: forecast(client, key), keys)
+            time.sleep(0.2)
+        assert [(a["key"], a["seq"]) for a in answers] == [(key, int(key[-1])) for key in keys]
+
+
 def test_subscribers_get_the_latest_and_are_bounded(monkeypatch):
     def status():
         with client.stream("GET", "/events?key=a") as answer:

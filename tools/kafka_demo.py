@@ -1,4 +1,4 @@
-"""Feed flights to a real broker, follow them with `urnstream run`, and show its page and commits."""
+"""Feed flights to a real broker, follow them with `urnstream run`, and serve its page."""
 
 import argparse
 import json

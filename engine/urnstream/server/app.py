@@ -10,10 +10,12 @@ from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.types import ASGIApp
 
 from urnstream.errors import UrnstreamError
 from urnstream.server.engine import Engine
 from urnstream.server.lanes import Lane
+from urnstream.server.lookups import Lookups
 from urnstream.server.metrics import registry_of
 from urnstream.server.questions import FutureCounts, ManyKeys, OneKey, Search, Subscription
 from urnstream.server.subscriptions import Subscriptions
@@ -26,7 +28,7 @@ _PAGE_HEADERS = {
 _ERROR = {"type": "object", "properties": {"detail": {"type": "string"}}}
 
 
-def create_app(engine: Engine, closing: Callable[[], bool]) -> FastAPI:
+def create_app(engine: Engine, closing: Callable[[], bool]) -> ASGIApp:
     app = FastAPI(
         title="urnstream",
         version=version("urnstream"),
@@ -98,7 +100,7 @@ def create_app(engine: Engine, closing: Callable[[], bool]) -> FastAPI:
         causes = (f"{'.'.join(map(str, e['loc'])):.100}: {e['msg']}." for e in error.errors()[:3])
         return _json({"detail": " ".join(causes).encode(errors="replace").decode()}, 422)
 
-    return app
+    return Lookups(app, quick)
 
 
 def _page(file: Path) -> Callable[[Request], Response]:
