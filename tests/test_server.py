@@ -152,8 +152,10 @@ def test_bad_requests_name_their_cause():
         ("/forecasts", {"keys": ["a"] * 40, "horizon": 10**6}, 422, "shorter horizon"),
         ("/forecasts", {"keys": ["a" * 4000] * 100}, 413, "body"),
         ("/probability", {"key": "a", "counts": {"X": 1}}, 422, "'X'"),
+        ("/probability", {"key": "a", "counts": {"H": 10**6, "A": 1}}, 422, "sum to 1,000,001"),
     ]
     with live() as client:
+        assert client.post("/forecasts", data={"keys": "a"}).status_code == 415
         client.headers["Content-Type"] = "application/json"
         for path, body, status, cause in cases:
             answer = client.post(path, content=json.dumps(body)) if body else client.get(path)

@@ -97,6 +97,8 @@ def create_app(engine: Engine, closing: Callable[[], bool]) -> ASGIApp:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
+        if isinstance(error.body, bytes):  # left unparsed, as from a bare `curl -d`
+            return _json({"detail": "Send the body as Content-Type: application/json."}, 415)
         causes = (f"{'.'.join(map(str, e['loc'])):.100}: {e['msg']}." for e in error.errors()[:3])
         return _json({"detail": " ".join(causes).encode(errors="replace").decode()}, 422)
 

@@ -16,6 +16,7 @@ from urnstream.events import check_time
 from urnstream.kernels.intervals import interval_plan
 from urnstream.kernels.layout import CLOCK, NO_TIME, SEQ, SIZE, START
 from urnstream.labels import TEXT, as_bytes
+from urnstream.predictive import MOST_DRAWS
 from urnstream.records import Records
 from urnstream.rows import Form, forecast_slots
 from urnstream.server.questions import Options, Search
@@ -102,9 +103,10 @@ class Reader:
         return answers
 
     def probability(self, key: str, counts: Mapping[str, int]) -> Answer:
+        if (draws := sum(counts.values())) > MOST_DRAWS:
+            raise UrnstreamError(f"The counts sum to {draws:,}. Keep them within {MOST_DRAWS:,}.")
         with self._locked():
             posterior, seen = self.state.posterior(key), key in self.state
-        draws = sum(counts.values())
         log = float(posterior.predictive(draws).logpmf(counts))
         answer = {"key": key, "seen": seen, "draws": draws}
         return answer | {"probability": math.exp(log), "log_probability": log}
