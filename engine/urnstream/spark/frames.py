@@ -73,14 +73,15 @@ def forecasts(
     names = fields.names()
     columns = events.select([_column(events, name).alias(f"c{i}") for i, name in enumerate(names)])
     nothing = to_arrow_schema(columns.schema, timezone="UTC").empty_table().rename_columns(names)
-    kept = [nothing.field(name).with_nullable(True) for name in fields.keep]
+    kept = [nothing.field(name) for name in fields.keep]
     schema = form.schema(model, fields.time is not None, kept)
     held, times = len(state.records.held) > 0, (settings.time_format, settings.timezone)
     job = Job(model, fields, form, schema, held, order, *times, live=events.isStreaming)
     Task(job).check(nothing)
 
     rejects = [pa.field(name, TEXT) for name in ("reject_text", "reject_reason")]
-    result = from_arrow_schema(pa.schema([*schema, *rejects]), prefer_timestamp_ntz=True)
+    nullable = [field.with_nullable(True) for field in (*schema, *rejects)]  # as a reject's are
+    result = from_arrow_schema(pa.schema(nullable), prefer_timestamp_ntz=True)
     if events.isStreaming:
         return streaming.rows(columns, job, state, groups or streaming.GROUPS, result)
     groups = groups or int(events.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
