@@ -20,8 +20,11 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.installed-dev
-	$(BIN)/python benchmarks/update_many.py
+bench: .venv/.installed-bench
+	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/checkpoints.py
+	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/live.py
 
 clean:
 	rm -rf .venv out
@@ -36,3 +39,7 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ .venv/.installed
+
+.venv/.installed-bench: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	touch $@

@@ -1,6 +1,6 @@
 """Kafka to Kafka on a real broker: throughput beside the peers, and latency.
 
-Needs `pip install quixstreams`. Each contender runs in a process of its own, and is timed from its
+Each contender runs in a process of its own, and is timed from its
 first event to its last, with its output flushed or committed.
 """
 

@@ -59,3 +59,11 @@ def test_a_log_that_runs_backwards_must_be_sorted():
     with pytest.raises(UrnstreamError, match="--sort"):
         backtest(LOG, time="time", **JOB)
     assert backtest(LOG, time="time", sort=True, **JOB).figures == expected
+
+
+@pytest.mark.parametrize("pooled", [{"adaptive": True}, {"market_prior": "learn"}])
+def test_learning_across_keys_needs_the_whole_log_in_order(pooled):
+    LOG.write_text(csv_text(priced(300).sort_by("key")))
+    assert backtest(LOG, time="time", **JOB).figures["bets"] > 0
+    with pytest.raises(UrnstreamError, match="--sort"):
+        backtest(LOG, time="time", **JOB, **pooled)

@@ -21,7 +21,7 @@ def _log():
 
 def on_terminal(*arguments):
     reader, terminal = pty.openpty()
-    environment = os.environ | {"TERM": "xterm"}
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "160"}
     with subprocess.Popen([COMMAND, *arguments], stdout=terminal, stderr=terminal, env=environment):
         os.close(terminal)
         shown = b""

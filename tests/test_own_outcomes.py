@@ -9,7 +9,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from support import LABELS, START, Live, assert_same_rows, command, in_pieces, json_lines, stream
+from support import (
+    LABELS,
+    START,
+    Live,
+    assert_same_rows,
+    command,
+    csv_text,
+    in_pieces,
+    json_lines,
+    stream,
+)
 from urnstream import DirichletState, UrnstreamError, replay
 
 MARKETS = {"match": LABELS, "vote": {"Ann": 3, "Bo": 2, "Cy": 1, "Di": 1, "Ed": 0.5}}
@@ -200,3 +210,46 @@ def test_open_mode_has_limits():
     with pytest.raises(UrnstreamError, match="too long"):
         state.update_many({"outcome": ["x" * 5000]}, key=None)
     assert len(state) == 0
+
+
+def test_open_mode_matches_named_outcomes_in_any_case_and_names_other_twins(caplog):
+    state = DirichletState(["yes"], open=True)
+    state.update_many({"outcome": ["YES", "no", "yes", "No"]}, key=None)
+    assert state.posterior("all").counts.tolist() == [0, 2, 1, 1]
+    assert "'no', 'No' are counted apart" in caplog.text
+    with pytest.raises(UrnstreamError, match="is open"):
+        state.add_outcome("all", "maybe")
+
+
+def test_sorting_keeps_labels_while_expired_keys_are_swept(monkeypatch):
+    monkeypatch.setattr("urnstream.state._FIRST_SWEEP_NUMBERS", 0)
+    monkeypatch.setattr("urnstream.loop.MAX_BATCH_ROWS", 50)
+    events = labelled(1000, 40, 300)
+    Path("log.csv").write_text(csv_text(events))
+    job = {"key": "key", "outcome": "outcome", "time": "time", "top": 1, "output": "out.parquet"}
+    replay("log.csv", open=True, expire="1h", sort=True, **job)
+    assert pq.read_table("out.parquet")["outcome"].to_pylist() == events["outcome"].to_pylist()
+
+
+def test_a_changed_table_applies_to_the_events_that_follow_it():
+    table, log = Path("markets.csv"), Path("log.csv")
+    table.write_text("key,outcome\ne,red\ne,blue\n")
+    log.write_text("key,outcome\ne,red\n")
+    with Live(log, markets=table, key="key", outcome="outcome") as live:
+        live.wait_for(1)
+        table.write_text("key,outcome\ne,blue\nnew,a\n")
+        with log.open("a") as file:
+            file.write("e,red\nnew,a\n")
+        live.wait_for(2, rejected=1)
+    assert live.summary.state.predict("e").outcomes == ("blue",)
+    assert "new" in live.summary.state
+
+
+def test_columns_of_counts_do_not_swap_when_outcomes_move():
+    Path("log.csv").write_text("a,b\n10,0\n")
+    replay("log.csv", counts="a,b", outcomes="win,lose", state="state")
+    Path("log.csv").write_text("a,b\n10,0\n10,0\n")
+    with pytest.raises(UrnstreamError, match="Give --counts in the new"):
+        replay("log.csv", outcomes="lose,win", state="state")
+    state = replay("log.csv", counts="b,a", outcomes="lose,win", state="state").state
+    assert state.posterior("all").counts.tolist() == [0, 20]

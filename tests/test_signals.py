@@ -145,6 +145,7 @@ def test_the_inventory_file_is_followed(own):
         ({"odds": "x,y"}, "Say which is which"),
         ({"odds": "x,y,z", "market_prior": "some"}, "market_prior"),
         ({"inventory": "x,y,z"}, "needs --quotes"),
+        ({"tick": 0.1}, "--tick needs --quotes"),
         ({"alarm": "0.5,0.5,0.5"}, "sum to 1"),
         ({"quotes": True, "stale": "5m"}, "needs --time"),
     ],
@@ -153,3 +154,9 @@ def test_bad_settings(settings, message):
     LOG.write_text("key,outcome,x,y,z\nk,H,2,3,4\nk,D,2,3,4\nk,A,2,3,4\n")
     with pytest.raises(UrnstreamError, match=message):
         replay(LOG, **JOB | settings)
+
+
+def test_alarm_probabilities_go_by_position_even_if_they_look_like_labels():
+    LOG.write_text("o\n" + "1\n1\n1\n1\n2\n2\n2\n3\n3\n4\n" * 50)
+    replay(LOG, outcome="o", outcomes="1,2,3,4", alarm="0.4,0.3,0.2,0.1", output="out.parquet")
+    assert not any(pq.read_table("out.parquet")["alarm"].to_pylist())

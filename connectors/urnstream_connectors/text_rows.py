@@ -2,17 +2,22 @@
 
 from typing import IO
 
+import msgspec
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_BULK_ROWS = 128  # fewer, as a live feed brings, are written before Polars has woken its threads
 _CONTROL = r"[\x00-\x08\x0a-\x1f\x7f-\x9f]"
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]\d*\.?\d*$"
 
 
 def write_jsonl(rows: pa.Table, file: IO[bytes], *, terminal: bool = False) -> None:
-    _frame(rows, terminal).write_ndjson(file)
+    if len(rows) < _BULK_ROWS and not terminal:
+        file.write(msgspec.json.Encoder().encode_lines(_with_iso_times(rows).to_pylist()))
+    else:
+        _frame(rows, terminal).write_ndjson(file)
 
 
 def write_csv(
@@ -34,16 +39,18 @@ def _may_be_formula(texts: pl.Series) -> bool:
 
 
 def _frame(rows: pa.Table, terminal: bool) -> pl.DataFrame:
-    if "time" in rows.schema.names and pa.types.is_timestamp(rows["time"].type):
-        rows = rows.set_column(rows.schema.get_field_index("time"), "time", _iso(rows["time"]))
-    frame = pl.DataFrame(rows)
+    frame = pl.DataFrame(_with_iso_times(rows))
     if terminal:
         frame = frame.with_columns(pl.col(pl.String).str.replace_all(_CONTROL, "\ufffd"))
         frame.columns = pl.Series(frame.columns).str.replace_all(_CONTROL, "\ufffd").to_list()
     return frame
 
 
-def _iso(times: pa.ChunkedArray) -> pa.ChunkedArray:
+def _with_iso_times(rows: pa.Table) -> pa.Table:
     """As 2021-03-24T17:05:00.5Z. This is several times quicker than a format string."""
-    texts = pc.binary_replace_slice(times.cast(pa.timestamp("ns")).cast(pa.string()), 10, 11, "T")
-    return pc.binary_replace_slice(pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), "."), 99, 99, "Z")
+    place = rows.schema.get_field_index("time")
+    if place < 0 or not pa.types.is_timestamp(rows[place].type):
+        return rows
+    texts = rows[place].cast(pa.timestamp("ns")).cast(pa.string())
+    texts = pc.ascii_rtrim(pc.ascii_rtrim(pc.binary_replace_slice(texts, 10, 11, "T"), "0"), ".")
+    return rows.set_column(place, "time", pc.binary_replace_slice(texts, 99, 99, "Z"))

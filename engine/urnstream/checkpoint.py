@@ -38,6 +38,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     """What an adaptive state's keys have learned together."""
     notes: list[int]
     """The bits of what signals remember of the stream."""
+    counted: bool = True
+    """False while a run has yet to count its first event."""
     base: int | None = None
     """Set if the file holds only some keys: the rest are in the checkpoints from this number on."""
     job: dict[str, Any] = {}

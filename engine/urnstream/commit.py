@@ -74,7 +74,7 @@ class Committer:
         self._began = self.commits.open_since = time.monotonic()
         write_checkpoint = store.begin(state, whole=whole) if store else None
         sources = self._header.sources | {source.name: position}
-        header = replace(self._header, sources=sources)
+        header = replace(self._header, counted=counted or self._header.counted, sources=sources)
 
         def steps() -> None:
             prepared = cut()

@@ -65,9 +65,14 @@ class Feed:
         self._first_trouble: tuple[Batch, int, str] | None = None
         self._time_reader("")  # so that a bad format or zone is refused before anything is read
 
-    def read(self, limit: int, state: Receiver) -> Step | None:
-        """The next batch, or None at the end."""
-        read = self._next(limit, lambda d, times: d.events(self._fields, state, times))
+    def read(self, limit: int, state: Receiver, arrived: Callable[[], None]) -> Step | None:
+        """The next batch, or None at the end. `arrived` is called before it is decoded."""
+
+        def decode(decoder: Decoder, times: TimeReader) -> Events:
+            arrived()
+            return decoder.events(self._fields, state, times)
+
+        read = self._next(limit, decode)
         if read is None:
             return None
         batch, problems, events = read

@@ -1,5 +1,6 @@
 """Keys with outcomes of their own: listing them, and admitting their events."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,9 +15,9 @@ from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Outcomes, check_key
 from urnstream.kernels import layout, own_outcomes
 from urnstream.kernels.jit import Floats, Int32s
-from urnstream.kernels.layout import CLOSED, ROOM, SIZE, START, STATUS
+from urnstream.kernels.layout import CLOSED, NO_TIME, ROOM, SIZE, STATUS
 from urnstream.kernels.own_outcomes import MAX_OUTCOMES
-from urnstream.labels import TEXT, as_label
+from urnstream.labels import TEXT, as_label, folded
 from urnstream.model import MIN_PRIOR, Prior, check_outcomes, check_prior
 from urnstream.records import Records
 from urnstream.side_files import read_table
@@ -25,12 +26,13 @@ from urnstream.tables import columns_of, names_of
 _COLUMNS = ("key", "outcome", "prior", "status")
 _STATUSES = ("open", "withdrawn", "closed")
 
+log = logging.getLogger("urnstream")
+
 
 def outcomes_of(records: Records, key: str) -> dict[str, float]:
     """The key's labels that are not withdrawn, with their priors."""
-    [shape] = records.shapes_of(records.index.numbers(pa.array([key], TEXT), add=False))
-    end = shape[START] + records.width(shape[ROOM])
-    priors, numbers = records.data[end - 2 * shape[ROOM] : end].reshape(2, -1)[:, : shape[SIZE]]
+    data, [shape] = records.copies(records.index.numbers(check_key(key), add=False), NO_TIME)
+    priors, numbers = data[len(data) - 2 * shape[ROOM] :].reshape(2, -1)[:, : shape[SIZE]]
     labels = records.labels.texts().take(numbers.astype(int)).to_pylist()
     return {label: float(prior) for label, prior in zip(labels, priors, strict=True) if prior}
 
@@ -39,7 +41,9 @@ def admit(records: Records, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, d
     """Each event's label number, and the reason against each event that cannot be counted."""
     assert records.shapes is not None
     slots = records.index.numbers(keys, add=False)
-    numbers = records.labels.numbers(labels, add=records.model.open)
+    numbers = records.labels.numbers(labels, add=False)
+    if records.model.open and len(unseen := np.flatnonzero(numbers < 0)):
+        numbers[unseen] = _new_labels(records, labels.take(unseen).cast(TEXT))
     verdicts = np.empty(len(slots), np.int32)
     model = (records.data, records.rule, records.shapes, records.model.open)
     own_outcomes.admit(*model, slots, numbers, verdicts)
@@ -62,6 +66,20 @@ def admit(records: Records, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, d
         else:
             numbers[row] = verdict
     return numbers, problems
+
+
+def _new_labels(records: Records, labels: pa.Array) -> Int32s:
+    """A named outcome matches in any case. Other labels are taken as typed, and twins are named."""
+    numbers = Outcomes(records.model.outcomes).column(labels) + 1
+    new = labels.take(rows := np.flatnonzero(numbers == 0))
+    for label in new.unique().to_pylist():
+        if (twin := records.spellings.setdefault(folded(label), label)) != label:
+            log.warning(
+                "The outcomes %s are counted apart. Name one in --outcomes to join them.",
+                listed([twin, label]),
+            )
+    numbers[rows] = records.labels.numbers(new, add=True)
+    return numbers
 
 
 def _require_room(records: Records, keys: pa.Array, labels: Int32s) -> None:
@@ -97,7 +115,11 @@ def unlisted(key: str) -> str:
 
 def change(records: Records, key: str, priors: dict[str, float], *, closed: bool = False) -> None:
     """Set some of a key's priors and keep the rest. A prior of 0 withdraws its outcome."""
-    present = {label: prior for label, prior in outcomes_of(records, key).items() if label}
+    present = outcomes_of(records, key)
+    if present.pop("", None) and priors:
+        raise UrnstreamError(
+            f"The key {quoted(key)} is open. Fix its outcomes with set_outcomes first."
+        )
     for label in priors.keys() - present.keys():
         if not priors[label]:
             raise UrnstreamError(Outcomes(tuple(present)).complaint(label))

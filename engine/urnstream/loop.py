@@ -43,6 +43,7 @@ class Summary:
     rejected: int = 0
     unusable_odds: int = 0
     """Events that were counted, but whose odds gave no signals."""
+    unusable_inventory: int = 0
     first_reject: str | None = None
     seconds: float = 0.0
     progress: float | None = None
@@ -124,9 +125,9 @@ class _Loop:
         limit = min(
             MAX_BATCH_ROWS, _CELLS_PER_BATCH // (_OWN_OUTCOMES if own else len(state.outcomes))
         )
-        read = partial(feed.read, limit, state)
+        read = partial(feed.read, limit, state, self._refresh_files)
         if sort := self._opened.settings.sort:
-            read = partial(next, sorted_steps(read), None)
+            read = partial(next, sorted_steps(read, state, limit), None)
         began, ahead, failure = time.monotonic(), None, None
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
         while not failure and (ahead or not stop.is_set()):
@@ -141,7 +142,6 @@ class _Loop:
                 if busy and not (own or failure or stop.is_set())
                 else None
             )
-            self._refresh_files()
             self._process(step, busy)
             # A replay that has accepted nothing may be a mistake, which must stay repeatable.
             ready = self._uncommitted and (self._follow or summary.accepted) and not sort
@@ -164,7 +164,8 @@ class _Loop:
 
     def _refresh_files(self) -> None:
         for file in self._opened.files:
-            self._uncommitted |= file.refresh()
+            if file.refresh():
+                self._uncommitted = True
 
     def _may_end_idle(self) -> bool:
         """Whether a replay that accepted nothing only went on with input that counted before."""
@@ -193,6 +194,7 @@ class _Loop:
         summary.accepted += len(step.events)
         summary.rejected += len(step.rejects)
         summary.unusable_odds = getattr(opened.form.stage, "unusable_odds", 0)
+        summary.unusable_inventory = getattr(opened.form.stage, "unusable_inventory", 0)
         if len(step.rejects) and summary.first_reject is None:
             summary.first_reject = "{position}: {reason}".format(**step.rejects[:1].to_pylist()[0])
 

@@ -9,14 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from urnstream.arrays import contiguous
+from urnstream.errors import UrnstreamError
 from urnstream.events import Events
 from urnstream.feed import Step
 from urnstream.labels import TEXT
+from urnstream.state import DirichletState
 
 _PIECE_ROWS = 1024
 
 
-def sorted_steps(read: Callable[[], Step | None]) -> Iterator[Step]:
+def sorted_steps(
+    read: Callable[[], Step | None], state: DirichletState, limit: int
+) -> Iterator[Step]:
     """The rejects as they come, then the events, with ties in input order.
 
     Each batch is sorted and set down in a file, and the runs are merged a piece at a time.
@@ -29,7 +33,7 @@ def sorted_steps(read: Callable[[], Step | None]) -> Iterator[Step]:
                 raise step.failure
             final = step
             if len(step.events):
-                table = _table(step.events, total).sort_by("time")
+                table = _table(step.events, total, state).sort_by("time")
                 writer = writer or pa.ipc.new_file(str(path), table.schema)
                 writer.write_table(table, _PIECE_ROWS)
                 runs.append(range(pieces, pieces := pieces - (-len(table) // _PIECE_ROWS)))
@@ -42,9 +46,10 @@ def sorted_steps(read: Callable[[], Step | None]) -> Iterator[Step]:
         writer.close()
         done = 0
         with pa.OSFile(str(path)) as file:
-            for table in _merged(pa.ipc.open_file(file), runs):
+            merged = _merged(pa.ipc.open_file(file), runs)
+            for table in (t.slice(i, limit) for t in merged for i in range(0, len(t), limit)):
                 done += len(table)
-                events, progress = _events(table, last.events), (1 + done / total) / 2
+                events, progress = _events(table, last.events, state), (1 + done / total) / 2
                 yield replace(final, events=events, rejects=final.rejects[:0], progress=progress)
 
 
@@ -70,8 +75,10 @@ def _merged(file: pa.ipc.RecordBatchFileReader, runs: list[range]) -> Iterator[p
         waiting = waiting[ready:]
 
 
-def _table(events: Events, first: int) -> pa.Table:
+def _table(events: Events, first: int, state: DirichletState) -> pa.Table:
     columns = {"key": events.keys.cast(TEXT), "outcome": events.outcomes, "time": events.times}
+    if state.model.markets:  # whose label numbers change when expired keys are swept out
+        columns["outcome"] = state.records.labels.texts().take(events.outcomes)
     columns["order"] = np.arange(first, first + len(events))
     columns |= {f"kept{i}": column for i, column in enumerate(events.kept)}
     for name, values in (("weight", events.weights), ("number", events.numbers)):
@@ -81,11 +88,20 @@ def _table(events: Events, first: int) -> pa.Table:
     return pa.table(columns)
 
 
-def _events(table: pa.Table, like: Events) -> Events:
+def _events(table: pa.Table, like: Events, state: DirichletState) -> Events:
     def columns(prefix: str) -> list[pa.Array]:
         return [contiguous(table[name]) for name in table.column_names if name.startswith(prefix)]
 
-    outcomes, times = (np.array(table[name]) for name in ("outcome", "time"))
+    keys, labels, times = (
+        contiguous(table["key"]),
+        contiguous(table["outcome"]),
+        np.array(table["time"]),
+    )
+    outcomes, refusals = (
+        state.admit(keys, labels) if state.model.markets else (np.array(labels), {})
+    )
+    for reason in refusals.values():
+        raise UrnstreamError(f"The markets changed during the sort. {reason}")
     weights, numbers = (np.array(columns(name), ndmin=2).T.copy() for name in ("weight", "number"))
     weights = weights if like.weights.ndim > 1 else weights.ravel()
-    return Events(contiguous(table["key"]), outcomes, weights, times, columns("kept"), numbers)
+    return Events(keys, outcomes, weights, times, columns("kept"), numbers)

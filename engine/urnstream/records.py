@@ -42,6 +42,8 @@ class Records:
         self.index, self.labels = KeyIndex(), KeyIndex()
         # In open mode the first outcome, which has no label, stands for those not yet seen.
         self.labels.numbers(pa.array([""] * model.open + [*model.outcomes], TEXT), add=True)
+        self.spellings: dict[str, str] = {}
+        """In open mode, the first spelling of each folded label."""
         self.rule = _rule(model, self.section_array)
         k = self.defaults = len(self.labels)
         self.data, self.held = np.zeros(0), np.zeros(0)

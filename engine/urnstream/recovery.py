@@ -36,7 +36,6 @@ _INHERITED = (
     *in_panels("Quotes", "Odds"),
 )
 
-_SIGNAL_INPUTS = ("odds", "alarm", "inventory", "inventory_file", "market_prior")
 
 log = logging.getLogger("urnstream")
 
@@ -103,7 +102,7 @@ def _open(
     cleanup: ExitStack,
 ) -> Opened:
     saved = checkpoint.read_header(path) if path else None
-    if saved and not saved.keys and not _same_job(settings, saved):
+    if saved and not saved.counted and not _same_job(settings, saved):
         saved = path = None  # nothing was counted, so a first attempt's mistakes bind nobody
     settings = _inherit(settings, saved.job if saved else {})
     if settings.sort and (follow or not settings.time):
@@ -114,7 +113,7 @@ def _open(
     with ExitStack() as opening:
         feed = Feed(settings, fields, written_paths(settings), follow)
         opening.callback(feed.source.close)
-        outputs = Outputs(settings, continues=bool(saved and saved.keys))
+        outputs = Outputs(settings, continues=bool(saved and saved.counted))
         opening.callback(outputs.close)
         position = saved.sources.get(feed.source.name) if saved else None
 
@@ -137,7 +136,9 @@ def _open(
         ]
 
         form = Form.checked(state.model, settings.emit, settings.layout, settings.top)
-        if settings.quotes or any(getattr(settings, name) for name in _SIGNAL_INPUTS):
+        if any(
+            getattr(settings, name) not in (None, False) for name in in_panels("Quotes", "Odds")
+        ):
             signals = Signals(settings, state.model)
             form = dataclasses.replace(form, stage=signals)
             files.append(signals.file)
@@ -151,6 +152,7 @@ def _open(
         cleanup.push(opening.pop_all())
     header = replace(
         header_of(state.records),
+        counted=bool(saved and saved.counted),
         job=_job(settings),
         inputs=settings.inputs,
         sources=saved.sources if saved else {},
@@ -180,7 +182,22 @@ def _inherit(settings: Settings, job: dict[str, Any]) -> Settings:
                 f"{quoted(given[role])}. Use another --state. If the column has only been renamed, "
                 f"`urnstream merge {settings.state} -o DIR` makes a copy that takes any."
             )
+    if job.get("outcomes") != (job | given).get("outcomes"):
+        _require_same_pairing(job, given)
+    if settings.quotes is False:
+        quoting = in_panels("Quotes").keys() - {"alarm", "alarm_level"}
+        job = {name: value for name, value in job.items() if name not in quoting}
     return replace(settings, **job | given)
+
+
+def _require_same_pairing(job: dict[str, Any], given: dict[str, Any]) -> None:
+    """Lists that go with the outcomes by position must be given afresh when those move."""
+    for name in job.keys() & {"counts", "odds", "inventory", "alarm"}:
+        if given.get(name, job[name]) == job[name] and "=" not in str(job[name]):
+            raise UrnstreamError(
+                f"The outcomes have changed, and --{name} {quoted(job[name])} goes with their old "
+                f"order. Give --{name} in the new one."
+            )
 
 
 def _fields(settings: Settings) -> Fields:

@@ -52,7 +52,7 @@ class WatchedFile:
     def __init__(self, path: str | None, load: Callable[[str], None]) -> None:
         self._path, self._load = path, load
         if path:
-            self._stamp = _stamp(path)
+            self._stamp = _stamp(path) if os.path.exists(path) else ()
             load(path)
 
     def refresh(self) -> bool:

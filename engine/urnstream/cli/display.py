@@ -94,6 +94,11 @@ def show_counts(summary: Summary) -> None:
             "%s events had missing, invalid or crossed odds, and so no signals.",
             f"{summary.unusable_odds:,}",
         )
+    if summary.unusable_inventory:
+        log.warning(
+            "%s events lacked a number in --inventory, and so have no quotes.",
+            f"{summary.unusable_inventory:,}",
+        )
     if summary.state.late_events:
         log.warning(
             "%s events came after a later one of their key. See --sort.",

@@ -1,5 +1,6 @@
 """The commands. Each imports the engine only when it runs, so that `--help` is quick."""
 
+import gc
 import logging
 import os
 import signal
@@ -191,6 +192,7 @@ app.command()(serving.serve)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make a million objects, and none of them is garbage
     log.addHandler(serving.MESSAGES)
     log.setLevel(logging.INFO)
     try:
@@ -204,3 +206,10 @@ def main() -> None:
         where = f" ({error.filename})" if error.filename else ""
         log.error("Error: %s%s. Put that right and run again.", error.strerror or error, where)
         sys.exit(1)
+    except MemoryError:
+        log.error(
+            "Error: Out of memory. Check that --key names no column of ids, or give --expire."
+        )
+        sys.exit(1)
+    finally:
+        gc.freeze()  # or the interpreter would walk them all once more on its way out

@@ -16,6 +16,7 @@ from urnstream.evaluation.means import RunningMeans
 from urnstream.evaluation.reading import Watch, require_writable, scoring
 from urnstream.events import Outcomes
 from urnstream.kernels.jit import Floats
+from urnstream.kernels.layout import NO_TIME
 from urnstream.keys import KeyIndex
 from urnstream.loop import PathLike, Summary, drive
 from urnstream.markets.checks import within
@@ -70,9 +71,14 @@ class _Ledger:
     def __init__(self, settings: Settings, min_edge: float) -> None:
         self._settings, self._min_edge = settings, within("min_edge", min_edge, 0, np.inf)
         self.means, self._keys = RunningMeans(COLUMNS), KeyIndex()
+        self._clock, self.runs_backwards = NO_TIME, False
         self._profit = self._peak = self._drawdown = 0.0
 
     def add(self, rows: pa.Table, outcomes: tuple[str, ...]) -> None:
+        if self._settings.time and len(rows):
+            times = np.r_[self._clock, rows["time"].cast(pa.int64()).to_numpy()]
+            self.runs_backwards |= bool((times[1:] < times[:-1]).any())
+            self._clock = times[-1]
         rows = rows.filter(rows[f"market_{outcomes[0]}"].is_valid())
         if not len(rows):
             return
@@ -146,7 +152,9 @@ def backtest_with(
 
     def on_batch(summary: Summary) -> None:
         ledger.add(summary.rows, summary.state.outcomes)
-        if summary.state.late_events:
+        # What is learned across keys would carry one key's later results to another's earlier bet.
+        pooled = summary.state.model.adaptive or settings.market_prior == "learn"
+        if summary.state.late_events or (pooled and ledger.runs_backwards):
             raise UrnstreamError(
                 "The events are out of time order, so bets would see the future. Give --sort."
             )

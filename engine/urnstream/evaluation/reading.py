@@ -137,7 +137,9 @@ def read_forecasts(
     settings: Settings, take: Callable[[Reader, Cells], None], watch: Watch
 ) -> tuple[Reader, Summary]:
     """Replay, and hand on each batch."""
-    settings = replace(scoring(settings), market_prior=None, keep=_amount_columns(settings))
+    settings = replace(
+        scoring(settings), **dict.fromkeys(in_panels("Odds")), keep=_amount_columns(settings)
+    )
     reader: Reader | None = None
 
     def on_batch(summary: Summary) -> None:

@@ -160,6 +160,8 @@ def evaluate_with(
                 else f"no key has {2 * reader.model.horizon:,} events. Give a shorter --horizon."
             )
         )
+    if late := summary.state.late_events:
+        notes.append(f"{late:,} forecasts saw events from after their own time. Give --sort.")
     events = means.by_key[:, EVENTS].astype(np.int64)
     order = np.argsort(-events, kind="stable")
     by_key = pa.table({"key": reader.keys.texts(), "events": events, **columns}).take(order)

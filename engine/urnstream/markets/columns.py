@@ -22,8 +22,9 @@ def in_outcome_order(setting: str, given: Names, outcomes: Sequence[str], named:
     if any(labels):
         found = dict(zip(labels, columns, strict=True))
     else:
-        matches = {o: [c for c in columns if _mentions(c, o)] for o in outcomes}
-        found = {o: names[0] for o, names in matches.items() if len(names) == 1}
+        names = [] if setting == "alarm" else columns  # which gives numbers, not columns
+        matches = {o: [c for c in names if _mentions(c, o)] for o in outcomes}
+        found = {o: mine[0] for o, mine in matches.items() if len(mine) == 1}
         if len(set(found.values())) < len(outcomes):
             found = dict(zip(outcomes, columns, strict=False)) if named else {}
     if found.keys() != set(outcomes) or len(columns) != len(outcomes):

@@ -103,6 +103,8 @@ def quotes(
     shape, [alpha, inventory] = checks.rows(alpha=alpha, inventory=inventory)
     chosen, k = Terms(**terms), shape[-1]
     evidence = alpha.sum(axis=1).reshape(shape[:-1]) if events is None else np.asarray(events)
+    if {evidence.shape, np.shape(stale)} - {(), shape[:-1]}:
+        raise UrnstreamError("events and stale need one value for each row of alpha.")
     wanted = np.broadcast_to((evidence >= chosen.min_events) & ~np.asarray(stale, bool), shape[:-1])
     firsts = k * np.flatnonzero(wanted)
     sizes = np.full(len(firsts), k)

@@ -21,7 +21,7 @@ from urnstream.markets.quoting import Terms
 from urnstream.model import Model, Span
 from urnstream.records import Records
 from urnstream.rows import Extras, Forecasts, Form
-from urnstream.settings import Settings
+from urnstream.settings import Settings, in_panels
 from urnstream.side_files import WatchedFile
 
 _ODDS_COLUMNS = ("market", "odds", "edge", "confidence", "stake")
@@ -48,7 +48,7 @@ class Signals:
         self._inventory: Inventory | None = None
         self.file = WatchedFile(settings.inventory_file, self._read_inventory)
         self.needs_earlier = bool(self._odds)
-        self.unusable_odds = 0
+        self.unusable_odds = self.unusable_inventory = 0
         self.cell_fields = ["bid", "ask"] * bool(settings.quotes)
         self.cell_fields += [*_ODDS_COLUMNS, *["blend"] * bool(settings.market_prior)] * bool(
             self._odds
@@ -79,6 +79,10 @@ class Signals:
                 events.numbers[:, self._odds], settings.margin or "multiplicative"
             )
             self.unusable_odds += int(np.isnan(market[:, 0]).sum())
+        if self._held:
+            self.unusable_inventory += int(
+                (~np.isfinite(events.numbers[:, self._held])).any(1).sum()
+            )
         if settings.market_prior:
             by_row.append(self._strengths(records, market, out.earlier[0], events))
         if settings.alarm:
@@ -163,13 +167,10 @@ class Signals:
 
 
 def _check(settings: Settings, model: Model) -> None:
-    needs = {
-        "inventory": "quotes",
-        "inventory_file": "quotes",
-        "market_prior": "odds",
-        "stale": "time",
-    }
-    for name, other in needs.items():
+    quoting = in_panels("Quotes").keys() - {"quotes", "alarm", "alarm_level"}
+    needs = dict.fromkeys(sorted(quoting), "quotes") | dict.fromkeys(in_panels("Odds"), "odds")
+    needs |= {"alarm_level": "alarm", "fee": "quotes" if settings.quotes else "odds"}
+    for name, other in [*needs.items(), ("stale", "time")]:
         if getattr(settings, name) and not getattr(settings, other):
             raise UrnstreamError(f"--{name.replace('_', '-')} needs --{other}. Give that too.")
     if settings.inventory and settings.inventory_file:
@@ -185,4 +186,5 @@ def _check(settings: Settings, model: Model) -> None:
         checks.within("market_prior, unless it is 'learn',", settings.market_prior, 1e-6, 1e15)
     net_odds(0.5, 0, settings.commission or 0)
     kelly([1.0], [1.0], settings.kelly or 0)
-    checks.within("alarm_level", settings.alarm_level or 0, 0, 1)
+    if settings.alarm_level is not None:
+        checks.within("alarm_level", settings.alarm_level, 1e-300, 1)
