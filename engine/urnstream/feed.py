@@ -65,7 +65,9 @@ class Feed:
         self._first_trouble: tuple[Batch, int, str] | None = None
         self._time_reader("")  # so that a bad format or zone is refused before anything is read
 
-    def read(self, limit: int, state: Receiver, arrived: Callable[[], None]) -> Step | None:
+    def read(
+        self, limit: int, state: Receiver, arrived: Callable[[], None] = lambda: None
+    ) -> Step | None:
         """The next batch, or None at the end. `arrived` is called before it is decoded."""
 
         def decode(decoder: Decoder, times: TimeReader) -> Events:
