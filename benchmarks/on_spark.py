@@ -36,6 +36,7 @@ def session(folder):
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.log.level": "ERROR",
+        "spark.hadoop.parquet.enable.dictionary": "false",  # wasted on floats, for either job
         "spark.sql.shuffle.partitions": GROUPS,
         "spark.sql.execution.arrow.maxRecordsPerBatch": 50_000,
     }
@@ -128,6 +129,7 @@ def cost_of_keys(spark, folder, keys):
     memory, disk = (8 * state.records.used() + index) / keys, bytes_in(folder / "state", "*") / keys
     print(f"{keys:,} keys of one event each: rows in {rows:.1f} s, final state in {saving:.1f} s")
     print(f"bytes for each key: {memory:.0f} in memory, {disk:.0f} in a checkpoint")
+    print("  (such alike keys compress well: allow a checkpoint as much as memory)")
     return CORES * saving / keys, memory
 
 

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -49,6 +50,8 @@ def replay_on_spark(settings: Settings, master: str) -> None:
             f"The executors of {quoted(master)} need a folder in common with this machine. "
             f"Name one in {SCRATCH}, or use a master such as 'local[*]'."
         )
+    if settings.output is None and not sys.stdout.isatty():
+        settings = replace(settings, output="-")
     with ExitStack() as cleanup:
         opened = recover(settings, False, Event(), cleanup)
         model = opened.state.model
@@ -83,6 +86,7 @@ def _session(master: str) -> Iterator[SparkSession]:
     if (active := SparkSession.getActiveSession()) and active.sparkContext.master == master:
         yield active
         return
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # none is used
     options = {
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
