@@ -165,6 +165,7 @@ def test_the_command_equals_one_process_and_hands_over_its_position(spark, monke
     Path("log.csv").write_text(log)
     options = {"key": "key", "outcome": "outcome", "time": "time", "window": "3h", "keep": "H_odds"}
     options |= {"quotes": True, "odds": "H_odds,D_odds,A_odds", "alarm": "H=0.5,D=0.3,A=0.2"}
+    options["sort"] = True
 
     def settings(name):
         return {"inputs": "log.csv", "state": name, "output": f"{name}.parquet", **options}

@@ -1,6 +1,6 @@
 """A replay's valid events, dealt into groups and set down where the executors can read them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from urnstream.arrays import to_arrow
 from urnstream.contract import Position
 from urnstream.errors import UrnstreamError
 from urnstream.events import Events, Fields
-from urnstream.feed import MAX_BATCH_ROWS
+from urnstream.feed import MAX_BATCH_ROWS, Step
 from urnstream.labels import TEXT
 from urnstream.markets.columns import column_names
 from urnstream.ordering import sorted_steps
@@ -50,7 +50,9 @@ class Spool:
         """Read to the end, or to the record that fails the run. Rejects go to their sink."""
         opened = self._opened
         read = partial(opened.feed.read, MAX_BATCH_ROWS, opened.state)
-        steps = sorted_steps(read) if opened.settings.sort else iter(read, None)
+        steps: Iterator[Step] = iter(read, None)
+        if opened.settings.sort:
+            steps = sorted_steps(read, opened.state, MAX_BATCH_ROWS)
         position = opened.feed.source.position()
         with pq.ParquetWriter(self.path, _ENTRIES, use_dictionary=False) as writer:
 
