@@ -18,7 +18,7 @@ from urnstream.records import Records, Slots, sections_of
 from urnstream.rows import alpha_parts
 from urnstream.times import TIMESTAMP
 
-_NUMBERS_PER_BLOCK = 1 << 21
+_NUMBERS_PER_BLOCK = 1 << 20
 _STATUSES = ["unlisted", "listed", "closed"]
 _QUEUE = {"window_stamps": np.int64, "window_outcomes": np.float64, "window_weights": np.float64}
 

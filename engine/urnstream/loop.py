@@ -152,7 +152,11 @@ class _Loop:
 
         if sort and not summary.finished:
             return summary  # no position in the input stands for part of the sorted events
-        if self._follow or summary.accepted or (summary.finished and self._may_end_idle()):
+        if (
+            self._follow
+            or summary.accepted
+            or (summary.finished and self._opened.may_end_idle(self._position, summary.rejected))
+        ):
             self._commit(last=True)
             self._committer.wait()
         elif summary.finished:
@@ -166,13 +170,6 @@ class _Loop:
         for file in self._opened.files:
             if file.refresh():
                 self._uncommitted = True
-
-    def _may_end_idle(self) -> bool:
-        """Whether a replay that accepted nothing only went on with input that counted before."""
-        opened = self._opened
-        known = opened.header.sources.get(opened.feed.source.name, {})
-        new_input = opened.feed.piped or self._position.keys() - known.keys()
-        return len(opened.state) > 0 and not (self._summary.rejected and new_input)
 
     def _process(self, step: Step, busy: bool) -> None:
         opened, summary = self._opened, self._summary

@@ -1,6 +1,7 @@
 """Every key's record in memory."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,10 @@ class Records:
         return len(self.index)
 
     def _first_event(self, *arguments: Any) -> bool:
-        # Later calls have the same types, so they skip numba's dispatch: a quarter of an update.
-        self.count_event = entry_point(variant(counting.count_event, self._kind), arguments)
+        # Until an array moves, later calls skip numba's dispatch and these look-ups.
+        arrays = (self.data, self.rule, self.marks, self.pool, self.queues, self.scratch)
+        code = entry_point(variant(counting.count_event, self._kind), (*arrays, *arguments))
+        self.count_event = partial(code, *arrays)
         return bool(self.count_event(*arguments))
 
     def new_scratch(self) -> Floats:
@@ -102,6 +105,7 @@ class Records:
 
     def reserve(self, keys: int, *, hold: bool = False) -> None:
         """Make room for so many keys, and for what a kernel has asked for."""
+        arrays = self.data, self.queues
         self.changed, self.notes = grown(self.changed, keys), grown(self.notes, keys)
         if self.shapes is None:
             self.data = grown(self.data, keys * self.width(self.defaults))
@@ -110,6 +114,8 @@ class Records:
             self.data = grown(self.data, self.marks[layout.DATA_WANTED])
         if self.queues is not None:
             self.queues = grown(self.queues, self.marks[layout.QUEUE_WANTED])
+        if arrays[0] is not self.data or arrays[1] is not self.queues:
+            self.count_event = self._first_event
         if hold or len(self.held):
             self.held = grown(self.held, len(self.data))
 

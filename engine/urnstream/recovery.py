@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from urnstream import checkpoint, plugins
 from urnstream.checkpoint import DamagedCheckpoint, Header
-from urnstream.contract import Uncommitted
+from urnstream.contract import Position, Uncommitted
 from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Fields
 from urnstream.feed import Feed
@@ -55,6 +55,12 @@ class Opened:
     store: Store | None
     header: Header
     """The start of this run, as a checkpoint would describe it."""
+
+    def may_end_idle(self, position: Position, rejected: int) -> bool:
+        """Whether a replay that accepted nothing only went on with input that counted before."""
+        known = self.header.sources.get(self.feed.source.name, {})
+        new_input = self.feed.piped or position.keys() - known.keys()
+        return self.header.counted and not (rejected and new_input)
 
 
 def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -> Opened:

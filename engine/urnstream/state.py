@@ -119,20 +119,7 @@ class DirichletState:
                 slot = self._slot(key)
             records, values = self.records, np.empty(self._forecast_size)
             records.changed[slot] = True
-            while not records.count_event(
-                records.data,
-                records.rule,
-                records.marks,
-                records.pool,
-                records.queues,
-                self._plan,
-                slot,
-                index,
-                weight,
-                moment,
-                records.scratch,
-                values,
-            ):
+            while not records.count_event(self._plan, slot, index, weight, moment, values):
                 records.reserve(len(records))
         finally:
             self.lock.release()
@@ -197,17 +184,8 @@ class DirichletState:
             with self.lock:
                 records, slot = self.records, self._slots.get(key)
                 if (slot := self._known([key])[1].item() if slot is None else slot) >= 0:
-                    model = (
-                        records.data,
-                        records.rule,
-                        records.marks,
-                        records.pool,
-                        records.queues,
-                    )
                     values = np.empty(self._forecast_size)
-                    records.count_event(
-                        *model, self._plan, slot, -1, 0.0, NO_TIME, records.scratch, values
-                    )
+                    records.count_event(self._plan, slot, -1, 0.0, NO_TIME, values)
                     return Forecast(key, self.outcomes, values)
         out = self._forecast([key], horizon, level, at, wide=False)[1]
         cells, _, labels = out.long_cells(1, None)

@@ -63,14 +63,14 @@ def replay(
     """
     serving.MESSAGES.style = log_format
     settings = settings_from(inputs, config, assignments, flags)
-    if spark is not None:
+    if settings.output is None and not sys.stdout.isatty():
+        settings = replace(settings, output="-")
+    if spark is None:
+        _drive(settings, follow=False)
+    else:
         from urnstream.spark.command import replay_on_spark
 
         replay_on_spark(settings, spark)
-        return
-    if settings.output is None and not sys.stdout.isatty():
-        settings = replace(settings, output="-")
-    _drive(settings, follow=False)
 
 
 @app.command()
@@ -193,6 +193,7 @@ app.command()(serving.serve)
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports make a million objects, and none of them is garbage
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused here, and they spin at start-up
     log.addHandler(serving.MESSAGES)
     log.setLevel(logging.INFO)
     try:

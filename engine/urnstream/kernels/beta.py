@@ -78,6 +78,9 @@ def beta_cdf(a: float, b: float, x: float) -> float:
     """P(θ ≤ x), to within 1e-8."""
     if not 0 < x < 1:
         return 0.0 if x <= 0 else 1.0
+    gap = x - a / (a + b)
+    if (a + b + 1) * gap * gap > 11:  # a tail is below exp(−2(a + b + 1)·gap²)
+        return 0.0 if gap < 0 else 1.0
     y, shift = 1 - x, math.log(x / (1 - x) * (b / a))
     if min(a, b) >= _EXPANDED_CDF:
         scale = math.sqrt(1 / a + 1 / b)

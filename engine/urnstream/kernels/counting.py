@@ -149,12 +149,12 @@ def count_event(
     marks: Int64s,
     pool: Floats | None,
     queues: Floats | None,
+    scratch: Floats,
     plan: Floats,
     slot: int,
     outcome: int,
     weight: float,
     time: int,
-    scratch: Floats,
     out: Floats,
 ) -> bool:
     """Add one event and fill a `Forecast`'s buffer, or return False if room ran out.

@@ -50,8 +50,6 @@ def replay_on_spark(settings: Settings, master: str) -> None:
             f"The executors of {quoted(master)} need a folder in common with this machine. "
             f"Name one in {SCRATCH}, or use a master such as 'local[*]'."
         )
-    if settings.output is None and not sys.stdout.isatty():
-        settings = replace(settings, output="-")
     with ExitStack() as cleanup:
         opened = recover(settings, False, Event(), cleanup)
         model = opened.state.model
@@ -61,7 +59,7 @@ def replay_on_spark(settings: Settings, master: str) -> None:
         groups = int(spark.conf.get("spark.sql.shuffle.partitions") or 1)
         spool = Spool(opened, Path(cleanup.enter_context(folder)).resolve(), groups)
         position = spool.fill(partial(_commit_start, opened, opened.feed.source.position()))
-        if spool.accepted or (not spool.failure and _may_end_idle(opened, spool, position)):
+        if spool.accepted or (not spool.failure and opened.may_end_idle(position, spool.rejected)):
             _finish(opened, position, _run(spark, opened, spool, groups), spool.accepted > 0)
         elif not spool.failure:
             raise opened.feed.nothing_accepted()
@@ -160,12 +158,6 @@ def _work(
             yield pa.record_batch([[counts_page + group], [parcel]], _RESULTS)
 
 
-def _may_end_idle(opened: Opened, spool: Spool, position: Position) -> bool:
-    known = opened.header.sources.get(opened.feed.source.name, {})
-    new_input = opened.feed.piped or position.keys() - known.keys()
-    return len(opened.state) > 0 and not (spool.rejected and new_input)
-
-
 def _commit_start(opened: Opened, position: Position) -> None:
     """So that after a crash there is a checkpoint to cut the outputs back to."""
     if opened.store:
@@ -187,6 +179,7 @@ def _finish(opened: Opened, position: Position, counts: Iterator[bytes], counted
         sinks = {} if counted else opened.header.sinks
         header = replace(
             opened.header,
+            counted=counted or opened.header.counted,
             sources=opened.header.sources | {source.name: position},
             sinks=sinks | {name: sink.position for name, sink in prepared.items()},
         )
