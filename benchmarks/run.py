@@ -15,11 +15,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import peers
 import polars as pl
+
+import peers
 import stock
 from peers import LABELS
-
 from urnstream import DirichletState
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -64,13 +64,20 @@ def python():
     yield ["work", "events/s", "peer", "its events/s", "ratio", "target"]
     events = stock.workload(200_000)
     same(many(events, dispersion="model")(), stock.replay(events, LABELS))
-    same(many(events, intervals=False)(), stock.probabilities(events, LABELS).select(pl.all().name.prefix("p_")))
+    same(
+        many(events, intervals=False)(),
+        stock.probabilities(events, LABELS).select(pl.all().name.prefix("p_")),
+    )
     for size, rounds in ((1000, 20), (100_000, 5), (3_000_000, 2)):
         events, large = stock.workload(size, seed=size), size > 1e6
         theirs = partial(stock.replay, events, LABELS)
-        yield versus(f"`update_many`, {size:,}", size, "baseline", theirs, many(events), 20 * large, rounds)
+        yield versus(
+            f"`update_many`, {size:,}", size, "baseline", theirs, many(events), 20 * large, rounds
+        )
         theirs, ours = partial(stock.probabilities, events, LABELS), many(events, intervals=False)
-        yield versus("the same, `intervals=False`", size, "Polars", theirs, ours, 4 * large, rounds + 3)
+        yield versus(
+            "the same, `intervals=False`", size, "Polars", theirs, ours, 4 * large, rounds + 3
+        )
     flights = pl.read_csv(ROOT / "examples/flights.csv.gz").select(key="dest", outcome="status")
     labels = sorted(flights["outcome"].unique())
     theirs, ours = partial(stock.replay, flights, labels), many(flights, labels)
@@ -86,13 +93,18 @@ def python():
     np.testing.assert_allclose(one_by_one(False), peers.river(pairs))
     for intervals, target in ((False, 1), (True, 0.4)):
         theirs, ours = partial(peers.river, pairs), partial(one_by_one, intervals)
-        yield versus(f"`update`, `intervals={intervals}`", len(pairs), "River", theirs, ours, target)
+        yield versus(
+            f"`update`, `intervals={intervals}`", len(pairs), "River", theirs, ours, target
+        )
 
 
 def cliffs():
     yield ["`update_many` with", "events/s", "peer", "its events/s", "ratio", "target"]
     cases = [
-        *((f"K = {k}", {"outcomes": k, "events": 3_000_000 // max(k, 6)}, {}) for k in (2, 20, 200)),
+        *(
+            (f"K = {k}", {"outcomes": k, "events": 3_000_000 // max(k, 6)}, {})
+            for k in (2, 20, 200)
+        ),
         *((f"horizon {m:,}", {}, {"horizon": m}) for m in (1, 10)),
         ("horizon 10,000", {"events": 30_000}, {"horizon": 10_000}),
         ("level 0.999", {}, {"level": 0.999}),
@@ -104,27 +116,47 @@ def cliffs():
         ("`adaptive`", {}, {"adaptive": True}),
     ]
     for name, load, settings in cases:
-        events = stock.workload(**{"events": 500_000} | load | {"keys": load.get("keys", 10_000) or 1})
+        events = stock.workload(
+            **{"events": 500_000} | load | {"keys": load.get("keys", 10_000) or 1}
+        )
         if load.get("keys") == 0:
             cold = pl.Series(np.random.default_rng(0).integers(0, 10**6, len(events)))
             events = events.with_columns(key="market-" + cold.cast(pl.String))
         labels = [f"o{i}" for i in range(load.get("outcomes", 3))]
         shared = {name: settings[name] for name in settings.keys() & {"horizon", "level"}}
-        theirs, ours = partial(stock.replay, events, labels, **shared), many(events, labels, **settings)
-        yield versus(name, len(events), "baseline", theirs, ours, 0 if "adaptive" in settings else 10, 2)
+        theirs, ours = (
+            partial(stock.replay, events, labels, **shared),
+            many(events, labels, **settings),
+        )
+        yield versus(
+            name, len(events), "baseline", theirs, ours, 0 if "adaptive" in settings else 10, 2
+        )
 
 
 def files():
-    yield ["`replay`, whole process", "events/s", "peer", "its events/s", "ratio", "target", "× floor"]
+    yield [
+        "`replay`, whole process",
+        "events/s",
+        "peer",
+        "its events/s",
+        "ratio",
+        "target",
+        "× floor",
+    ]
     cases = [("parquet", 5, "baseline", 10), ("jsonl", 3, "bytewax", 8), ("csv", 3, "baseline", 6)]
     for form, millions, name, target in cases:
         size, source, ours, theirs = millions * 10**6, f"in.{form}", f"a.{form}", f"b.{form}"
         read, write = peers.frame_io(source)
         write(stock.workload(size), source)
         run = process(COMMAND, "replay", source, *JOB, "-o", ours)
-        row = versus(f"{form}, {millions} million", size, name, peer(name, source, theirs), run, target, 2)
+        row = versus(
+            f"{form}, {millions} million", size, name, peer(name, source, theirs), run, target, 2
+        )
         first = pl.col("key") == "market-7"
-        same(read(ours).filter(first), read(theirs).filter(first).select(pl.selectors.starts_with("p_")))
+        same(
+            read(ours).filter(first),
+            read(theirs).filter(first).select(pl.selectors.starts_with("p_")),
+        )
         floor = float(peer("floor", source, ours)().stdout)
         yield [*row, f"{size / float(row[1].replace(',', '')) / floor:.1f}"]
         for path in (ours, theirs):
@@ -136,7 +168,9 @@ def commands():
     events = stock.workload(2_000_000)
     events[:1000].write_csv("small.csv")
     prices = np.random.default_rng(0).dirichlet([20, 20, 20], len(events)).T
-    events.with_columns(**{o: 0.95 / p for o, p in zip(LABELS, prices, strict=True)}).write_parquet("log.parquet")
+    events.with_columns(**{o: 0.95 / p for o, p in zip(LABELS, prices, strict=True)}).write_parquet(
+        "log.parquet"
+    )
     small = [COMMAND, "replay", "small.csv", *JOB, "-o", "small.jsonl"]
     log, odds = ["log.parquet", *JOB], ["--odds", "o0,o1,o2"]
     replay = [COMMAND, "replay", *log, "-o", "out.parquet"]
@@ -175,8 +209,16 @@ def scale():
         "    names = np.char.add('market-', keys.astype(str))\n"
         "    state.update_many(pa.table({'key': names, 'outcome': keys % 3}))\n"
     )
-    yield ["count 10 million keys, then save", measured(fill + timed("state.save('keys.parquet')")), "10 s, 2.5 GB"]
-    yield ["load them", measured(timed("state = urnstream.DirichletState.load('keys.parquet')")), "10 s, 2.5 GB"]
+    yield [
+        "count 10 million keys, then save",
+        measured(fill + timed("state.save('keys.parquet')")),
+        "10 s, 2.5 GB",
+    ]
+    yield [
+        "load them",
+        measured(timed("state = urnstream.DirichletState.load('keys.parquet')")),
+        "10 s, 2.5 GB",
+    ]
     part = stock.workload(1_000_000)
     for millions in (10, 100):
         pl.concat([part] * millions, rechunk=False).write_parquet("long.parquet")
@@ -197,7 +239,9 @@ def main():
             os.chdir(ROOT)
         lines.insert(1, "| --- " * (lines[0].count("|") - 1) + "|")
         table = "".join(f"{line}\n" for line in lines)
-        page.write_text(re.sub(rf"(<!-- {name} -->\n)(\|.*\n)*", rf"\g<1>{table}", page.read_text()))
+        page.write_text(
+            re.sub(rf"(<!-- {name} -->\n)(\|.*\n)*", rf"\g<1>{table}", page.read_text())
+        )
 
 
 if __name__ == "__main__":
