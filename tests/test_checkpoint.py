@@ -103,3 +103,16 @@ def test_partial_checkpoints_add_up_while_the_stream_goes_on(monkeypatch):
             assert len(store.newest_first()) <= 11
             partial += pq.read_metadata(store.newest_first()[0]).num_rows < 400
     assert partial == 24
+
+
+def test_load_moves_on_when_a_run_prunes_its_checkpoint(saved, monkeypatch):
+    folder, read = Path("live"), checkpoint.read
+    saved.save(first := checkpoint.path_of(folder, 1))
+
+    def pruned_meanwhile(path, *rest):
+        if path == first:
+            first.rename(checkpoint.path_of(folder, 2))
+        read(path, *rest)
+
+    monkeypatch.setattr(checkpoint, "read", pruned_meanwhile)
+    assert_same_state(DirichletState.load(folder), saved)

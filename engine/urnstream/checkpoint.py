@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -18,6 +18,8 @@ from urnstream.durable import replacing
 from urnstream.errors import UrnstreamError
 
 FORMAT_VERSION = 1
+_RETRIES = 10
+Opened = TypeVar("Opened")
 _NAME = re.compile(r"checkpoint-(\d+)\.parquet")
 
 
@@ -71,6 +73,17 @@ def newest(path: Path) -> Path:
             f"There is no checkpoint at {path}. Give a --state folder or a saved state's file."
         )
     return path
+
+
+def open_newest(path: Path, opened: Callable[[Path], Opened]) -> Opened:
+    """A run may delete a checkpoint while it is being read. Then its successor is tried."""
+    for _ in range(_RETRIES):
+        try:
+            return opened(file := newest(path))
+        except DamagedCheckpoint:
+            if file == newest(path):
+                raise
+    return opened(newest(path))
 
 
 def write(path: Path, header: Header, blocks: Iterator[pa.RecordBatch]) -> None:

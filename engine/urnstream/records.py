@@ -64,7 +64,7 @@ class Records:
         self.before_write: Callable[[Slots], None] | None = None
         self.scratch = self.new_scratch()
         kind = f"{model.adaptive:d}{bool(model.window):d}{model.markets:d}"
-        few = k if kind == "000" and 3 * k <= ON_STACK else 0
+        few = k if not model.markets and 3 * k <= ON_STACK else 0
         self.count_events = variant(counting.count_events, kind, few)
         self.count_event: Callable[..., bool] = self._first_event
         self._kind = kind

@@ -280,12 +280,16 @@ class DirichletState:
 
         `settings` replace the saved ones, except those that would change what the counts mean.
         """
-        file = checkpoint.newest(Path(path))
-        header = checkpoint.read_header(file)
         markets = settings.pop("markets", None)
         changes = settings | ({} if markets is None else {"markets": markets is not False})
-        state = cls(**Model.checked(header.settings).settings_with(changes))
-        saved.restore(state.records, file, header)
+
+        def opened(file: Path) -> Any:
+            header = checkpoint.read_header(file)
+            state = cls(**Model.checked(header.settings).settings_with(changes))
+            saved.restore(state.records, file, header)
+            return state
+
+        state: Self = checkpoint.open_newest(Path(path), opened)
         if not isinstance(markets, bool | None):
             state.set_markets(markets)
         return state

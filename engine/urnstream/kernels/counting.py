@@ -72,7 +72,7 @@ def count_events(
     Unless it is empty, earlier[:, row] gets the counts, prior, a and b from before the event.
     """
     k = size = FEW or len(rule) - PRIOR
-    if FEW:
+    if FEW and pool is None:
         scratch = on_stack()
     for row in range(first_row, len(slots)):
         slot, outcome, time = slots[row], outcomes[row], times[row] if len(times) else NO_TIME
