@@ -29,9 +29,12 @@ def rows_per_block(records: Records) -> int:
 
 def blocks(records: Records, slots: Slots | None = None) -> Iterator[pa.RecordBatch]:
     """The records at the slots, or all, a bounded number at a time. There is always a block."""
-    slots = np.arange(len(records)) if slots is None else slots
-    for start in range(0, max(len(slots), 1), step := rows_per_block(records)):
-        yield take(records, slots[start : start + step], records.pool, len(records.held) > 0)
+    count = len(records) if slots is None else len(slots)
+    for start in range(0, max(count, 1), step := rows_per_block(records)):
+        places = np.arange(start, min(start + step, count))
+        yield take(
+            records, places if slots is None else slots[places], records.pool, len(records.held) > 0
+        )
 
 
 def _runs(records: Records, shapes: Int64s) -> Iterator[tuple[str, Int64s, Int64s]]:
@@ -71,12 +74,14 @@ def take(records: Records, slots: Slots, pool: Floats | None, with_held: bool) -
                 columns[column] = _lists(offsets_of(length), field)
     notes = records.notes[slots]
     columns["notes"] = _lists(np.arange(len(slots) + 1) * notes.shape[1], notes.ravel())
-    counts, prior = np.asarray(columns["counts"].values), np.array(records.model.prior)
+    counts = np.asarray(columns["counts"].values)
     if pool is not None:
-        counts, prior = alpha_parts(records, slots, pool)[1:]
+        alpha = np.add(*alpha_parts(records, slots, pool)[1:])
     elif "prior" in columns:
         prior = np.asarray(columns["prior"].values)
-    alpha = np.where(np.resize(prior, len(counts)), counts + np.resize(prior, len(counts)), 0)
+        alpha = np.where(prior, counts + prior, 0)
+    else:
+        alpha = (counts.reshape(-1, records.defaults) + records.model.prior).ravel()
     return pa.record_batch(
         {"key": keys, "alpha": _lists(offsets_of(shapes[:, SIZE]), alpha), **columns}
     )

@@ -39,7 +39,8 @@ class Snapshot:
     def _copy(self, slots: Slots) -> None:
         with self._lock:
             slots = slots[slots < len(self._wanted)]
-            if len(slots := np.unique(slots[self._wanted[slots]])):
+            if len(slots := np.sort(slots[self._wanted[slots]])):
+                slots = slots[np.r_[True, slots[1:] != slots[:-1]]]  # `np.unique` is far slower
                 self._wanted[slots] = False
                 self._copies.append(self._take(slots))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import confluent_kafka as client
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic
 from urnstream_connectors.kafka.options import Options
