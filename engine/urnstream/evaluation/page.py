@@ -23,7 +23,7 @@ main { display: grid; gap: 14px; margin-top: 14px;
   grid-template-columns: repeat(auto-fit, minmax(min(480px, 100%), 1fr)) }
 section { background: white; border: 1px solid #dde3ea; border-radius: 8px; padding: 14px 16px;
   min-width: 0; overflow-x: auto }
-section:last-child { grid-column: 1 / -1 }
+section:last-child:has(table) { grid-column: 1 / -1 }
 figure { margin: 0; height: 290px }
 table { width: 100%; border-collapse: collapse; font-size: 13px;
   font-variant-numeric: tabular-nums }
@@ -85,7 +85,7 @@ def axis(title: str, **details: Any) -> dict[str, Any]:
 
 
 def write(path: Path, title: str, paragraphs: Iterable[str], sections: Iterable[str]) -> None:
-    """Sections go two abreast, and the last one takes the whole width."""
+    """Sections go two abreast, and a closing table takes the whole width."""
     plotly = import_module("plotly.offline").get_plotlyjs()
     document = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
