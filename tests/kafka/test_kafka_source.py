@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import NewPartitions
+from kafka.errors import KafkaConnectionError
 
 from broker import PASSWORD, USER, free_ports
+from kafka import KafkaConsumer
 from kafka_support import Topic, by_key
 from support import LABELS, Live, assert_same_state, command, json_lines, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
@@ -190,3 +192,19 @@ def test_bad_settings(url, table, message):
     with pytest.raises(UrnstreamError, match=message) as raised:
         replay(url, outcome="outcome", kafka=table)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("call", ["poll", "position"])
+def test_a_lost_connection_that_kafka_python_lets_out_is_ridden_out(address, call, monkeypatch):
+    topic, real = Topic(address), getattr(KafkaConsumer, call)
+    faults = [KafkaConnectionError("111 ECONNREFUSED")] * 2
+
+    def failing(*arguments):
+        if faults:
+            raise faults.pop()
+        return real(*arguments)
+
+    topic.send([EVENT] * 3)
+    monkeypatch.setattr(KafkaConsumer, call, failing)
+    job = {"outcome": "outcome", "outcomes": LABELS, "kafka": {"client": "kafka-python"}}
+    assert (replay(topic.url, **job).accepted, faults) == (3, [])

@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 from logging.handlers import BufferingHandler
 from operator import attrgetter
@@ -24,6 +25,10 @@ _NAMES = {
     "sasl_password": "sasl_plain_password",
     "ssl_key_password": "ssl_password",
 }
+_BROKER_AWAY = (
+    *(errors.KafkaConnectionError, errors.NodeNotReadyError, errors.CoordinatorNotAvailableError),
+    *(errors.KafkaTimeoutError, errors.RequestTimedOutError, errors.Cancelled),
+)
 _QUEUED_BYTES = 16 << 20  # the client has no bound of its own
 
 
@@ -57,6 +62,17 @@ def _within(seconds: float, call: Callable[[], Any]) -> None:
 
     threading.Thread(target=run, daemon=True).start()
     result.result(seconds)
+
+
+@contextmanager
+def _riding_out(seconds: float) -> Iterator[None]:
+    """The consumer retries while its broker is away, but lets some such failures slip out."""
+    try:
+        yield
+    except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
+        raise OutOfRange from None
+    except _BROKER_AWAY:
+        time.sleep(seconds)
 
 
 class Admin:
@@ -114,19 +130,17 @@ class Consumer:
             self._client.seek(TopicPartition(self._topic, partition), offset)
 
     def poll(self, limit: int, seconds: float) -> list[Any]:
-        try:
+        with _riding_out(seconds):
             return list(chain(*self._client.poll(1000 * seconds, limit).values()))
-        except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
-            raise OutOfRange from None
+        return []
 
     def column(self, messages: list[Any], field: Field) -> list[Any]:
         return list(map(attrgetter(field), messages))
 
     def positions(self) -> dict[int, int]:
-        try:
+        found = {}
+        with _riding_out(0):
             found = {p.partition: self._client.position(p, 0) for p in self._client.assignment()}
-        except errors.LogTruncationError:
-            raise OutOfRange from None
         return {partition: offset for partition, offset in found.items() if offset is not None}
 
     def commit(self, offsets: Mapping[int, int]) -> None:
