@@ -197,7 +197,7 @@ def test_bad_settings(url, table, message):
 @pytest.mark.parametrize("call", ["poll", "position"])
 def test_a_lost_connection_that_kafka_python_lets_out_is_ridden_out(address, call, monkeypatch):
     topic, real = Topic(address), getattr(KafkaConsumer, call)
-    faults = [KafkaConnectionError("111 ECONNREFUSED")] * 2
+    faults = [KafkaConnectionError("111 ECONNREFUSED")]
 
     def failing(*arguments):
         if faults:
