@@ -38,7 +38,9 @@ class Committer:
     def __init__(
         self, opened: Opened, every: str | None, follow: bool, thread: ThreadPoolExecutor
     ) -> None:
-        self._follow = follow
+        # A replay without a state must not move a live run's group offsets.
+        lasting = opened.store or follow
+        self._acknowledge = getattr(opened.feed.source, "acknowledge", None) if lasting else None
         self._opened = opened
         self._header = opened.header
         self._thread = thread
@@ -89,12 +91,8 @@ class Committer:
                 self._cost_seconds = time.thread_time() - began
             for sink in prepared.values():
                 sink.commit()
-            if (
-                acknowledge := getattr(source, "acknowledge", None)
-                if store or self._follow
-                else None
-            ):
-                acknowledge(position)
+            if self._acknowledge:
+                self._acknowledge(position)
             commits, now = self.commits, time.monotonic()
             commits.open_since, commits.finished_at, commits.seconds = None, now, now - self._began
 

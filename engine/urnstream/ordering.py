@@ -26,7 +26,7 @@ def sorted_steps(
     Each batch is sorted and set down in a file, and the runs are merged a piece at a time.
     """
     with tempfile.TemporaryDirectory(prefix="urnstream-") as folder:
-        path, runs, pieces, last = Path(folder, "runs.arrow"), [], 0, None
+        path, runs, last = Path(folder, "runs.arrow"), 0, None
         writer, total = None, 0
         while (step := read()) is not None:
             if step.failure:
@@ -36,8 +36,7 @@ def sorted_steps(
                 table = _table(step.events, total, state).sort_by("time")
                 writer = writer or pa.ipc.new_file(str(path), table.schema)
                 writer.write_table(table, _PIECE_ROWS)
-                runs.append(range(pieces, pieces := pieces - (-len(table) // _PIECE_ROWS)))
-                last, total = step, total + len(table)
+                last, runs, total = step, runs + 1, total + len(table)
             yield replace(
                 step, events=step.events[:0], progress=step.progress and step.progress / 2
             )
@@ -53,13 +52,13 @@ def sorted_steps(
                 yield replace(final, events=events, rejects=final.rejects[:0], progress=progress)
 
 
-def _merged(file: pa.ipc.RecordBatchFileReader, runs: list[range]) -> Iterator[pa.Table]:
+def _merged(file: pa.ipc.RecordBatchFileReader, runs: int) -> Iterator[pa.Table]:
     """Pieces are taken in order of their first event. Whatever precedes the next one's is ready."""
-    pieces = np.arange(runs[-1].stop)
+    pieces = range(file.num_record_batches)
     firsts = np.array(
         [[file.get_batch(i)[n][0].as_py() for n in ("order", "time")] for i in pieces]
     )
-    queue, step = np.lexsort(firsts.T), max(128, len(runs))
+    queue, step = np.lexsort(firsts.T), max(128, runs)
     waiting = pa.Table.from_batches([], file.schema)
     for start in range(0, len(queue), step):
         taken = pa.Table.from_batches(map(file.get_batch, queue[start : start + step]))
