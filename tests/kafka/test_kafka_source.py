@@ -5,6 +5,7 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import NewPartitions
 from kafka.errors import KafkaConnectionError
+from kafka.net.transport import KafkaSSLTransport
 
 from broker import PASSWORD, USER, free_ports
 from kafka import KafkaConsumer
@@ -176,6 +177,16 @@ def test_sasl_over_tls_keeps_its_secret(own_broker, client, monkeypatch):
     assert len(sink.rows()) == 1
     assert PASSWORD not in said
     assert not any(PASSWORD.encode() in path.read_bytes() for path in Path("state").iterdir())
+
+
+def test_a_refusal_that_arrives_with_the_hang_up_still_names_the_cause(own_broker, monkeypatch):
+    receive = KafkaSSLTransport._sock_recv
+    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", lambda t: time.sleep(0.3) or receive(t))
+    monkeypatch.setenv("KAFKA_SASL_PASSWORD", "wrong-" + PASSWORD)
+    table = {"client": "kafka-python", "security_protocol": "SASL_SSL", "sasl_username": USER}
+    table["ssl_cafile"] = str(own_broker.certificate)
+    with pytest.raises(UrnstreamError, match=r"(?i)authentication"):
+        replay(f"kafka://{own_broker.secure_address}/bets", outcome="outcome", kafka=table)
 
 
 @pytest.mark.parametrize(

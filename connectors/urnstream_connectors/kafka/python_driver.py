@@ -75,18 +75,27 @@ def _riding_out(seconds: float) -> Iterator[None]:
         time.sleep(seconds)
 
 
+def _cause(logged: list[str], options: Options) -> str:
+    """A broker hangs up after it refuses a login. If both arrive at once, the refusal is lost."""
+    if refusals := [line for line in logged if "SaslAuthenticationFailed" in line]:
+        return refusals[0]
+    if options.security_protocol.startswith("SASL") and "socket disconnected" in "".join(logged):
+        return "the broker hung up, as it does when authentication fails"
+    return logged[0]
+
+
 class Admin:
     def __init__(self, servers: str, options: Options) -> None:
         config = {"request_timeout_ms": int(1000 * ANSWER_SECONDS)} | _config(servers, options)
         # A time-out hides its cause, such as a refused password, which the client only logs.
-        logged, log = BufferingHandler(1000), logging.getLogger("kafka.net")
+        logged, log = BufferingHandler(1000), logging.getLogger("kafka.net.manager")
         logged.setLevel(logging.WARNING)
         log.addHandler(logged)
         try:
             self._client = KafkaAdminClient(**config)
         except errors.KafkaTimeoutError as error:
             causes = [record.getMessage() for record in logged.buffer]
-            raise errors.KafkaError(*causes[:1] or error.args) from None
+            raise errors.KafkaError(_cause([*causes, str(error)], options)) from None
         finally:
             log.removeHandler(logged)
 
