@@ -126,3 +126,12 @@ def test_an_empty_cache_compiles_once_and_says_so(monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[99 85]\n"
     said = [command("replay", "log.csv", *JOB).stderr for _ in range(2)]
     assert ["Compiling" in text for text in said] == [True, False]
+
+
+def test_a_replay_on_cached_kernels_loads_no_library_that_it_does_not_use():
+    Path("log.csv").write_text("key,outcome\na,H\nb,A\n")
+    for _ in range(2):
+        environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        said = command("replay", "log.csv", "--outcome", "outcome", env=environment).stderr
+    assert "numba.core" in said
+    assert not any(name in said for name in ("scipy.linalg", "pandas.core", "polars"))

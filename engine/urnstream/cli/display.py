@@ -8,7 +8,6 @@ from datetime import timedelta
 from typing import Any
 
 import numpy as np
-from numba.core import event
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
@@ -29,22 +28,6 @@ log = logging.getLogger("urnstream")
 # Keys and labels are the user's text, so nothing in them may be read as markup.
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
-
-
-class _FirstCompile(event.Listener):  # type: ignore[misc]
-    announced = False
-
-    def on_start(self, _: Any) -> None:
-        if not self.announced:
-            self.announced = True
-            log.info("Compiling kernels for this machine. Later runs load them from a cache.")
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
-def announce_compiling() -> None:
-    event.register("numba:compile", _FirstCompile())
 
 
 @contextmanager

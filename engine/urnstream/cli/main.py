@@ -103,11 +103,11 @@ def run(
 def _drive(
     settings: Settings, *, follow: bool, host: str | None = None, port: int | None = None
 ) -> None:
-    from urnstream.cli import display
+    from urnstream.cli import display, startup
     from urnstream.cli.signals import stop_on_signal
     from urnstream.loop import Summary, drive
 
-    display.announce_compiling()
+    startup.prepare()
     for_people = serving.MESSAGES.style is serving.LogFormat.text
     with stop_on_signal() as stop, ExitStack() as stack:
         watchers = [] if port is None else [stack.enter_context(serving.live(host, port))]
@@ -148,13 +148,13 @@ def predict(
     ] = None,
 ) -> None:
     """Show forecasts from a saved state: a table on a terminal, and JSON Lines elsewhere."""
-    from urnstream.cli import display
+    from urnstream.cli import display, startup
     from urnstream.outputs import write_once
     from urnstream.state import DirichletState
 
     if output and state.resolve() in (Path(output).resolve(), Path(output).resolve().parent):
         raise UrnstreamError(f"The output {output} would be written over the state. Give another.")
-    display.announce_compiling()
+    startup.prepare()
     loaded = DirichletState.load(state, intervals=intervals)
     if unseen := [key for key in keys or () if key not in loaded]:
         known = listed(display.busiest_keys(loaded, 3))
@@ -177,10 +177,10 @@ def merge(
     ],
 ) -> None:
     """Add up the counts of several states. The first one's prior is counted, once."""
-    from urnstream.cli import display
+    from urnstream.cli import startup
     from urnstream.merging import merge_saved
 
-    display.announce_compiling()
+    startup.prepare()
     merged = merge_saved(states, output)
     log.info("Merged %d states into %s: %s keys.", len(states), output, f"{len(merged):,}")
 

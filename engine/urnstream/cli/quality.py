@@ -41,11 +41,11 @@ def evaluate(
 
     Example: urnstream evaluate log.csv --key market --outcome result --report report.html
     """
-    from urnstream.cli import display
+    from urnstream.cli import display, startup
     from urnstream.evaluation.scores import evaluate_with
 
     settings = settings_from(inputs, config, assignments, flags)
-    display.announce_compiling()
+    startup.prepare()
     with display.progress(settings) as watch:
         result = evaluate_with(settings, config, ordered, report, watch)
     if as_json:
@@ -75,11 +75,11 @@ def backtest(
 
     Example: urnstream backtest log.csv --key team --outcome result --odds H_odds,D_odds,A_odds
     """
-    from urnstream.cli import display
+    from urnstream.cli import display, startup
     from urnstream.evaluation.betting import backtest_with
 
     settings = settings_from(inputs, config, assignments, flags)
-    display.announce_compiling()
+    startup.prepare()
     with display.progress(settings) as watch:
         result = backtest_with(settings, config, min_edge, report, watch)
     if as_json:
@@ -109,11 +109,11 @@ def fit(
 
     Example: urnstream fit log.csv --key market --outcome result -o fitted.toml
     """
-    from urnstream.cli import display
+    from urnstream.cli import display, startup
     from urnstream.evaluation.fitting import fit_with
 
     settings = settings_from(inputs, config, assignments, flags | {"outcomes": outcomes})
-    display.announce_compiling()
+    startup.prepare()
     with display.progress(settings) as watch:
         result = fit_with(settings, config, None if output == "-" else output, watch)
     display.show_counts(result.summary)

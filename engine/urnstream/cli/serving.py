@@ -56,12 +56,12 @@ def serve(
     """Serve forecasts, metrics and a page from a saved state, and follow its new checkpoints."""
     MESSAGES.style = log_format
     _prepare()
-    from urnstream.cli import display
+    from urnstream.cli import startup
     from urnstream.cli.signals import stop_on_signal
     from urnstream.server.following import Following
     from urnstream.server.listening import listening
 
-    display.announce_compiling()
+    startup.prepare()
     engine = Following(state)
     with stop_on_signal() as stop, listening(engine, host, port):
         engine.follow(stop)

@@ -4,7 +4,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
 
 class Stop(threading.Event):
@@ -15,7 +14,6 @@ class Stop(threading.Event):
 def stop_on_signal() -> Iterator[Stop]:
     """An event that the first signal sets, so that the loop can commit. A second one kills."""
     stop = Stop()
-    import_module("polars")  # which would otherwise put its own handler over ours, later
 
     def handle(number: int, _: object) -> None:
         stop.number = number

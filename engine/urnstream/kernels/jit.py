@@ -3,13 +3,15 @@
 import os
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -29,33 +31,50 @@ def _cache_folder() -> str:
 CACHE_FOLDER = _cache_folder()
 
 
-def _compile(function: Function, **options: Any) -> Function:
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing numba's compiler, which takes 0.3 s."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh = partial(rtsys.initialize, context)  # numba holds its lock meanwhile
+        try:
+            return super().load_overload(signature, context)
+        finally:
+            del context.refresh
+
+
+def _compile(function: Function, **options: Any) -> Any:
+    return numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    compiled = _compile(function, nogil=True, **options)
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, CACHE_FOLDER
     try:
-        jit = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)
-        return cast(Function, jit(function))
+        compiled._cache = _QuickCache(function)
     finally:
         numba.config.CACHE_DIR = users_folder
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:
     """A loop that Python calls. It is cached on disk and releases the GIL."""
-    return _compile(function, cache=True, nogil=True, _nrt=True)
+    return _cached(function, _nrt=True)
 
 
 def lean_kernel(function: Function) -> Function:
     """A kernel that allocates nothing, so that its slices need no reference counts."""
-    return _compile(function, cache=True, nogil=True, _nrt=False)
+    return _cached(function, _nrt=False)
 
 
 def routine(function: Function) -> Function:
     """A function for kernels to call."""
-    return _compile(function, _nrt=True)  # or it would inherit the setting of its first caller
+    # Without the setting, it would inherit that of its first caller.
+    return cast(Function, _compile(function, _nrt=True))
 
 
 def inlined(function: Function) -> Function:
     """A step of a hot loop. It counts no references, so it must not allocate or return an array."""
-    return _compile(function, forceinline=True, _nrt=False)
+    return cast(Function, _compile(function, forceinline=True, _nrt=False))
 
 
 @cache
