@@ -2,6 +2,8 @@
 
 import os
 import resource
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,20 @@ def to_arrow(values: NDArray[Any]) -> pa.Array:
     """A contiguous vector of numbers. `pa.array` is slower, and imports pandas."""
     buffers = [None, pa.py_buffer(values)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def text_array(texts: Iterable[str]) -> pa.Array:
+    """Large strings. `pa.array` would import pandas."""
+    encoded = [text.encode() for text in texts]
+    offsets = np.array([0, *accumulate(map(len, encoded))], np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def text_bytes(texts: pa.Array) -> NDArray[np.uint8]:
+    """The bytes of large strings, end to end."""
+    offsets = values_of(texts, np.int64, extra=1)
+    return view(texts.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
 
 
 def nullable(values: NDArray[Any]) -> pa.Array:

@@ -1,6 +1,5 @@
 """CSV and JSON Lines output."""
 
-import io
 import os
 import sys
 import zlib
@@ -12,23 +11,28 @@ import pyarrow as pa
 
 from urnstream.contract import Position, Prepared, SinkRequest
 from urnstream.durable import sync
+from urnstream.threads import in_parallel
+from urnstream_connectors import text_rows
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
-from urnstream_connectors.text_rows import write_csv, write_jsonl
 
 _CHECKED_BYTES = 1024
 
 
 def _write(rows: pa.Table, file: BinaryIO, form: str, codec: str | None, header: bool) -> None:
-    text = io.BytesIO() if codec else file
     if form == "jsonl":
-        write_jsonl(rows, text, terminal=file.isatty())
+        blocks = text_rows.jsonl(rows, terminal=file.isatty())
     else:
         separator = "\t" if form == "tsv" else ","
-        write_csv(rows, text, header=header, separator=separator, terminal=file.isatty())
-    if isinstance(text, io.BytesIO) and codec:
-        # Each write is a whole member of the archive, so that the file can be cut back to any.
-        file.write(pa.Codec(codec, compression_level=1).compress(text.getbuffer()))
+        blocks = text_rows.csv(rows, header=header, separator=separator, terminal=file.isatty())
+    if codec:
+        # Each block is a whole member of the archive, so that the file can be cut back to any.
+        blocks = (partial(_compressed, block, codec) for block in [*blocks] or [bytes])
+    file.writelines(in_parallel(blocks))
     file.flush()
+
+
+def _compressed(block: text_rows.Block, codec: str) -> memoryview:
+    return memoryview(pa.Codec(codec, compression_level=1).compress(block()))
 
 
 class TextStream:

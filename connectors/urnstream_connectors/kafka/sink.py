@@ -1,6 +1,6 @@
 """The Kafka sink: a JSON message for each row, keyed by the row's first column."""
 
-import io
+from itertools import islice
 
 import pyarrow as pa
 
@@ -9,9 +9,7 @@ from urnstream.errors import UrnstreamError
 from urnstream_connectors.kafka.driver import Cluster
 from urnstream_connectors.kafka.options import read_options, split_address
 from urnstream_connectors.kafka.transactions import Transactions
-from urnstream_connectors.text_rows import write_jsonl
-
-_ROWS_PER_SEND = 10_000
+from urnstream_connectors.text_rows import jsonl
 
 
 def create(request: SinkRequest) -> Sink:
@@ -38,11 +36,10 @@ class KafkaSink:
         self._transactions.open(self._topic, position)
 
     def write(self, rows: pa.Table) -> None:
-        for start in range(0, len(rows), _ROWS_PER_SEND):
-            part, text = rows.slice(start, _ROWS_PER_SEND), io.BytesIO()
-            write_jsonl(part, text)
-            keys = part.column(0).cast(pa.large_binary()).to_numpy().tolist()
-            self._transactions.send(self._topic, keys, text.getvalue().split(b"\n")[:-1])
+        keys = iter(rows.column(0).cast(pa.large_binary()).to_pylist())
+        for block in jsonl(rows):
+            values = bytes(block()).split(b"\n")[:-1]
+            self._transactions.send(self._topic, list(islice(keys, len(values))), values)
 
     def prepare(self, *, last: bool = False) -> Prepared:
         return self._transactions.cut()
