@@ -1,6 +1,7 @@
 """The loop, from files to files."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +11,7 @@ import pytest
 
 from support import LABELS, assert_same_rows, csv_text, json_lines, stream
 from urnstream import DirichletState, UrnstreamError, replay
+from urnstream_connectors.files.csv_parser import CsvParser
 
 JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
 OUTPUTS = ["out.csv", "out.jsonl", "out.parquet", "out.csv.gz", "out.jsonl.zst"]
@@ -216,3 +218,35 @@ def test_sort_orders_events_by_time_and_keeps_ties_in_order(shuffled, small_batc
     assert (summary.rejected, summary.state.late_events) == (1, 0)
     assert replay(LOG, sort=True, state="state", **JOB, **columns).accepted == 3000
     assert replay(LOG, sort=True, state="state").accepted == 0
+
+
+@pytest.mark.parametrize("kept_batches", [0, 2, 9])
+@pytest.mark.parametrize("bad_line", ["", ",H,1,1\n", 'k1,"H"x,1,1\n'])
+@pytest.mark.parametrize("on_error", ["skip", "fail"])
+def test_what_the_search_for_labels_kept_changes_nothing(
+    kept_batches, bad_line, on_error, monkeypatch
+):
+    monkeypatch.setattr("urnstream.reader.MEMORY_BYTES", kept_batches << 18)
+    Path("logs").mkdir()
+    for part in range(4):
+        Path(f"logs/{part}.csv").write_text(csv_text(stream(50, seed=part)) + bad_line * (part % 2))
+
+    def outcome_of(state, **labels):
+        job = {"key": "key", "outcome": "outcome", "state": state, "output": f"{state}.csv"}
+        with suppress(UrnstreamError):
+            replay("logs", **job, **labels, on_error=on_error)
+        first = len(read(f"{state}.csv"))
+        summary = replay("logs", **job, on_error="skip")
+        rejects = [path.read_text() for path in Path(state).glob("rejects*")]
+        return first, summary.accepted, rejects, Path(f"{state}.csv").read_text()
+
+    assert outcome_of("found") == outcome_of("named", outcomes=sorted(LABELS))
+    assert len(read("found.csv")) == 200
+
+
+def test_a_small_clean_log_is_parsed_once(monkeypatch):
+    parsed, parse = [], CsvParser.parse
+    monkeypatch.setattr(CsvParser, "parse", lambda *given: parsed.append(1) or parse(*given))
+    LOG.write_text(csv_text(stream(50)))
+    assert replay(LOG, key="key", outcome="outcome").accepted == 50
+    assert len(parsed) == 1

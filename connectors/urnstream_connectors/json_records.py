@@ -8,6 +8,7 @@ accept a text they agree, so a record's result does not depend on its neighbours
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
+from urnstream.threads import in_parallel
 from urnstream_connectors import arrays
 from urnstream_connectors.arrays import Flags
 from urnstream_connectors.json_bulk import BulkReader
@@ -24,6 +26,7 @@ MAX_DEPTH = 256
 BULK_RECORDS = 64  # fewer, as a live feed brings, are read sooner one by one
 NOT_UTF8 = "not UTF-8 text; name the encoding with --encoding"
 
+_BYTES_PER_JOB = 1 << 20
 _LENIENT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 
 
@@ -45,6 +48,17 @@ class JsonRecords:
         >>> table.to_pydict(), bad
         ({'a.b': ['1.10', None]}, {1: 'not a JSON object'})
         """
+        step = len(texts) // (texts.nbytes // _BYTES_PER_JOB + 1) + 1
+        starts = range(0, max(len(texts), 1), step)
+        parts = list(in_parallel(partial(self._parse, texts[i : i + step]) for i in starts))
+        unreadable = {
+            start + row: reason
+            for start, (_, reasons) in zip(starts, parts, strict=True)
+            for row, reason in reasons.items()
+        }
+        return pa.concat_tables(table for table, _ in parts), unreadable
+
+    def _parse(self, texts: pa.Array) -> tuple[pa.Table, dict[int, str]]:
         unreadable = dict.fromkeys(_too_deep(texts), f"nested more than {MAX_DEPTH} deep")
         left = np.ones(len(texts), np.bool_)
         left[list(unreadable)] = False

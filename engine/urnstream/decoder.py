@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from urnstream import times
-from urnstream.arrays import contiguous, to_arrow, values_of
+from urnstream.arrays import contiguous, text_bytes, to_arrow, values_of
 from urnstream.errors import quoted
 from urnstream.events import (
     Events,
@@ -158,5 +158,6 @@ def _trimmed(texts: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(texts.type):
         values = _trimmed(texts.dictionary)
         return as_text(pa.DictionaryArray.from_arrays(texts.indices, values, safe=False), "")
-    texts = pc.utf8_trim_whitespace(texts)
+    if text_bytes(texts).view(np.int8).min(initial=127) <= ord(" "):  # or beyond ASCII
+        texts = pc.utf8_trim_whitespace(texts)
     return texts if _lengths(texts).all() else pc.if_else(pc.equal(texts, ""), None, texts)

@@ -16,6 +16,7 @@ from urnstream.decoder import Decoder
 from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Events, Fields, Receiver
 from urnstream.labels import MAX_LABEL_BYTES, TEXT, folded
+from urnstream.reader import Reader
 from urnstream.settings import Settings
 from urnstream.times import DateClues, TimeReader
 
@@ -58,6 +59,7 @@ class Feed:
             options=settings.connectors.get(scheme, {}),
         )
         self.source: Source = plugins.factory("source", scheme)(request)
+        self.reader = Reader(self.source)
         self.piped = any(target == "-" or Path(target).is_fifo() for target in settings.inputs)
         self._settings, self._fields = settings, fields
         self._can_look_ahead = reread or not (follow or self.piped)
@@ -85,18 +87,18 @@ class Feed:
                 f"{where}: {problems[rows[0]]} The record is {quoted(text, 200)}. "
                 "Mend it, or use --on-error skip to set it aside."
             )
-            position = self.source.position(unread=len(batch.records) - rows[0])
+            position = self.reader.position(unread=len(batch.records) - rows[0])
             return Step(events[: rows[0]], _NO_REJECTS, position, batch.progress, failure)
         rejects = _NO_REJECTS
         if rows:
             columns = [*zip(*batch.locate(rows), strict=True), [problems[row] for row in rows]]
             rejects = pa.table(columns, schema=REJECTS)
-        return Step(events, rejects, self.source.position(), batch.progress, None)
+        return Step(events, rejects, self.reader.position(), batch.progress, None)
 
     def find_outcomes(
         self, known: Sequence[str], position: Position | None, stop: Event
     ) -> list[str]:
-        """The known labels and those of the good records from the position on."""
+        """The known labels and those of the good records from the position, where it ends open."""
         name, labels = str(self._fields.outcome), set(known)
         spelled = {folded(label) for label in known}
 
@@ -110,7 +112,8 @@ class Feed:
             good = column.take(to_arrow(decoder.good_rows())).unique().cast(TEXT).to_pylist()
             return {o for o in good if folded(o) not in spelled and len(o) <= MAX_LABEL_BYTES}
 
-        self.source.open(position)
+        self.reader.open(position, keep=True)
+        start = self.reader.position()
         while read := self._next(MAX_BATCH_ROWS, new_labels):
             if stop.is_set():
                 raise UrnstreamError("Stopped while looking for the outcomes. Nothing was counted.")
@@ -120,7 +123,7 @@ class Feed:
                     f"{name!r} has over {MAX_FOUND_OUTCOMES:,} values, like "
                     f"{listed(sorted(labels)[:3])}. Check --outcome, or give --outcomes or --open."
                 )
-        self.source.close()
+        self.reader.start_again(start)
         if not labels:
             raise self.nothing_accepted()
         _refuse_twins(labels - set(known))
@@ -138,14 +141,17 @@ class Feed:
     def _next(
         self, limit: int, decode: Callable[[Decoder, TimeReader], Decoded]
     ) -> tuple[Batch, dict[int, str], Decoded] | None:
-        if (batch := self.source.read(limit)) is None:
+        if (batch := self.reader.read(limit)) is None:
             return None
         decoder = Decoder(batch.records, tidy=True, decimal=self._settings.decimal)
         decoder.problems.update(batch.unreadable)
         try:
             decoded = decode(decoder, self._time_reader(batch.origin))
         except _Unsettled:
-            self._look_ahead(self.source.position(unread=len(batch.records)))
+            self._look_ahead(self.reader.position(unread=len(batch.records)))
+            return self._next(limit, decode)
+        if decoder.problems and self.reader.recalled:
+            self.reader.open(self.reader.position(unread=len(batch.records)))
             return self._next(limit, decode)
         if decoder.problems and self._first_trouble is None:
             self._first_trouble = (batch, *min(decoder.problems.items()))
@@ -161,12 +167,10 @@ class Feed:
 
     def _look_ahead(self, position: Position) -> None:
         self._clues = defaultdict(DateClues)
-        self.source.close()
-        self.source.open(None)
-        while batch := self.source.read(MAX_BATCH_ROWS):
+        self.reader.open(None)
+        while batch := self.reader.read(MAX_BATCH_ROWS):
             self._clues[batch.origin].add(contiguous(batch.records[self._fields.time]))
-        self.source.close()
-        self.source.open(position)
+        self.reader.open(position)
 
 
 _NO_REJECTS = pa.Table.from_batches([], REJECTS)

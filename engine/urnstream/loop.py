@@ -112,7 +112,7 @@ class _Loop:
         )
         self._committer = Committer(opened, settings.checkpoint_every, follow, committing)
         self._writing: Future[Any] | None = None
-        self._position = opened.feed.source.position()
+        self._position = opened.feed.reader.position()
         self._started, self._uncommitted = settings.sort, False  # a sort commits only at its end
         self._no_rows = pa.Table.from_batches([], opened.schema)
         self._summary = Summary(opened.state, rejects_target(settings), self._no_rows)

@@ -124,7 +124,8 @@ def _open(
         position = saved.sources.get(feed.source.name) if saved else None
 
         known = saved.settings["outcomes"] if saved else []
-        if settings.finds_outcomes() and not follow and not (saved and saved.settings["markets"]):
+        finds = settings.finds_outcomes() and not (follow or (saved and saved.settings["markets"]))
+        if finds:
             named = list(given["prior"]) if isinstance(given.get("prior"), dict) else []
             given["outcomes"] = feed.find_outcomes(known or sorted(named), position, stop)
         elif settings.finds_outcomes() and not saved:
@@ -151,7 +152,8 @@ def _open(
         kept = [pa.field(name, TEXT) for name in fields.keep]
         schema = form.schema(state.model, fields.time is not None, kept)
         schema = schema.with_metadata({"urnstream": repr(form)})
-        feed.source.open(position)
+        if not finds:
+            feed.reader.open(position)
         outputs.open(schema, saved.sinks if saved else {})
         if store:
             store.continue_from(path, saved)

@@ -106,3 +106,11 @@ def test_agrees_with_the_json_module(kind, odd):
         rows = [tuple(row.values()) for row in table.to_pylist()]
         found = [None if i in unreadable else row for i, row in enumerate(rows)]
         assert found == [with_json_module(text) for text in texts]
+
+
+def test_a_chunk_shared_between_threads_keeps_its_order_and_its_faults(monkeypatch):
+    monkeypatch.setattr("urnstream_connectors.json_records._BYTES_PER_JOB", 2000)
+    texts = [b'{"a": %d}' % i if i % 97 else b"{no" for i in range(2000)]
+    table, bad = JsonRecords(["a"]).parse(arrays.pack(texts))
+    assert table["a"].to_pylist() == [str(i) if i % 97 else None for i in range(2000)]
+    assert sorted(bad) == list(range(0, 2000, 97))

@@ -162,11 +162,13 @@ class TextReader:
                 chunk = parser.parse(data, self._final and len(data) == len(self._data))
             except Malformed as error:
                 raise UrnstreamError(f"{self._here()}: {error}") from None
-            self._consume(chunk.used)
             if len(chunk.records):
                 yield _Piece(chunk, data, before)
+                assert self._delivered  # by now to the last record, so that is not hashed again
+                self._parsed, self._data = self._delivered, self._data[chunk.ends[-1] :]
             elif not chunk.used and self._final and len(data) < MAX_RECORD_BYTES:
                 return
+            self._consume(before.size + chunk.used - self._parsed.size)
             # What is left is most often the start of a record, but may be a fault to report.
             if not chunk.used or (self._file.size is not None and len(self._data) < len(data) / 2):
                 yield from self._fill()

@@ -58,7 +58,7 @@ def replay_on_spark(settings: Settings, master: str) -> None:
         folder = tempfile.TemporaryDirectory(prefix="urnstream-", dir=os.environ.get(SCRATCH))
         groups = int(spark.conf.get("spark.sql.shuffle.partitions") or 1)
         spool = Spool(opened, Path(cleanup.enter_context(folder)).resolve(), groups)
-        position = spool.fill(partial(_commit_start, opened, opened.feed.source.position()))
+        position = spool.fill(partial(_commit_start, opened, opened.feed.reader.position()))
         if spool.accepted or (not spool.failure and opened.may_end_idle(position, spool.rejected)):
             _finish(opened, position, _run(spark, opened, spool, groups), spool.accepted > 0)
         elif not spool.failure:

@@ -53,7 +53,7 @@ class Spool:
         steps: Iterator[Step] = iter(read, None)
         if opened.settings.sort:
             steps = sorted_steps(read, opened.state, MAX_BATCH_ROWS)
-        position = opened.feed.source.position()
+        position = opened.feed.reader.position()
         with pq.ParquetWriter(self.path, _ENTRIES, use_dictionary=False) as writer:
 
             def write(step: int, entries: list[tuple[int, bytes]]) -> None:
