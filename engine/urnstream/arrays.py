@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+_POOLED_LENGTH = 8192
 _LARGE_BYTES = 64 << 20
 
 
@@ -54,6 +55,8 @@ def view(buffer: pa.Buffer | None, dtype: DTypeLike) -> NDArray[Any]:
 
 def allocate(length: int, dtype: DTypeLike) -> NDArray[Any]:
     """Like `np.empty`, from Arrow's pool, which reuses pages that the system would map afresh."""
+    if length < _POOLED_LENGTH:
+        return np.empty(length, dtype)
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 

@@ -19,7 +19,7 @@ from urnstream.rows import NO_PLAN, Extras, Forecasts, Form
 from urnstream.threads import ahead, in_parallel
 from urnstream.times import TIMESTAMP
 
-_CELLS_PER_JOB = 100_000
+_CELLS_PER_JOB = 200_000
 _MIN_WIDE_ROWS = 2000  # a wide job costs some microseconds for each column
 
 
@@ -48,6 +48,7 @@ def _count(
 ) -> Iterator[Callable[[], list[pa.Array]]]:
     looks_back = form.before or bool(form.stage and form.stage.needs_earlier)
     records.open_slots(slots, hold=looks_back and len(events.times) > 0)
+    count_events = records.count_events(PLAIN=not looks_back and events.weights.ndim == 1)
     while len(slots):
         cells = len(slots) * records.defaults
         if records.model.markets:
@@ -56,7 +57,7 @@ def _count(
         clock = int(records.marks[STREAM_CLOCK])
         while short:
             wanted = records.marks[DATA_WANTED], records.marks[QUEUE_WANTED]
-            done = records.count_events(
+            done = count_events(
                 *(records.data, records.held, records.rule, records.section_array, records.marks),
                 *(records.pool, records.queues, records.shapes),
                 *(slots, events.outcomes, events.weights.ravel(), events.times),

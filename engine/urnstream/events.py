@@ -168,10 +168,10 @@ def check_time(time: object, model: Model | None) -> int:
     return moment
 
 
-def check_key(key: str) -> pa.Array:
+def check_key(key: str) -> bytes:
     if len(text := as_bytes(key)) > MAX_LABEL_BYTES:
         raise UrnstreamError(length_complaint(key, "key"))
-    return pa.array([text], TEXT)
+    return text
 
 
 def weight_complaint(weight: object, noun: str = "weight") -> str:

@@ -1,13 +1,14 @@
 """Numbers for keys, in order of first sight."""
 
 import secrets
+import struct
 
 import numpy as np
 import pyarrow as pa
 
 from urnstream.arrays import grown, to_arrow, values_of, view
 from urnstream.errors import UrnstreamError
-from urnstream.kernels.jit import Int32s
+from urnstream.kernels.jit import Bytes, Int32s, Int64s
 from urnstream.kernels.keys import number_texts, rehash
 from urnstream.labels import TEXT
 
@@ -20,7 +21,7 @@ class KeyIndex:
     def __init__(self) -> None:
         self._table = np.zeros(1024, np.int64)
         self._ends = np.zeros(1, np.int64)
-        self._text = np.zeros(8, np.uint8)
+        self._text = np.zeros(16, np.uint8)
         self._size = 0
         self._seed = secrets.randbits(63)  # so that no feed's keys collide run after run
 
@@ -37,12 +38,12 @@ class KeyIndex:
                 numbers[unknown] = self.numbers(new, add=True)
             return numbers
         offsets, data = values_of(texts, np.int64, extra=1), view(texts.buffers()[2], np.uint8)
-        if add and len(texts):
-            self._reserve(len(texts), offsets[-1] - offsets[0])
-        numbers = np.empty(len(texts), np.int32)
-        known = (self._table, self._ends, self._text, self._size, self._seed)
-        self._size = number_texts(*known, offsets, data, add, numbers)
-        return numbers
+        return self._numbers(offsets, data, add)
+
+    def number(self, text: bytes, *, add: bool) -> Int32s:
+        """As `numbers` for one text, without the cost of Arrow."""
+        offsets = np.frombuffer(struct.pack("=2q", 0, len(text)), np.int64)
+        return self._numbers(offsets, np.frombuffer(text + bytes(8), np.uint8), add)
 
     def texts(self) -> pa.Array:
         """Every text, in order of number."""
@@ -50,11 +51,21 @@ class KeyIndex:
         buffers = [None, pa.py_buffer(self._ends), pa.py_buffer(self._text)]
         return pa.Array.from_buffers(TEXT, size, buffers)
 
+    def _numbers(self, offsets: Int64s, data: Bytes, add: bool) -> Int32s:
+        if len(data) < 8:
+            data = np.frombuffer(data.tobytes() + bytes(8), np.uint8)
+        numbers = np.empty(max(len(offsets) - 1, 0), np.int32)
+        if add and len(numbers):
+            self._reserve(len(numbers), offsets.item(-1) - offsets.item(0))
+        known = (self._table, self._ends, self._text, self._size, self._seed)
+        self._size = number_texts(*known, offsets, data, add, numbers)
+        return numbers
+
     def _reserve(self, texts: int, text_bytes: int) -> None:
         size = self._size + texts
         if size > MAX_KEYS:
             raise UrnstreamError(f"A state holds {MAX_KEYS:,} keys. Split the keys over several.")
-        self._text = grown(self._text, self._ends[self._size] + text_bytes + 8)
+        self._text = grown(self._text, self._ends.item(self._size) + text_bytes + 16)
         self._ends = grown(self._ends, size + 1)
         if 3 * size > 2 * len(self._table):
             table = np.zeros(1 << (3 * size // 2).bit_length(), np.int64)

@@ -31,7 +31,7 @@ log = logging.getLogger("urnstream")
 
 def outcomes_of(records: Records, key: str) -> dict[str, float]:
     """The key's labels that are not withdrawn, with their priors."""
-    data, [shape] = records.copies(records.index.numbers(check_key(key), add=False), NO_TIME)
+    data, [shape] = records.copies(records.index.number(check_key(key), add=False), NO_TIME)
     priors, numbers = data[len(data) - 2 * shape[ROOM] :].reshape(2, -1)[:, : shape[SIZE]]
     labels = records.labels.texts().take(numbers.astype(int)).to_pylist()
     return {label: float(prior) for label, prior in zip(labels, priors, strict=True) if prior}
@@ -134,7 +134,7 @@ def set_outcomes(
 ) -> None:
     if not priors:
         raise UrnstreamError(f"The key {quoted(key)} would have no outcome left. Close it instead.")
-    keys, labels = pa.repeat(check_key(key)[0], len(priors)), pa.array(list(priors), TEXT)
+    keys, labels = pa.array([check_key(key)] * len(priors), TEXT), pa.array(list(priors), TEXT)
     _define(records, keys, labels, np.array([*priors.values()]), np.full(len(priors), closed))
 
 

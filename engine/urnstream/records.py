@@ -13,7 +13,7 @@ from urnstream.kernels import adaptive, counting, dispersion, layout, window
 from urnstream.kernels.jit import Floats, Int32s, Int64s, entry_point, variant
 from urnstream.kernels.layout import COUNTS, NO_TIME, ROOM, SEEN, SEQ, SIZE, START, STATUS
 from urnstream.kernels.own_outcomes import MAX_OUTCOMES
-from urnstream.kernels.runs import gather
+from urnstream.kernels.runs import gather, mark
 from urnstream.kernels.views import ON_STACK
 from urnstream.keys import KeyIndex
 from urnstream.labels import TEXT
@@ -65,7 +65,7 @@ class Records:
         self.scratch = self.new_scratch()
         kind = f"{model.adaptive:d}{bool(model.window):d}{model.markets:d}"
         few = k if not model.markets and 3 * k <= ON_STACK else 0
-        self.count_events = variant(counting.count_events, kind, few)
+        self.count_events = partial(variant, counting.count_events, kind, FEW=few)
         self.count_event: Callable[..., bool] = self._first_event
         self._kind = kind
         self.forecast_records = variant(counting.forecast_records, kind)
@@ -101,7 +101,7 @@ class Records:
         self.reserve(len(self), hold=hold)
         if before_write := self.before_write:
             before_write(slots)
-        self.changed[slots] = True
+        mark(self.changed, slots)
 
     def reserve(self, keys: int, *, hold: bool = False) -> None:
         """Make room for so many keys, and for what a kernel has asked for."""

@@ -302,11 +302,14 @@ class DirichletState:
     def _slot(self, key: str) -> int:
         if len(self._slots) >= _CACHED_KEYS:
             self._slots.clear()
-        slot = self._slots[key] = int(self.records.slots_to_write(events.check_key(key))[0])
+        slots = self.records.index.number(events.check_key(key), add=True)
+        self.records.open_slots(slots, hold=False)
+        slot = self._slots[key] = slots.item()
         return slot
 
     def _update_as_table(self, key: str, label: str, weight: float, time: int) -> Forecast:
-        keys, times = events.check_key(key), np.array([time][: time != NO_TIME], np.int64)
+        keys = pa.array([events.check_key(key)], TEXT)
+        times = np.array([time][: time != NO_TIME], np.int64)
         with self.lock:
             numbers, problems = self.admit(keys, pa.array([as_bytes(label)], TEXT))
             if problems:

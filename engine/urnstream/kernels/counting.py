@@ -34,8 +34,12 @@ from urnstream.kernels.layout import (
 )
 from urnstream.kernels.views import on_stack, part, prefetch
 
+_CACHED_NUMBERS = 1 << 16
 _AHEAD = 12  # events, which is about the time that memory takes to answer
-FEW = 0  # in a copy made for a few outcomes, their number
+
+# A copy of a loop may be made for one kind of call, and is then much quicker.
+FEW = 0  # the number of outcomes, if they are few
+PLAIN = False  # no forecast is from before its event, and no row holds counts
 
 
 def count_events(
@@ -72,13 +76,18 @@ def count_events(
     Unless it is empty, earlier[:, row] gets the counts, prior, a and b from before the event.
     """
     k = size = FEW or len(rule) - PRIOR
+    if FEW:  # on the stack nothing can overwrite the rule, so its sums are done only once
+        given, rule = rule, part(on_stack(), 0, PRIOR + FEW)
+        copy(given, 0, rule, 0, PRIOR + FEW)
     if FEW and pool is None:
         scratch = on_stack()
-    for row in range(first_row, len(slots)):
+    for row in range(max(first_row, 0), len(slots)):  # seen to be positive, so never wrapped
         slot, outcome, time = slots[row], outcomes[row], times[row] if len(times) else NO_TIME
-        start, cell, stride = slot * width_of(rule, k), row if wide else row * k, 1
+        if PLAIN:
+            outcome, before = max(outcome, 0), False
+        start, cell, stride = max(slot, 0) * width_of(rule, k), row if wide else row * k, 1
         now = marks[STREAM_CLOCK] = max(marks[STREAM_CLOCK], time)
-        if shapes is None:
+        if shapes is None and len(data) > _CACHED_NUMBERS:
             coming = slots[min(row + _AHEAD, len(slots) - 1)] * width_of(rule, k)
             for line in range(0, 32, 8):
                 prefetch(data, coming + line)
@@ -106,7 +115,7 @@ def count_events(
         weight = steps.age(record, k, rule, queues, time)
         weight *= weights[row] if len(weights) and outcome >= 0 else 1.0
         set_time(record, SEEN, now)
-        if (before or len(earlier)) and len(times):
+        if not PLAIN and (before or len(earlier)) and len(times):
             shown = part(held, start, end - start)
             shown[SEQ] *= record[SEQ] > 0  # what was held for an expired key goes with it
             steps.hold(record, shown, time)
@@ -118,7 +127,7 @@ def count_events(
                 labels[cell + i] = record[len(record) - k + i]
         elif wide:
             stride = len(slots)
-        if len(earlier):
+        if not PLAIN and len(earlier):
             steps.fill_alpha(shown, k, shown_prior, pool, time, scratch)
             spare, old_a, old_b = earlier[0, row], earlier[2, row], earlier[3, row]
             steps.forecast(shown, k, size, rule, rule[HORIZON], scratch, spare, old_a, old_b, 0, 1)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
@@ -40,6 +41,20 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
             return super().load_overload(signature, context)
         finally:
             del context.refresh
+
+
+class _Unoptimised(Compiler):  # type: ignore[misc]
+    """Leaves a function to be optimised within its caller, where its loops' lengths are known.
+
+    Vectorised on its own, a loop over three outcomes would keep masked stores, which stall.
+    """
+
+    def compile_extra(self, function: Any) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        library.enable_object_caching()
+        library._optimize_final_module = lambda: None
+        self.state.library = library
+        return super().compile_extra(function)
 
 
 def _compile(function: Function, **options: Any) -> Any:
@@ -74,17 +89,18 @@ def routine(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A step of a hot loop. It counts no references, so it must not allocate or return an array."""
-    return cast(Function, _compile(function, forceinline=True, _nrt=False))
+    options = {"forceinline": True, "_nrt": False, "pipeline_class": _Unoptimised}
+    return cast(Function, _compile(function, **options))
 
 
 @cache
-def variant(function: Function, name: str, few: int = 0) -> Function:
-    """A lean kernel with a cache file of its own, for one set of argument types.
+def variant(function: Function, name: str, **constants: int) -> Function:
+    """A lean kernel with its own cache file, for one set of argument types and global constants.
 
     numba can mix up the signatures of one function when two processes compile them at once.
     """
-    copy = FunctionType(function.__code__, function.__globals__ | {"FEW": few}, function.__name__)
-    copy.__qualname__ += f"_{name}_{few}"
+    copy = FunctionType(function.__code__, function.__globals__ | constants, function.__name__)
+    copy.__qualname__ = "_".join(map(str, (copy.__qualname__, name, *constants.values())))
     return lean_kernel(cast(Function, copy))
 
 

@@ -4,43 +4,27 @@ Text i is `text[ends[i]:ends[i + 1]]`, as in Arrow. A table entry holds 32 bits 
 above i + 1, and is zero while empty.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from urnstream.kernels.jit import Bytes, Int32s, Int64s, inlined, lean_kernel
+from urnstream.kernels.memory import address_of, peek, put_bytes
 from urnstream.kernels.views import prefetch
 
 MISSING = -1
 _NUMBER_BITS = 0xFFFFFFFF
 _CACHED_TEXTS, _AHEAD = 30_000, 8
+_FAR = 2**62
 _MIXER = 0x2545F4914F6CDD1D
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _eight_bytes(_: Any, data: Any, start: Any) -> Any:
-    def load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        word = context.get_value_type(types.int64)
-        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), word.as_pointer())
-        return builder.load(address, align=1)
-
-    return types.int64(data, types.int64), load
-
-
 @inlined
-def _last_word(data: Bytes, start: int, length: int) -> int:
-    """The last eight bytes, or all of them if there are fewer."""
-    if length >= 8:
-        return int(_eight_bytes(data, start + length - 8))
-    if start + 8 <= len(data):
-        return int(_eight_bytes(data, start)) & ((1 << 8 * length) - 1)
-    word = 0
-    for i in range(length):
-        word |= np.int64(data[start + i]).item() << 8 * i
-    return word
+def _edges(start: int, length: int, end: int) -> tuple[int, int]:
+    """A text's first and last eight bytes, with no branch. Its array's last word is at `end`."""
+    half = 4 * min(length, 8)
+    mask = (1 << half << half) - 1
+    first = peek(min(start, end), np.int64) >> (8 * max(start - end, 0) & 63) & mask
+    last = peek(min(start + max(length - 8, 0), end), np.int64)
+    return first, last if length > 8 else 0
 
 
 @inlined
@@ -50,19 +34,21 @@ def _mix(state: int, word: int) -> int:
 
 
 @inlined
-def _hash(data: Bytes, start: int, length: int, seed: int) -> int:
-    state = _mix(seed, length)
-    for i in range(0, length - 8, 8):
-        state = _mix(state, _eight_bytes(data, start + i))
-    return _mix(state, _last_word(data, start, length)) * _MIXER >> 32
+def _hash(start: int, length: int, end: int, seed: int) -> int:
+    first, last = _edges(start, length, end)
+    state, done = _mix(seed + length * _MIXER, first), 8
+    while done < length - 8:
+        state, done = _mix(state, peek(start + done, np.int64)), done + 8
+    return _mix(state, last) * _MIXER >> 32
 
 
 @inlined
-def _same(data: Bytes, start: int, text: Bytes, other: int, length: int) -> bool:
-    difference = _last_word(data, start, length) ^ _last_word(text, other, length)
-    for i in range(0, length - 8, 8):
-        difference |= _eight_bytes(data, start + i) ^ _eight_bytes(text, other + i)
-    return difference == 0
+def _same(start: int, other: int, length: int, end: int) -> bool:
+    ours, theirs = _edges(start, length, end), _edges(other, length, _FAR)
+    difference, done = ours[0] ^ theirs[0] | ours[1] ^ theirs[1], 8
+    while done < length - 8 and difference == 0:
+        difference, done = peek(start + done, np.int64) ^ peek(other + done, np.int64), done + 8
+    return bool(difference == 0)
 
 
 @lean_kernel
@@ -80,35 +66,37 @@ def number_texts(
     """Fill `numbers` for the texts in (offsets, data), and return the table's new size.
 
     An unknown text is added, for which the caller has made room, or else is MISSING.
+    `data` has at least eight bytes, and `text` has 16 to spare.
     """
-    mask = len(table) - 1
+    mask, given, known = len(table) - 1, address_of(data), address_of(text)
+    end = given + len(data) - 8
     for row in range(len(numbers)):
-        numbers[row] = _hash(data, offsets[row], offsets[row + 1] - offsets[row], seed)
+        numbers[row] = _hash(given + offsets[row], offsets[row + 1] - offsets[row], end, seed)
     for row in range(len(numbers)):
         if size > _CACHED_TEXTS and row + 3 * _AHEAD < len(numbers):
             # A look-up is three loads, each from the one before. Start each some rows early.
             prefetch(table, numbers[row + 3 * _AHEAD] & mask)
             prefetch(ends, table[numbers[row + 2 * _AHEAD] & mask] & _NUMBER_BITS)
             prefetch(text, ends[max((table[numbers[row + _AHEAD] & mask] & _NUMBER_BITS) - 1, 0)])
-        start, code = offsets[row], int(numbers[row])
-        length = offsets[row + 1] - start
-        place = code & mask
+        start, length = given + offsets[row], offsets[row + 1] - offsets[row]
+        place = code = int(numbers[row])
         while True:
-            entry = table[place]
+            entry = table[np.uint64(place & mask)]
             number = (entry & _NUMBER_BITS) - 1
-            if entry == 0 or (
+            if entry == 0:
+                break
+            other = ends[np.uint64(number)]
+            if (
                 entry >> 32 == code
-                and ends[number + 1] - ends[number] == length
-                and _same(data, start, text, ends[number], length)
+                and ends[np.uint64(number + 1)] - other == length
+                and _same(start, known + other, length, end)
             ):
                 break
-            place = (place + 1) & mask
+            place += 1
         if entry == 0 and add:
-            number, size, end = size, size + 1, ends[size]
-            table[place] = np.int64(code).item() << 32 | size
-            for i in range(length):
-                text[end + i] = data[start + i]
-            ends[size] = end + length
+            number, size = size, size + 1
+            table[place & mask] = np.int64(code).item() << 32 | size
+            ends[size] = put_bytes(known + ends[number], start, length, end) - known
         numbers[row] = number
     return size
 

@@ -1,6 +1,9 @@
-"""Copying runs of numbers between an arena and one flat array."""
+"""Loops over runs and places in an array, where NumPy would be slow."""
 
-from urnstream.kernels.jit import Floats, Int64s, lean_kernel
+import numpy as np
+from numpy.typing import NDArray
+
+from urnstream.kernels.jit import Floats, Int32s, Int64s, lean_kernel
 from urnstream.kernels.layout import copy
 
 
@@ -14,6 +17,12 @@ def gather(arena: Floats, starts: Int64s, offsets: Int64s, flat: Floats) -> None
 def scatter(arena: Floats, starts: Int64s, offsets: Int64s, flat: Floats) -> None:
     for i in range(len(starts)):
         copy(flat, offsets[i], arena, starts[i], offsets[i + 1] - offsets[i])
+
+
+@lean_kernel
+def mark(flags: NDArray[np.bool_], places: Int32s) -> None:
+    for place in places:
+        flags[place] = True
 
 
 @lean_kernel

@@ -104,14 +104,12 @@ def fill_alpha(
 
 
 @inlined
-def _fill_p(size: int, scratch: Floats) -> tuple[float, float]:
-    """Put p = α/α₀ in the scratch, and return the sum of the counts and α₀."""
+def _sums(size: int, scratch: Floats) -> tuple[float, float]:
+    """The sum of the counts in the scratch, and α₀."""
     n = total = 0.0
     for i in range(size):
         n += scratch[size + i]
         total += scratch[size + i] + scratch[2 * size + i]
-    for i in range(size):
-        scratch[i] = (scratch[size + i] + scratch[2 * size + i]) / total
     return n, total
 
 
@@ -176,7 +174,9 @@ def add(
     else:
         fill_alpha(record, k, prior, None, time, scratch)
     if rule[MEASURED]:
-        _, total = _fill_p(size, scratch)
+        _, total = _sums(size, scratch)
+        for i in range(size):  # one division for all, since this p is never shown
+            scratch[i] = (scratch[size + i] + scratch[2 * size + i]) * (1 / total)
         if outcome >= 0:
             evidence = part(record, COUNTS + k, _memory_at(k) - COUNTS - k)
             dispersion.observe(
@@ -217,7 +217,9 @@ def forecast(
     Outcome i goes to cell `first + i * stride`, which serves both layouts. With the concentration c
     that it uses, a = cp and b = c(1 − p). Return n, and the mean of (c + m)/(c + 1).
     """
-    n, total = _fill_p(size, scratch)
+    n, total = _sums(size, scratch)
+    for i in range(size):
+        scratch[i] = (scratch[size + i] + scratch[2 * size + i]) / total
     if len(b):
         # The other outcomes are summed on each side, since α₀ − α cancels when α dominates.
         later = 0.0
