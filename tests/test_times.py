@@ -112,3 +112,36 @@ def test_a_list_may_mix_kinds_of_time():
     ]
     with pytest.raises(UrnstreamError, match="duration"):
         days([timedelta(days=5)])
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/New_York", "Australia/Lord_Howe"])
+@pytest.mark.parametrize(
+    ("written", "spelling"),
+    [
+        ("%d/%m/%Y %H:%M:%S", "day-first"),
+        ("%-m/%-d/%y %-I:%M %p", "month-first"),
+        ("%Y.%m.%d %H:%M:%S.%f +05:30", None),
+        ("%Y-%m-%d %H:%M:%S,%f UTC", None),
+        ("%Y-%m-%d %H:%M:%S", None),
+        *((pattern, pattern) for pattern in ("%d %b %Y %H:%M:%S.%f", "%d/%b/%Y:%H:%M:%S")),
+        ("%Y %j %H:%S:%M", "%Y %j %H:%S:%M"),
+        ("%Y %j %H:%-M", "%Y %j %H:%M"),
+    ],
+)
+def test_times_that_share_an_hour_read_as_each_would_alone(written, spelling, zone):
+    rng, reader = np.random.default_rng(0), TimeReader(spelling, zone)
+    days = [datetime(2021, *day) for day in ((3, 14), (4, 4), (10, 3), (11, 7))]  # clocks change
+    moments = [day + timedelta(hours=hours) for day in days for hours in 4 * rng.random(100)]
+    texts = [moment.strftime(written) for moment in moments]
+    texts += [text[:place] + "7" + text[place + 1 :] for text in texts[:9] for place in range(20)]
+    found = reader.column(pa.array(["", None, ":", *texts])[1:]).tolist()
+    assert found == [NO_TIME, NO_TIME, *map(reader.one, texts)]
+    assert NO_TIME not in found[2:402]
+
+
+def test_a_busy_hour_is_not_parsed_once_for_each_event(monkeypatch):
+    reader, asked = TimeReader("day-first"), []
+    monkeypatch.setattr(reader, "one", lambda t, one=reader.one: asked.append(t) or one(t))
+    texts = [f"24/03/2021 17:{second // 60:02}:{second % 60:02}" for second in range(300, 3600)]
+    assert reader.column(pa.array(texts)).tolist() == [MOMENT + i * SECOND for i in range(3300)]
+    assert len(asked) == 2

@@ -3,11 +3,10 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
-from numbers import Integral, Real
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 
 from urnstream.arrays import to_arrow, values_of
 from urnstream.errors import UrnstreamError, quoted
+from urnstream.hours import read_by_hour
 from urnstream.kernels.jit import Int64s
 from urnstream.kernels.layout import NO_TIME
 from urnstream.labels import TEXT, as_text
@@ -28,12 +28,14 @@ EPOCHS, DIGITS = "epochs", "digits"  # what a file means by a number such as 202
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BULK_VALUES = 32  # fewer, as a live feed brings, are read sooner one by one
+_INTEGERS, _FLOATS = (int, np.integer), (float, np.floating)
 _LIMIT = 2**63 - 1
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_STEPS = (10**11, 10**14, 10**17)  # 1e11 is the year 5138 in seconds, and 1973 in milliseconds
 _ORDERS = ("day-first", "month-first")
 
 _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?")
 _NUMBER = re.compile(r"[+-]?\d{1,20}([.,]\d*)?([eE][+-]?\d\d?)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?!\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)(?!\d)")
@@ -94,6 +96,10 @@ class TimeReader:
             if len(values) < _BULK_VALUES:
                 return np.array([*map(self.one, values.to_pylist())], np.int64)
             self._common_texts(values, times)
+            rest = np.flatnonzero(times == NO_TIME)
+            if len(rest) >= _BULK_VALUES and "%S:%M" not in self._spelling:  # alike at 59:59
+                texts = values.take(to_arrow(rest)).fill_null("")
+                times[rest] = read_by_hour(texts, self.one)
         if len(rest := np.flatnonzero(times == NO_TIME)):
             distinct = as_text(values.take(to_arrow(rest)), "").dictionary_encode("encode")
             found = np.array([self.one(text) for text in distinct.dictionary.to_pylist()])
@@ -139,7 +145,9 @@ class TimeReader:
         for pattern, kind, read in sorted(
             forms, key=lambda form: not re.match(form[0], first or "")
         ):
-            matching = pc.if_else(pc.match_substring_regex(texts, pattern), texts, None)
+            if not pc.any(matches := pc.match_substring_regex(texts, pattern)).as_py():
+                continue
+            matching = pc.if_else(matches, texts, None)
             with suppress(pa.ArrowInvalid):
                 read(matching.cast(kind), times)
             if not (times == NO_TIME).any():
@@ -150,15 +158,16 @@ class TimeReader:
             return self._text(value.strip())
         if isinstance(value, datetime):
             moment = value if value.tzinfo else value.replace(tzinfo=self._zone)
-            microseconds = int((moment - _EPOCH) // timedelta(microseconds=1))
-            return microseconds * 1000 + getattr(value, "nanosecond", 0)
+            since = moment - _EPOCH
+            microseconds = (since.days * 86_400 + since.seconds) * 10**6 + since.microseconds
+            return int(microseconds * 1000 + getattr(value, "nanosecond", 0))
         if isinstance(value, date):
             return self._nanoseconds(datetime(value.year, value.month, value.day))
         if isinstance(value, np.datetime64):
             return self._text(str(np.datetime_as_string(value)))
-        if isinstance(value, Integral) and not isinstance(value, bool):
+        if isinstance(value, _INTEGERS) and not isinstance(value, bool):
             return int(value) * self._unit(int(value))
-        if isinstance(value, Real) and not isinstance(value, bool):
+        if isinstance(value, _FLOATS) and not isinstance(value, bool):
             whole = math.floor(float(value))
             unit = self._unit(whole)
             return whole * unit + round((float(value) - whole) * (unit / 1000)) * 1000
@@ -171,6 +180,8 @@ class TimeReader:
     def _text(self, text: str) -> int:
         if "%" in self._spelling:
             return self._nanoseconds(datetime.strptime(text, self._spelling))
+        if _PLAIN_ISO.fullmatch(text):
+            return self._nanoseconds(datetime.fromisoformat(text))
         if _COMPACT.fullmatch(text) and self._digits_are_dates():
             return self._nanoseconds(_from_digits(text))
         if _NUMBER.fullmatch(text):
@@ -222,10 +233,11 @@ class DateClues:
         self._votes = {EPOCHS: 0, DIGITS: 0}
 
     def add(self, column: pa.Array) -> None:
-        texts: Iterable[str] = (
-            as_text(column, "The time").cast(TEXT).unique().drop_null().to_pylist()
-        )
-        for text in map(str.strip, texts):
+        texts = pc.utf8_trim_whitespace(as_text(column, "The time").cast(TEXT))
+        days = pc.utf8_slice_codeunits(texts, 0, len("31/12/1999"))  # few, though the times differ
+        for text in (
+            pc.if_else(pc.match_substring(texts, ":"), days, texts).unique().drop_null().to_pylist()
+        ):
             if _NUMBER.fullmatch(text):
                 try:
                     _from_digits(text)
