@@ -253,3 +253,50 @@ def test_columns_of_counts_do_not_swap_when_outcomes_move():
         replay("log.csv", outcomes="lose,win", state="state")
     state = replay("log.csv", counts="b,a", outcomes="lose,win", state="state").state
     assert state.posterior("all").counts.tolist() == [0, 20]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"markets": {}},
+        {"markets": {}, "expire": "20m", "window": 5},
+        {"open": True, "expire": "20m", "intervals": False},
+        {"expire": "20m", "half_life": "1h"},
+    ],
+)
+def test_single_updates_equal_tables_while_markets_change(settings, monkeypatch):
+    monkeypatch.setattr("urnstream.state._FIRST_SWEEP_NUMBERS", 50)
+    rng, (single, batched) = (
+        np.random.default_rng(0),
+        [DirichletState(LABELS, **settings) for _ in "ab"],
+    )
+
+    def attempt(action, *arguments, **options):
+        try:
+            return action(*arguments, **options)
+        except UrnstreamError:
+            return None
+
+    counted = 0
+    for event in stream(600, keys=8).to_pylist():
+        key, label = event["key"], str(rng.choice([*LABELS, "X", "h"]))
+        if rng.random() < 0.1:
+            changes = [("add_outcome", "X"), ("withdraw_outcome", label), ("set_outcomes", LABELS)]
+            name, *rest = [*changes, ("close",)][rng.integers(4)]
+            for state in (single, batched):
+                attempt(getattr(state, name), key, *rest)
+        table = pa.Table.from_pylist([event | {"outcome": label}])
+        rows = attempt(batched.update_many, table, weight="weight", time="time", layout="long")
+        forecast = attempt(single.update, key, label, event["weight"], event["time"])
+        assert (rows is None) == (forecast is None)
+        counted += rows is not None
+        other = f"k{rng.integers(8)}"
+        pairs = [(single.predict(other, 7), batched.predict_many([other], 7, layout="long"))]
+        for ours, theirs in pairs + [(forecast, rows)] * bool(forecast):
+            assert (ours.seq, *ours.outcomes) == (
+                theirs["seq"][0].as_py(),
+                *theirs["label"].to_pylist(),
+            )
+            for name in {"p", "dispersion", "lower", "count_upper"} & {*theirs.column_names}:
+                np.testing.assert_allclose(getattr(ours, name), theirs[name], rtol=1e-12)
+    assert counted > 250

@@ -296,3 +296,10 @@ def test_bad_settings_are_named(settings):
 def test_a_missing_column_lists_those_found():
     with pytest.raises(UrnstreamError, match=r"no column 'team'.*'key', 'outcome'"):
         DirichletState(LABELS).update_many(stream(3), key="team")
+
+
+@pytest.mark.parametrize("key", [("a|b", "c\\"), (np.int8(7), 1.0, True), (np.str_("|"),)])
+def test_a_key_of_several_parts_is_spelled_as_in_a_table(key):
+    columns = {str(place): [part] for place, part in enumerate(key)}
+    rows = DirichletState(LABELS).update_many(columns | {"outcome": ["H"]}, key=list(columns))
+    assert DirichletState(LABELS).update(key, "H").key == rows["key"][0].as_py()

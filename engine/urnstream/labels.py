@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -50,11 +51,14 @@ def as_label(value: Any, name: str) -> str:
     """
     if type(value) is str:
         return value
-    if type(value) is int:
+    if type(value) is int or isinstance(value, np.integer | np.str_):
         return str(value)
-    parts = value if isinstance(value, tuple) and value else (value,)
+    if isinstance(value, tuple) and value:
+        parts = [as_label(part, name) for part in value]
+        escaped = (part.replace("\\", "\\\\").replace("|", "\\|") for part in parts)
+        return "|".join(escaped) if len(parts) > 1 else parts[0]
     try:
-        label = joined([as_text(pa.array([part]), name) for part in parts])[0].as_py()
+        label = as_text(pa.array([value]), name)[0].as_py()
     except (pa.ArrowException, OverflowError):
         label = None
     if label is None:

@@ -75,7 +75,15 @@ class Records:
 
     def _first_event(self, *arguments: Any) -> bool:
         # Until an array moves, later calls skip numba's dispatch and these look-ups.
-        arrays = (self.data, self.rule, self.marks, self.pool, self.queues, self.scratch)
+        arrays = (
+            self.data,
+            self.rule,
+            self.marks,
+            self.pool,
+            self.queues,
+            self.shapes,
+            self.scratch,
+        )
         code = entry_point(variant(counting.count_event, self._kind), (*arrays, *arguments))
         self.count_event = partial(code, *arrays)
         return bool(self.count_event(*arguments))
@@ -105,7 +113,7 @@ class Records:
 
     def reserve(self, keys: int, *, hold: bool = False) -> None:
         """Make room for so many keys, and for what a kernel has asked for."""
-        arrays = self.data, self.queues
+        arrays = self.data, self.queues, self.shapes
         self.changed, self.notes = grown(self.changed, keys), grown(self.notes, keys)
         if self.shapes is None:
             self.data = grown(self.data, keys * self.width(self.defaults))
@@ -114,7 +122,11 @@ class Records:
             self.data = grown(self.data, self.marks[layout.DATA_WANTED])
         if self.queues is not None:
             self.queues = grown(self.queues, self.marks[layout.QUEUE_WANTED])
-        if arrays[0] is not self.data or arrays[1] is not self.queues:
+        if (
+            arrays[0] is not self.data
+            or arrays[1] is not self.queues
+            or arrays[2] is not self.shapes
+        ):
             self.count_event = self._first_event
         if hold or len(self.held):
             self.held = grown(self.held, len(self.data))

@@ -65,9 +65,10 @@ class DirichletState:
         self.records = Records(model)
         self._labels = Outcomes(model.outcomes)
         self._plan = interval_plan(model.horizon, model.level) if intervals else NO_PLAN
-        self._forecast_size = 3 + len(model.outcomes) * (6 if intervals else 1)
-        self._timed, self._by_table = model.timed, model.markets or model.expire is not None
+        self._forecast_size = 3 + len(model.outcomes) * (4 if intervals else 1)
+        self._timed, self._markets = model.timed, model.markets
         self._slots: dict[str, int] = {}
+        self._listings: dict[str, listings.Listing] = {}
         self._late_events, self._next_sweep = 0, _FIRST_SWEEP_NUMBERS
         self.lock = threading.RLock()
         """Hold it to make several calls see one moment."""
@@ -107,8 +108,8 @@ class DirichletState:
         moment = (
             NO_TIME if time is None and not self._timed else events.check_time(time, self.model)
         )
-        if self._by_table:
-            return self._update_as_table(key, as_label(outcome, "outcome"), weight, moment)
+        if self._markets:
+            return self._update_own(key, as_label(outcome, "outcome"), weight, moment)
         index = self._labels.exact.get(outcome, -1) if type(outcome) is str else -1
         if index < 0 and (index := self._labels.one(as_label(outcome, "outcome"))) < 0:
             raise UrnstreamError(self._labels.complaint(outcome))
@@ -163,9 +164,9 @@ class DirichletState:
     def count(self, batches: Iterable[Events], form: Form, schema: pa.Schema) -> pa.Table:
         """The part of `update_many` that follows validation."""
         with self.lock:
+            self._listings.clear()
             table = counter.count(self.records, self._plan, batches, form, schema)
-            if self.records.used() > self._next_sweep:
-                self.sweep()
+            self._sweep_if_due()
             return table
 
     def sweep(self) -> None:
@@ -174,19 +175,19 @@ class DirichletState:
             if self.model.expire:
                 self._late_events, self.records = self.late_events, saved.swept(self.records)
                 self._next_sweep = max(_FIRST_SWEEP_NUMBERS, 2 * self.records.used())
+                self._slots.clear()
+                self._listings.clear()
 
     def predict(
         self, key: Any, horizon: int | None = None, level: float | None = None, *, at: Any = None
     ) -> Forecast:
         """The key's forecast now, or aged to the time `at`. An unseen key gives the prior's."""
         key = as_label(key, "key")
-        if horizon is None and level is None and at is None and not self._by_table:
+        if at is None:
             with self.lock:
-                records, slot = self.records, self._slots.get(key)
-                if (slot := self._known([key])[1].item() if slot is None else slot) >= 0:
-                    values = np.empty(self._forecast_size)
-                    records.count_event(self._plan, slot, -1, 0.0, NO_TIME, values)
-                    return Forecast(key, self.outcomes, values)
+                plan = self._plan_for(horizon, level)
+                if forecast := self._quickly(key, plan, None, 0.0, NO_TIME):
+                    return forecast
         out = self._forecast([key], horizon, level, at, wide=False)[1]
         cells, _, labels = out.long_cells(1, None)
         summary = np.array([out.seq[0], out.n[0], out.dispersion[0]])
@@ -297,27 +298,62 @@ class DirichletState:
     def _own_records(self) -> Records:
         if not self.model.markets:
             raise UrnstreamError("These keys share their outcomes. Make the state with markets={}.")
+        self._listings.clear()
         return self.records
+
+    def _sweep_if_due(self) -> None:
+        if self.model.expire and self.records.used() > self._next_sweep:
+            self.sweep()
 
     def _slot(self, key: str) -> int:
         if len(self._slots) >= _CACHED_KEYS:
             self._slots.clear()
+        self._sweep_if_due()
         slots = self.records.index.number(events.check_key(key), add=True)
         self.records.open_slots(slots, hold=False)
         slot = self._slots[key] = slots.item()
         return slot
 
-    def _update_as_table(self, key: str, label: str, weight: float, time: int) -> Forecast:
-        keys = pa.array([events.check_key(key)], TEXT)
-        times = np.array([time][: time != NO_TIME], np.int64)
+    def _update_own(self, key: str, label: str, weight: float, time: int) -> Forecast:
         with self.lock:
+            if forecast := self._quickly(key, self._plan, label, weight, time):
+                return forecast
+            keys = pa.array([events.check_key(key)], TEXT)
             numbers, problems = self.admit(keys, pa.array([as_bytes(label)], TEXT))
             if problems:
                 raise UrnstreamError(problems[0])
+            times = np.array([time][: time != NO_TIME], np.int64)
             counter.add(self.records, Events(keys, numbers, np.array([weight]), times))
-            if self.records.used() > self._next_sweep:
-                self.sweep()
+            self._listings.pop(key, None)
+            self._sweep_if_due()
             return self.predict(key)
+
+    def _quickly(
+        self, key: str, plan: Floats, label: str | None, weight: float, time: int
+    ) -> Forecast | None:
+        """Forecast, after counting the label if there is one, unless the case needs a table."""
+        if (listing := self._listings.get(key)) is None:
+            if (listing := listings.listing_of(self.records, key)) is None:
+                return None
+            if len(self._listings) >= _CACHED_KEYS:
+                self._listings.clear()
+            self._listings[key] = listing
+        slot, outcomes, places = listing
+        place = -1 if label is None else places.get(label)
+        values = np.empty(3 + len(outcomes) * (4 if len(plan) else 1))
+        if place is None or not self.records.count_event(plan, slot, place, weight, time, values):
+            return None
+        if label is not None:
+            self.records.changed[slot] = True
+        return Forecast(key, outcomes, values)
+
+    def _plan_for(self, horizon: int | None, level: float | None) -> Floats:
+        if horizon is None and level is None:
+            return self._plan
+        return interval_plan(
+            self.model.horizon if horizon is None else check_horizon(horizon),
+            self.model.level if level is None else check_level(level),
+        )
 
     def _known(self, keys: Iterable[Any] | None) -> tuple[pa.Array, Slots]:
         if keys is None:
@@ -343,10 +379,8 @@ class DirichletState:
         *,
         wide: bool,
     ) -> tuple[pa.Array, rows.Forecasts]:
-        plan, asked = self._plan, horizon is not None or level is not None
+        plan = self._plan_for(horizon, level)
         horizon = self.model.horizon if horizon is None else check_horizon(horizon)
-        if asked:
-            plan = interval_plan(horizon, self.model.level if level is None else check_level(level))
         time = NO_TIME if at is None else events.check_time(at, None)
         with self.lock:
             texts, slots = self._listed(keys)

@@ -6,9 +6,8 @@ copy of these loops, so none pays for another's features.
 
 import numpy as np
 
-from urnstream.kernels import own_outcomes, steps
+from urnstream.kernels import intervals, own_outcomes, steps
 from urnstream.kernels.dispersion import KEY_FIELDS, OUTCOME_FIELDS, combine
-from urnstream.kernels.intervals import fill_intervals
 from urnstream.kernels.jit import Floats, Int32s, Int64s, lean_kernel
 from urnstream.kernels.layout import (
     COUNTS,
@@ -158,6 +157,7 @@ def count_event(
     marks: Int64s,
     pool: Floats | None,
     queues: Floats | None,
+    shapes: Int64s | None,
     scratch: Floats,
     plan: Floats,
     slot: int,
@@ -166,29 +166,46 @@ def count_event(
     time: int,
     out: Floats,
 ) -> bool:
-    """Add one event and fill a `Forecast`'s buffer, or return False if room ran out.
+    """Add one event and fill a `Forecast`'s buffer. An outcome of −1 only forecasts.
 
-    This is `count_events` with fewer arguments, for keys that share outcomes and never expire.
-    An outcome of −1 only forecasts.
+    This is `count_events` with fewer arguments, for an outcome that the record has at that place.
+    It changes nothing and returns False if room ran out, or if the key has expired and cannot
+    simply start again.
     """
-    k = len(rule) - PRIOR
-    prior = part(rule, PRIOR, k)
-    record = data[slot * width_of(rule, k) :]
-    if outcome >= 0 and queues is not None and not steps.has_room(record, k, queues, marks, 1):
-        return False
+    k = size = len(rule) - PRIOR
+    record, prior = part(data, slot * width_of(rule, k), width_of(rule, k)), part(rule, PRIOR, k)
+    if shapes is not None:
+        k, size = shapes[slot, ROOM], shapes[slot, SIZE]
+        record = part(data, shapes[slot, START], width_of(rule, k))
+        prior = part(record, len(record) - 2 * k, size)
+    now = max(marks[STREAM_CLOCK], time)
+    if steps.is_idle(record, rule, now):
+        if outcome < 0 or shapes is not None:
+            return False
+        for i in range(len(record)):
+            record[i] = 0
     if outcome >= 0:
-        marks[STREAM_CLOCK] = max(marks[STREAM_CLOCK], time)
-        set_time(record, SEEN, marks[STREAM_CLOCK])
+        if queues is not None and not steps.has_room(record, k, queues, marks, 1):
+            return False
+        marks[STREAM_CLOCK] = now
+        set_time(record, SEEN, now)
         weight *= steps.age(record, k, rule, queues, time)
         steps.add(record, k, prior, rule, pool, queues, outcome, weight, prior, time, scratch)
     steps.fill_alpha(record, k, prior, pool, NO_TIME, scratch)
-    p, bounds = out[3 : 3 + k], out[3 + k :]
-    a, b = bounds[3 * k : 4 * k], bounds[4 * k :]
+    p, a, b = part(scratch, 3 * size, size), part(scratch, 4 * size, size), scratch[5 * size :]
+    horizon, shown = plan[intervals.HORIZON] if len(plan) else rule[HORIZON], 0
     out[0] = record[SEQ]
-    out[1], out[2] = steps.forecast(record, k, k, rule, rule[HORIZON], scratch, p, a, b, 0, 1)
+    out[1], out[2] = steps.forecast(record, k, size, rule, horizon, scratch, p, a, b, 0, 1)
+    for i in range(size):
+        if prior[i]:
+            out[3 + shown], a[shown], b[shown] = p[i], a[i], b[i]
+            shown += 1
     if len(plan):
-        counts = bounds[2 * k : 3 * k].view(np.int32)
-        fill_intervals(plan, a, b, bounds[:k], bounds[k : 2 * k], counts[:k], counts[k:])
+        lower, upper = part(out, 3 + shown, shown), part(out, 3 + 2 * shown, shown)
+        counts = part(out, 3 + 3 * shown, shown).view(np.int32)
+        intervals.fill_intervals(
+            plan, a[:shown], b[:shown], lower, upper, counts[:shown], counts[shown:]
+        )
     return True
 
 
