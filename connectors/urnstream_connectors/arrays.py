@@ -50,6 +50,12 @@ def unpack(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
+def unquoted(codes: NDArray[np.uint8]) -> Flags:
+    """False from each opening quote up to its closing one."""
+    runs = np.diff(np.flatnonzero(codes == ord('"')), prepend=0, append=len(codes))
+    return np.repeat(np.arange(len(runs)) & 1 == 0, runs)
+
+
 def select(values: pa.Array, flags: Flags) -> pa.Array:
     return values if flags.all() else values.filter(to_mask(flags))
 

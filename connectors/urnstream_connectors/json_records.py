@@ -109,8 +109,10 @@ def field_names(texts: pa.Array) -> list[str]:
 
 def outside_strings(data: bytes) -> NDArray[np.uint8]:
     """The bytes of JSON text, with zero in place of what is quoted."""
-    codes = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
-    return codes * ~np.logical_xor.accumulate(codes == ord('"'))
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    codes = np.frombuffer(data, np.uint8)
+    return codes * arrays.unquoted(codes)
 
 
 def _too_deep(texts: pa.Array) -> Iterator[int]:

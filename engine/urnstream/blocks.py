@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from urnstream.arrays import offsets_of, to_arrow, values_of
+from urnstream.arrays import allocate, offsets_of, to_arrow, values_of
 from urnstream.kernels import adaptive, layout, window
 from urnstream.kernels.jit import Floats, Int64s
-from urnstream.kernels.layout import CLOCK, NO_TIME, ROOM, SEEN, SEQ, SIZE, START, STATUS
+from urnstream.kernels.layout import CLOCK, COUNTS, NO_TIME, ROOM, SEEN, SEQ, SIZE, START, STATUS
 from urnstream.kernels.runs import gather, scatter
 from urnstream.labels import TEXT
 from urnstream.model import Model
@@ -49,11 +49,12 @@ def _runs(records: Records, shapes: Int64s) -> Iterator[tuple[str, Int64s, Int64
 def take(records: Records, slots: Slots, pool: Floats | None, with_held: bool) -> pa.RecordBatch:
     data, held, shapes = records.data, records.held, records.shapes_of(slots)
     heads, keys = shapes[:, START], records.index.texts().take(to_arrow(slots))
+    head = _heads(data, heads)
     columns = {
-        "seq": to_arrow(data[heads + SEQ].astype(np.int64)),
-        "time": _times(data, heads, CLOCK),
-        "seen": _times(data, heads, SEEN),
-        **({"held_time": _times(held, heads, CLOCK)} if with_held else {}),
+        "seq": to_arrow(head[:, SEQ].astype(np.int64)),
+        "time": _times(head, CLOCK),
+        "seen": _times(head, SEEN),
+        **({"held_time": _times(_heads(held, heads), CLOCK)} if with_held else {}),
     }
     for name, starts, offsets in _runs(records, shapes):
         values = _gathered(data, starts, offsets)
@@ -172,7 +173,7 @@ def _allocate(records: Records, top: int, wanted: int, lengths: Int64s) -> Int64
 
 
 def _gathered(arena: Floats, starts: Int64s, offsets: Int64s) -> Floats:
-    flat = np.empty(offsets[-1])
+    flat = allocate(offsets[-1], np.float64)
     gather(arena, np.ascontiguousarray(starts), offsets, flat)
     return flat
 
@@ -183,9 +184,13 @@ def _scatter(arena: Floats, starts: Int64s, offsets: Int64s, flat: pa.Array) -> 
     scatter(arena, np.ascontiguousarray(starts), offsets, values_of(flat, np.float64))
 
 
-def _times(arena: Floats, heads: Int64s, field: int) -> pa.Array:
-    times = arena[heads + field].view(np.int64)
-    valid = np.packbits((times != NO_TIME) & (arena[heads + SEQ] > 0), bitorder="little")
+def _heads(arena: Floats, starts: Int64s) -> Floats:
+    return _gathered(arena, starts, COUNTS * np.arange(len(starts) + 1)).reshape(-1, COUNTS)
+
+
+def _times(head: Floats, field: int) -> pa.Array:
+    times = head[:, field].copy().view(np.int64)
+    valid = np.packbits((times != NO_TIME) & (head[:, SEQ] > 0), bitorder="little")
     return pa.Array.from_buffers(TIMESTAMP, len(times), [pa.py_buffer(valid), pa.py_buffer(times)])
 
 

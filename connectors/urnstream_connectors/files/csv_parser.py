@@ -139,8 +139,7 @@ class CsvParser:
     def _count_fields(self, texts: pa.Array) -> Indices:
         data, bounds = arrays.unpack(texts)
         marks = data == ord(self._delimiter)
-        if (quotes := data == _QUOTE).any():
-            marks &= ~np.logical_xor.accumulate(quotes)
+        marks &= arrays.unquoted(data)
         counts: Indices = np.add.reduceat(marks, bounds[:-1], dtype=np.int32) + 1
         return counts
 

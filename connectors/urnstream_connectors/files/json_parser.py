@@ -45,7 +45,8 @@ def _objects(data: bytes, final: bool) -> tuple[Indices, Flags]:
     Counting only braces needs no memory of earlier chunks, so reading can resume at any record.
     """
     codes = outside_strings(data)
-    places = np.flatnonzero(np.isin(codes, list(b"{}[],\n"), kind="table"))
+    brackets = (codes | 32 == ord("{")) | (codes | 32 == ord("}"))  # square ones too
+    places = np.flatnonzero(brackets | (codes == ord(",")) | (codes == ord("\n")))
     marks = codes[places]
     opens, closes = marks == ord("{"), marks == ord("}")
     depth = np.cumsum(opens.view(np.int8) - closes.view(np.int8))

@@ -5,11 +5,17 @@ from numpy.typing import NDArray
 
 from urnstream.kernels.jit import Floats, Int32s, Int64s, lean_kernel
 from urnstream.kernels.layout import copy
+from urnstream.kernels.views import prefetch
+
+_AHEAD = 16
 
 
 @lean_kernel
 def gather(arena: Floats, starts: Int64s, offsets: Int64s, flat: Floats) -> None:
     for i in range(len(starts)):
+        coming = starts[min(i + _AHEAD, len(starts) - 1)]
+        prefetch(arena, coming)
+        prefetch(arena, coming + offsets[i + 1] - offsets[i])
         copy(arena, starts[i], flat, offsets[i], offsets[i + 1] - offsets[i])
 
 
