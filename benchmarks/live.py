@@ -72,7 +72,28 @@ def quix(address, source, sink, size):
     return size / (time.perf_counter() - began[0])
 
 
-def bare(address, source, sink, size, row):
+def bare_confluent(address, source, sink, size, row):
+    """confluent-kafka alone, sending a ready-made row for each message."""
+    from confluent_kafka import Consumer, Producer
+
+    common = {"bootstrap.servers": address}
+    tuning = {"group.id": sink, "auto.offset.reset": "earliest", "fetch.queue.backoff.ms": 5}
+    consumer = Consumer(common | tuning)
+    producer = Producer(common | {"queue.buffering.max.messages": size})
+    consumer.subscribe([source])
+    done, began = 0, []
+    while done < size:
+        messages = consumer.consume(min(20_000, size - done), 0.1)
+        began = began or [time.perf_counter()] * bool(messages)
+        for message in messages:
+            producer.produce(sink, row, message.key())
+        producer.poll(0)
+        done += len(messages)
+    producer.flush()
+    return size / (time.perf_counter() - began[0])
+
+
+def bare_python(address, source, sink, size, row):
     """kafka-python alone, tuned as we tune it, sending a ready-made row for each message."""
     from kafka import KafkaConsumer, KafkaProducer
 
@@ -174,12 +195,14 @@ def main():
         _, sample = rate("(warming the broker)", partial(ours, client=CLIENTS[0]), size // 5)
         row = sample.messages()[-1].value()
         fast, _ = rate("urnstream, confluent-kafka", partial(ours, client=CLIENTS[0]), size)
+        limit, _ = rate("confluent-kafka alone", partial(bare_confluent, row=row), size)
         peer, _ = rate("Quix Streams, probabilities only", quix, size // 3)
         plain, _ = rate("urnstream, kafka-python", partial(ours, client=CLIENTS[1]), size // 3)
-        floor, _ = rate("kafka-python alone", partial(bare, row=row), size // 3)
+        floor, _ = rate("kafka-python alone", partial(bare_python, row=row), size // 3)
         print(
-            f"\n{fast / peer:.1f} times Quix Streams; {plain / floor:.0%} of kafka-python alone\n"
+            f"\n{fast / peer:.1f} times Quix Streams; {fast / limit:.0%} of confluent-kafka alone"
         )
+        print(f"{plain / floor:.0%} of kafka-python alone\n")
         # The engine gets a core to itself, as it would with its broker on another machine.
         for process in (os.getpid(), *([broker.process.pid] if broker else [])):
             pin(process, CORES[:-1])

@@ -1,6 +1,7 @@
 """What users would otherwise run. Each is also a command, so that whole processes can be timed.
 
-python benchmarks/peers.py baseline|bytewax|floor INPUT OUTPUT
+python benchmarks/peers.py baseline|bytewax INPUT OUTPUT
+python benchmarks/peers.py floor INPUT BYTES
 """
 
 import sys
@@ -25,15 +26,11 @@ def baseline(source, target):
     write(stock.replay(events, sorted(events["outcome"].unique())), target)
 
 
-def floor(source, target):
-    """Prints the seconds that Polars takes to read the input, and to write our rows once more."""
-    import time
-
-    read, write = frame_io(source)
-    rows, began = read(target), time.perf_counter()
-    read(source)
-    write(rows, target)
-    print(time.perf_counter() - began)
+def floor(source, size):
+    frame_io(source)[0](source)
+    block = memoryview(bytes(4 << 20))
+    with open("out", "wb") as file:
+        file.writelines(block[: int(size) - done] for done in range(0, int(size), len(block)))
 
 
 def bytewax(source, target):

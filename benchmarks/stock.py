@@ -26,6 +26,20 @@ def workload(events, keys=10_000, outcomes=3, seed=0):
     return frame.select(key="market-" + pl.col("key"), outcome="o" + pl.col("outcome"))
 
 
+def realistic(events):
+    """The standard workload, among the other fields that a log has."""
+    rng = np.random.default_rng(0)
+    time = pl.Series(1_600_000_000_000 + 1037 * np.arange(events)).cast(pl.Datetime("ms", "UTC"))
+    return workload(events).with_columns(
+        venue=rng.choice(["London", "New York", "Paris"], events),
+        weight=rng.random(events).round(2),
+        time=time,
+        iso=time.dt.strftime("%Y-%m-%dT%H:%M:%S%.3fZ"),
+        day_first=time.dt.strftime("%d/%m/%Y %H:%M:%S"),
+        note=pl.lit("some text, with a comma"),
+    )
+
+
 def alphas(events, labels):
     seen = {label: pl.col("outcome").eq(label).cum_sum().over("key") for label in labels}
     return events.select(**{label: 1.0 + count for label, count in seen.items()})

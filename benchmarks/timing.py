@@ -1,0 +1,30 @@
+"""Timing contenders side by side. They take turns, and each gets its best of a few."""
+
+import time
+
+import numpy as np
+import polars as pl
+
+VERSUS = ["events/s", "peer", "its events/s", "ratio", "target", "× floor"]
+
+
+def best(*contenders, rounds=3, prepare=lambda: None):
+    def seconds(work):
+        prepare()
+        began = time.perf_counter()
+        work()
+        return time.perf_counter() - began
+
+    return np.min([[seconds(work) for work in contenders] for _ in range(rounds)], axis=0)
+
+
+def versus(events, name, target, theirs, ours, floor):
+    """The cells under VERSUS, from three times in seconds."""
+    ratio = f"{theirs / ours:.1f}" + (" **(short)**" if target and theirs / ours < target else "")
+    rates = [f"{events / seconds:,.0f}" for seconds in (ours, theirs)]
+    return [rates[0], name, rates[1], ratio, target or "", f"{ours / floor:.1f}"]
+
+
+def same(ours, theirs):
+    for column in theirs.select(pl.selectors.numeric()):
+        np.testing.assert_allclose(ours[column.name], column, rtol=1e-8, err_msg=column.name)
