@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
-from urnstream_connectors import arrays
-from urnstream_connectors.arrays import Flags, Indices
+from urnstream_connectors import binary
+from urnstream_connectors.binary import Flags, Indices
 
 FieldPath = tuple[str, ...]
 _Tree = dict[str, "_Tree"]
@@ -39,7 +39,7 @@ class BulkReader:
 
     def _with_arrow(self, texts: pa.Array) -> _Part | None:
         """All or nothing, without the GIL. Fractions are refused, since 1.10 would become 1.1."""
-        data, _ = arrays.unpack(texts)
+        data, _ = binary.unpack(texts)
         try:
             first = texts[0].as_py()
             schema = pa.schema(_fields(self._tree, self._decode(first)))
@@ -79,7 +79,7 @@ class BulkReader:
         for choices in self._paths:
             getters = [attrgetter(".".join(map(_attribute, path))) for path in choices]
             columns.append(pc.coalesce(*(_scalars(map(get, records), good) for get in getters)))
-        return np.flatnonzero(good), [arrays.select(column, good) for column in columns]
+        return np.flatnonzero(good), [binary.select(column, good) for column in columns]
 
 
 def _scalars(tokens: Iterable[bytes], good: Flags) -> pa.Array:
@@ -93,7 +93,7 @@ def _scalars(tokens: Iterable[bytes], good: Flags) -> pa.Array:
     quoted = first == ord('"')
     bounds = np.column_stack([starts + quoted, ends - quoted]).ravel()
     order = np.where(first == ord("n"), -1, np.arange(0, len(bounds), 2))
-    values = arrays.cut(data, bounds).take(arrays.to_indices(order))
+    values = binary.cut(data, bounds).take(binary.to_indices(order))
     special = codes == ord("\\")
     try:
         data.decode()
@@ -108,7 +108,7 @@ def _scalars(tokens: Iterable[bytes], good: Flags) -> pa.Array:
         except (msgspec.DecodeError, ValueError):
             plain.append(None)
             good[row] = False
-    return arrays.scatter([(np.arange(len(ends)), values), (rows, arrays.pack(plain))], len(ends))
+    return binary.scatter([(np.arange(len(ends)), values), (rows, binary.pack(plain))], len(ends))
 
 
 def _only_wanted(value: Any, tree: _Tree) -> bool:

@@ -18,8 +18,8 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from urnstream.threads import in_parallel
-from urnstream_connectors import arrays
-from urnstream_connectors.arrays import Flags
+from urnstream_connectors import binary
+from urnstream_connectors.binary import Flags
 from urnstream_connectors.json_bulk import BulkReader
 
 MAX_DEPTH = 256
@@ -44,7 +44,7 @@ class JsonRecords:
     def parse(self, texts: pa.Array) -> tuple[pa.Table, dict[int, str]]:
         """A row for each text of a binary array, and the reason for each row left unreadable.
 
-        >>> table, bad = JsonRecords(["a.b"]).parse(arrays.pack([b'{"a": {"b": 1.10}}', b"[]"]))
+        >>> table, bad = JsonRecords(["a.b"]).parse(binary.pack([b'{"a": {"b": 1.10}}', b"[]"]))
         >>> table.to_pydict(), bad
         ({'a.b': ['1.10', None]}, {1: 'not a JSON object'})
         """
@@ -64,21 +64,21 @@ class JsonRecords:
         left[list(unreadable)] = False
         parts = []
         if self._bulk and len(texts) >= BULK_RECORDS and (likely := left & _braced(texts)).any():
-            rows, columns = self._bulk.read(arrays.select(texts, likely))
+            rows, columns = self._bulk.read(binary.select(texts, likely))
             rows = np.flatnonzero(likely)[rows]
             parts.append((rows, columns))
             left[rows] = False
         rows = np.flatnonzero(left)
         records: list[Sequence[bytes | None]] = []
-        for row, text in zip(rows.tolist(), arrays.select(texts, left).to_pylist(), strict=True):
+        for row, text in zip(rows.tolist(), binary.select(texts, left).to_pylist(), strict=True):
             try:
                 records.append(self._with_json(text or b""))
             except ValueError as error:
                 records.append([None] * len(self._columns))
                 unreadable[row] = str(error)
         indices = range(len(self._columns))
-        parts.append((rows, [arrays.pack([record[i] for record in records]) for i in indices]))
-        merged = [arrays.scatter([(r, c[i]) for r, c in parts], len(texts)) for i in indices]
+        parts.append((rows, [binary.pack([record[i] for record in records]) for i in indices]))
+        merged = [binary.scatter([(r, c[i]) for r, c in parts], len(texts)) for i in indices]
         return pa.table([column.view(pa.string()) for column in merged], self._columns), unreadable
 
     def _with_json(self, text: bytes) -> list[bytes | None]:
@@ -112,12 +112,12 @@ def outside_strings(data: bytes) -> NDArray[np.uint8]:
     if b"\\" in data:
         data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     codes = np.frombuffer(data, np.uint8)
-    return codes * arrays.unquoted(codes)
+    return codes * binary.unquoted(codes)
 
 
 def _too_deep(texts: pa.Array) -> Iterator[int]:
     """Checked first, because the libraries recurse and each gives up at another depth."""
-    data, bounds = arrays.unpack(texts)
+    data, bounds = binary.unpack(texts)
     if not (np.diff(bounds) > MAX_DEPTH).any():
         return
     # Setting this bit turns square brackets into braces.
@@ -132,7 +132,7 @@ def _too_deep(texts: pa.Array) -> Iterator[int]:
 def _braced(texts: pa.Array) -> Flags:
     """Texts in braces cannot join into one object, so counting Arrow's rows checks them all."""
     trimmed = pc.ascii_trim_whitespace(texts.view(pa.string()))
-    data, bounds = arrays.unpack(trimmed)
+    data, bounds = binary.unpack(trimmed)
     if not len(data):
         return np.zeros(len(texts), np.bool_)
     first, last = data.take(bounds[:-1], mode="clip"), data.take(bounds[1:] - 1, mode="clip")

@@ -5,7 +5,7 @@ import pytest
 
 from source_support import read, source_for, write
 from urnstream.errors import UrnstreamError
-from urnstream_connectors import arrays
+from urnstream_connectors import binary
 from urnstream_connectors.files import streams
 from urnstream_connectors.json_records import MAX_DEPTH, JsonRecords
 
@@ -75,7 +75,7 @@ def test_a_dotted_name_is_literal_before_it_is_nested(tmp_path):
 def test_nesting_is_limited():
     depths = [MAX_DEPTH - 1, MAX_DEPTH, 100_000]
     texts = [b'{"key": "%s", "x": %s}' % (b"[" * 999, b"[" * n + b"]" * n) for n in depths]
-    assert list(JsonRecords(["key"]).parse(arrays.pack(texts))[1]) == [1, 2]
+    assert list(JsonRecords(["key"]).parse(binary.pack(texts))[1]) == [1, 2]
 
 
 def with_json_module(text):
@@ -101,7 +101,7 @@ def test_agrees_with_the_json_module(kind, odd):
             r' {"k\u0065y" : %s ,"in":{"outcome":%s }, "x":%s}',
         ]
         texts = [rng.choice(shapes) % tuple(row) for row in tokens]
-        packed = arrays.pack([text.encode(errors="surrogateescape") for text in texts])
+        packed = binary.pack([text.encode(errors="surrogateescape") for text in texts])
         table, unreadable = JsonRecords(["key", "in.outcome"]).parse(packed)
         rows = [tuple(row.values()) for row in table.to_pylist()]
         found = [None if i in unreadable else row for i, row in enumerate(rows)]
@@ -111,6 +111,6 @@ def test_agrees_with_the_json_module(kind, odd):
 def test_a_chunk_shared_between_threads_keeps_its_order_and_its_faults(monkeypatch):
     monkeypatch.setattr("urnstream_connectors.json_records._BYTES_PER_JOB", 2000)
     texts = [b'{"a": %d}' % i if i % 97 else b"{no" for i in range(2000)]
-    table, bad = JsonRecords(["a"]).parse(arrays.pack(texts))
+    table, bad = JsonRecords(["a"]).parse(binary.pack(texts))
     assert table["a"].to_pylist() == [str(i) if i % 97 else None for i in range(2000)]
     assert sorted(bad) == list(range(0, 2000, 97))

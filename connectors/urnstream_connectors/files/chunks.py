@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from urnstream_connectors.arrays import Indices
+from urnstream_connectors.binary import Indices
 
 MAX_RECORD_BYTES = 16 << 20
 BOM = "\ufeff".encode()

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from urnstream_connectors import arrays
-from urnstream_connectors.arrays import Flags, Indices
+from urnstream_connectors import binary
+from urnstream_connectors.binary import Flags, Indices
 from urnstream_connectors.files.chunks import BOM, MAX_RECORD_BYTES, Chunk, Malformed, line_bounds
 from urnstream_connectors.files.csv_header import Header
 from urnstream_connectors.files.names import fold
@@ -39,7 +39,7 @@ class CsvParser:
         self._places = header.places(columns, origin)
         self._wanted = [fold(column) for column in columns]
         names = [name.strip().encode().lower() for name in header.names]
-        self._not_data = arrays.pack([b"", b"\x1a", *names])
+        self._not_data = binary.pack([b"", b"\x1a", *names])
         mark = re.escape(header.delimiter)
         field = rf'(?:"(?:[^"]|"")*"|[^"\r\n{mark}]*)'
         self._well_quoted = rf"\A{field}(?:[\r\n{mark}]{field})*\z"
@@ -87,9 +87,9 @@ class CsvParser:
         if singles or len(lines) != len(firsts):
             row = np.where(kept, kept.cumsum() - 1, -1)
             bulk_rows, single_rows = row[firsts], row[list(singles)]
-            packed = [arrays.pack([v[i] for v in singles.values()]) for i in range(len(bulk))]
+            packed = [binary.pack([v[i] for v in singles.values()]) for i in range(len(bulk))]
             columns = [
-                arrays.scatter([(bulk_rows, many), (single_rows, few)], len(lines))
+                binary.scatter([(bulk_rows, many), (single_rows, few)], len(lines))
                 for many, few in zip(bulk, packed, strict=True)
             ]
             reasons = dict(zip(row[list(reasons)].tolist(), reasons.values(), strict=True))
@@ -100,10 +100,10 @@ class CsvParser:
     def _in_bulk(self, data: bytes, bounds: Indices) -> tuple[Indices, Indices, list[pa.Array]]:
         """The first line, the line after, and the values of each regular record."""
         edges, regular = self._delimit(data, bounds)
-        texts = arrays.cut(data, bounds[edges])
+        texts = binary.cut(data, bounds[edges])
         if BOM[:1] in data:  # left by joining files; Arrow drops only one that comes first
-            regular &= ~arrays.to_flags(pc.starts_with(texts, BOM))
-        texts = arrays.select(texts, regular)
+            regular &= ~binary.to_flags(pc.starts_with(texts, BOM))
+        texts = binary.select(texts, regular)
         width = len(self._names)
         fields = self._with_arrow(texts, width)
         if fields is None and len(texts):
@@ -111,12 +111,12 @@ class CsvParser:
             # Some programs end every row with a delimiter, but not the header.
             width = int(np.clip(np.bincount(counts).argmax(), width, 2 * width))
             regular[regular] = counts == width
-            fields = self._with_arrow(arrays.select(texts, counts == width), width)
+            fields = self._with_arrow(binary.select(texts, counts == width), width)
         if fields is None:
-            return edges[:0], edges[:0], [arrays.pack([])] * len(self._columns)
+            return edges[:0], edges[:0], [binary.pack([])] * len(self._columns)
         ordinary = self._ordinary(fields)
         regular[regular] = ordinary
-        columns = [arrays.select(fields[place], ordinary) for place in self._places]
+        columns = [binary.select(fields[place], ordinary) for place in self._places]
         return edges[:-1][regular], edges[1:][regular], columns
 
     def _delimit(self, data: bytes, bounds: Indices) -> tuple[Indices, Flags]:
@@ -127,25 +127,25 @@ class CsvParser:
             return edges, regular
         quotes = np.searchsorted(np.flatnonzero(np.frombuffer(data, np.uint8) == _QUOTE), bounds)
         even = np.flatnonzero(quotes & 1 == 0)
-        whole = arrays.cut(data, bounds[even[[0, -1]]])
+        whole = binary.cut(data, bounds[even[[0, -1]]])
         longest = np.diff(even, append=len(bounds)).max()
         if longest <= MAX_RECORD_LINES and _matches(whole, self._well_quoted)[0]:
             return even, regular[: len(even) - 1]
         quoted = np.diff(quotes) > 0
-        lines = arrays.select(arrays.cut(data, bounds), quoted)
+        lines = binary.select(binary.cut(data, bounds), quoted)
         regular[quoted] = _matches(lines, self._well_quoted)
         return edges, regular
 
     def _count_fields(self, texts: pa.Array) -> Indices:
-        data, bounds = arrays.unpack(texts)
+        data, bounds = binary.unpack(texts)
         marks = data == ord(self._delimiter)
-        marks &= arrays.unquoted(data)
+        marks &= binary.unquoted(data)
         counts: Indices = np.add.reduceat(marks, bounds[:-1], dtype=np.int32) + 1
         return counts
 
     def _with_arrow(self, texts: pa.Array, width: int) -> dict[int, pa.Array] | None:
         """The wanted fields and any beyond the header's, if every record has `width` fields."""
-        data, _ = arrays.unpack(texts)
+        data, _ = binary.unpack(texts)
         names = [str(place) for place in sorted({*self._places, *range(len(self._names), width)})]
         try:
             table = pyarrow.csv.read_csv(
@@ -171,10 +171,10 @@ class CsvParser:
     def _ordinary(self, fields: dict[int, pa.Array]) -> Flags:
         """False for a record that may be empty, a header, too long or not UTF-8."""
         first = pc.ascii_trim_whitespace(fields[self._places[0]].view(pa.string()))
-        odd = arrays.to_flags(pc.is_in(pc.ascii_lower(first).view(pa.binary()), self._not_data))
+        odd = binary.to_flags(pc.is_in(pc.ascii_lower(first).view(pa.binary()), self._not_data))
         for place, values in fields.items():
             if place >= len(self._names):
-                odd |= np.diff(arrays.unpack(values)[1]) > 0
+                odd |= np.diff(binary.unpack(values)[1]) > 0
             try:
                 values.cast(pa.string())
             except pa.ArrowInvalid:
@@ -232,4 +232,4 @@ class CsvParser:
 
 
 def _matches(texts: pa.Array, pattern: str) -> Flags:
-    return arrays.to_flags(pc.match_substring_regex(texts, pattern))
+    return binary.to_flags(pc.match_substring_regex(texts, pattern))

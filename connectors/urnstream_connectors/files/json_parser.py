@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from urnstream.errors import UrnstreamError
-from urnstream_connectors import arrays
-from urnstream_connectors.arrays import Flags, Indices
+from urnstream_connectors import binary
+from urnstream_connectors.binary import Flags, Indices
 from urnstream_connectors.files.chunks import BOM, Chunk, Malformed, line_bounds
 from urnstream_connectors.json_records import NOT_UTF8, JsonRecords, field_names, outside_strings
 
@@ -28,7 +28,7 @@ class JsonParser:
 
     def parse(self, data: bytes, final: bool) -> Chunk:
         bounds, kept = (_objects if self._by_braces else _lines)(data, final)
-        texts = arrays.select(arrays.cut(data, bounds), kept)
+        texts = binary.select(binary.cut(data, bounds), kept)
         table, unreadable = self._records.parse(texts)
         starts, ends = bounds[:-1][kept], bounds[1:][kept]
         return Chunk(table, unreadable, starts, ends, int(bounds[-1]), lambda: field_names(texts))
@@ -36,7 +36,7 @@ class JsonParser:
 
 def _lines(data: bytes, final: bool) -> tuple[Indices, Flags]:
     bounds = line_bounds(data, final)
-    return bounds, ~arrays.to_flags(pc.ascii_is_space(arrays.cut(data, bounds).view(pa.string())))
+    return bounds, ~binary.to_flags(pc.ascii_is_space(binary.cut(data, bounds).view(pa.string())))
 
 
 def _objects(data: bytes, final: bool) -> tuple[Indices, Flags]:
@@ -59,6 +59,6 @@ def _objects(data: bytes, final: bool) -> tuple[Indices, Flags]:
     bounds = np.flatnonzero(is_bound)
     if len(bounds) == 1 and (doubt < len(data) or (final and data.strip())):
         raise Malformed("the braces or quotes of this JSON record do not match; mend it")
-    texts = arrays.cut(data, bounds).view(pa.string())
-    blank = arrays.to_flags(pc.ascii_is_space(texts))
+    texts = binary.cut(data, bounds).view(pa.string())
+    blank = binary.to_flags(pc.ascii_is_space(texts))
     return bounds, ~blank & ~np.isin(codes[bounds[:-1]], list(b"[],"))

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from urnstream.contract import Batch
 from urnstream.errors import UrnstreamError
-from urnstream_connectors import arrays
+from urnstream_connectors import binary
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.names import find_column, missing_columns
 from urnstream_connectors.files.streams import Blocks, reading
@@ -128,8 +128,8 @@ class ParquetReader:
             return pc.struct_field(values, list(path[1:])) if path[1:] else values
         value = self._partition(column)
         label = None if value is None or value == _HIVE_NULL else value.encode(errors="replace")
-        zeros = arrays.to_indices(np.zeros(len(rows), np.int64))
-        return arrays.pack([label]).view(pa.string()).take(zeros)
+        zeros = binary.to_indices(np.zeros(len(rows), np.int64))
+        return binary.pack([label]).view(pa.string()).take(zeros)
 
     def _partition(self, column: str) -> str | None:
         place = find_column(column, list(self._partitions), self._file.name)
@@ -157,7 +157,7 @@ def _texts(rows: pa.Table | pa.RecordBatch) -> list[str]:
 
 
 def _locate(name: str, first: int, records: pa.Table, rows: Sequence[int]) -> list[tuple[str, str]]:
-    chosen = arrays.to_indices(np.array(rows, np.int64))
+    chosen = binary.to_indices(np.array(rows, np.int64))
     # Arrow cannot take from a view.
     plain = [f.with_type(pa.string()) if f.type == pa.string_view() else f for f in records.schema]
     texts = _texts(records.cast(pa.schema(plain)).take(chosen))

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from urnstream.contract import Batch
 from urnstream.errors import UrnstreamError
-from urnstream_connectors import arrays
+from urnstream_connectors import binary
 from urnstream_connectors.files.chunks import (
     BOM,
     MAX_RECORD_BYTES,
@@ -57,7 +57,7 @@ class _Piece:
 
 
 def idle(columns: Sequence[str]) -> Batch:
-    return Batch(pa.table([arrays.pack([]).view(pa.string())] * len(columns), columns), _nowhere)
+    return Batch(pa.table([binary.pack([]).view(pa.string())] * len(columns), columns), _nowhere)
 
 
 def _nowhere(rows: Sequence[int]) -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Moves data between bytes, NumPy and Arrow. Arrow's own conversions would import pandas."""
+"""Binary arrays, and masks and indices over them, made from NumPy without a copy or pandas."""
 
 from collections.abc import Sequence
 
