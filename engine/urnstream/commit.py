@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from urnstream.checkpoint import Header
 from urnstream.contract import Position, Prepared
 from urnstream.model import Span
 from urnstream.recovery import Opened
@@ -27,22 +28,46 @@ class Commits:
     """How long the last one took."""
 
 
-class Committer:
-    """Runs one commit at a time beside the stream.
+def commit(
+    opened: Opened,
+    position: Position,
+    prepared: dict[str, Prepared],
+    write_checkpoint: Callable[[Header], object] | None,
+    *,
+    counted: bool,
+    lasting: bool,
+) -> None:
+    """The steps, for sinks that were cut at the position. `counted` is about this run's events.
 
     The checkpoint's rename is the point of no return. A crash before it leaves rows past the last
     checkpoint, which the sinks drop on opening. A crash between it and a sink's own commit leaves a
     checkpoint that the sink disowns, and recovery takes the one before.
     """
+    start, source = opened.header, opened.feed.source
+    for sink in prepared.values():
+        sink.sync()
+    if write_checkpoint:
+        # An output that has missed events is forgotten, so that it cannot go on with a hole.
+        sinks = {} if counted else start.sinks
+        sinks = sinks | {name: sink.position for name, sink in prepared.items()}
+        sources = start.sources | {source.name: position}
+        write_checkpoint(
+            replace(start, counted=counted or start.counted, sources=sources, sinks=sinks)
+        )
+    for sink in prepared.values():
+        sink.commit()
+    # A replay without a state must not move a live run's group offsets.
+    if lasting and (acknowledge := getattr(source, "acknowledge", None)):
+        acknowledge(position)
+
+
+class Committer:
+    """Runs one commit at a time beside the stream."""
 
     def __init__(
         self, opened: Opened, every: str | None, follow: bool, thread: ThreadPoolExecutor
     ) -> None:
-        # A replay without a state must not move a live run's group offsets.
-        lasting = opened.store or follow
-        self._acknowledge = getattr(opened.feed.source, "acknowledge", None) if lasting else None
-        self._opened = opened
-        self._header = opened.header
+        self._opened, self._lasting = opened, follow or opened.store is not None
         self._thread = thread
         self._every = None if every is None else Span.duration(every, "checkpoint_every")
         self._began = time.monotonic()
@@ -72,27 +97,14 @@ class Committer:
         whole: bool,
     ) -> None:
         """Commit the state as it is now. `cut` waits for the sinks to reach the same event."""
-        state, store, source = self._opened.state, self._opened.store, self._opened.feed.source
+        opened = self._opened
         self._began = self.commits.open_since = time.monotonic()
-        write_checkpoint = store.begin(state, whole=whole) if store else None
-        sources = self._header.sources | {source.name: position}
-        header = replace(self._header, counted=counted or self._header.counted, sources=sources)
+        write = opened.store.begin(opened.state, whole=whole) if opened.store else None
 
         def steps() -> None:
-            prepared = cut()
-            for sink in prepared.values():
-                sink.sync()
-            # An output that has missed events is forgotten, so that it cannot go on with a hole.
-            sinks = {} if counted else header.sinks
-            sinks = sinks | {name: sink.position for name, sink in prepared.items()}
-            if write_checkpoint:
-                began = time.thread_time()
-                write_checkpoint(replace(header, sinks=sinks))
-                self._cost_seconds = time.thread_time() - began
-            for sink in prepared.values():
-                sink.commit()
-            if self._acknowledge:
-                self._acknowledge(position)
+            prepared, began = cut(), time.thread_time()
+            commit(opened, position, prepared, write, counted=counted, lasting=self._lasting)
+            self._cost_seconds = time.thread_time() - began if write else 0.0
             commits, now = self.commits, time.monotonic()
             commits.open_since, commits.finished_at, commits.seconds = None, now, now - self._began
 

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, groupby
@@ -18,13 +17,12 @@ from threading import Event
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from urnstream import checkpoint
-from urnstream.commit import Committer
+from urnstream.commit import commit
 from urnstream.contract import Position
 from urnstream.errors import UrnstreamError, quoted
 from urnstream.feed import REJECTS
@@ -161,31 +159,16 @@ def _work(
 def _commit_start(opened: Opened, position: Position) -> None:
     """So that after a crash there is a checkpoint to cut the outputs back to."""
     if opened.store:
-        with ThreadPoolExecutor(1) as thread:
-            committer = Committer(opened, None, False, thread)
-            cut = partial(opened.outputs.prepare, last=False)
-            committer.begin(position, cut, counted=False, whole=False)
-            committer.wait()
+        write = opened.store.begin(opened.state, whole=False)
+        prepared = opened.outputs.prepare(last=False)
+        commit(opened, position, prepared, write, counted=False, lasting=True)
 
 
 def _finish(opened: Opened, position: Position, counts: Iterator[bytes], counted: bool) -> None:
-    """The steps of `Committer`, with counts that are never all in memory."""
-    first = next(counts)  # by when every row has been written
-    prepared, source = opened.outputs.prepare(last=True), opened.feed.source
-    for sink in prepared.values():
-        sink.sync()
+    """Commit, with counts that are never all in memory."""
+    first, write = next(counts), None  # by when every row has been written
     if store := opened.store:
-        # An output that has missed events is forgotten, so that it cannot go on with a hole.
-        sinks = {} if counted else opened.header.sinks
-        header = replace(
-            opened.header,
-            counted=counted or opened.header.counted,
-            sources=opened.header.sources | {source.name: position},
-            sinks=sinks | {name: sink.position for name, sink in prepared.items()},
-        )
         path = checkpoint.path_of(store.folder, max([0, *checkpoint.numbers_in(store.folder)]) + 1)
-        parcels.write_checkpoint(path, header, chain([first], counts))
-    for sink in prepared.values():
-        sink.commit()
-    if store and (acknowledge := getattr(source, "acknowledge", None)):
-        acknowledge(position)
+        write = partial(parcels.write_checkpoint, path, parcels=chain([first], counts))
+    prepared = opened.outputs.prepare(last=True)
+    commit(opened, position, prepared, write, counted=counted, lasting=store is not None)
