@@ -226,7 +226,7 @@ def test_sort_orders_events_by_time_and_keeps_ties_in_order(shuffled, small_batc
 def test_what_the_search_for_labels_kept_changes_nothing(
     kept_batches, bad_line, on_error, monkeypatch
 ):
-    monkeypatch.setattr("urnstream.reader.MEMORY_BYTES", kept_batches << 18)
+    monkeypatch.setattr("urnstream.rereader.MEMORY_BYTES", kept_batches << 18)
     Path("logs").mkdir()
     for part in range(4):
         Path(f"logs/{part}.csv").write_text(csv_text(stream(50, seed=part)) + bad_line * (part % 2))

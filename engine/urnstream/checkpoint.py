@@ -80,7 +80,7 @@ def open_newest(path: Path, opened: Callable[[Path], Opened]) -> Opened:
     for _ in range(_RETRIES):
         try:
             return opened(file := newest(path))
-        except DamagedCheckpoint:
+        except (DamagedCheckpoint, FileNotFoundError):
             if file == newest(path):
                 raise
     return opened(newest(path))

@@ -16,7 +16,7 @@ from urnstream.decoder import Decoder
 from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Events, Fields, Receiver
 from urnstream.labels import MAX_LABEL_BYTES, TEXT, folded
-from urnstream.reader import Reader
+from urnstream.rereader import Rereader
 from urnstream.settings import Settings
 from urnstream.times import DateClues, TimeReader
 
@@ -59,7 +59,7 @@ class Feed:
             options=settings.connectors.get(scheme, {}),
         )
         self.source: Source = plugins.factory("source", scheme)(request)
-        self.reader = Reader(self.source)
+        self.reader = Rereader(self.source)
         self.piped = any(target == "-" or Path(target).is_fifo() for target in settings.inputs)
         self._settings, self._fields = settings, fields
         self._can_look_ahead = reread or not (follow or self.piped)

@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 from urnstream.kernels.jit import Floats, Int32s
 
 
+def buffer_size(outcomes: int, intervals: bool) -> int:
+    return 3 + outcomes * (4 if intervals else 1)
+
+
 class Forecast:
     """Probabilities and intervals, in outcome order. The bounds are None without intervals."""
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from urnstream.kernels import layout, own_outcomes
 from urnstream.kernels.jit import Floats, Int32s
 from urnstream.kernels.layout import CLOSED, NO_TIME, ROOM, SIZE, STATUS
 from urnstream.kernels.own_outcomes import MAX_OUTCOMES
-from urnstream.labels import TEXT, as_bytes, as_label, folded
+from urnstream.labels import TEXT, as_label, folded
 from urnstream.model import MIN_PRIOR, Prior, check_outcomes, check_prior
 from urnstream.records import Records
 from urnstream.side_files import read_table
@@ -29,35 +29,12 @@ _STATUSES = ("open", "withdrawn", "closed")
 log = logging.getLogger("urnstream")
 
 
-class Listing(NamedTuple):
-    """Where a key's record is, what its forecasts show, and where its own labels are counted."""
-
-    slot: int
-    outcomes: tuple[str, ...]
-    places: dict[str, int]
-
-
 def outcomes_of(records: Records, key: str) -> dict[str, float]:
     """The key's labels that are not withdrawn, with their priors."""
     data, [shape] = records.copies(records.index.number(check_key(key), add=False), NO_TIME)
     priors, numbers = data[len(data) - 2 * shape[ROOM] :].reshape(2, -1)[:, : shape[SIZE]]
     labels = records.labels.texts().take(numbers.astype(int)).to_pylist()
     return {label: float(prior) for label, prior in zip(labels, priors, strict=True) if prior}
-
-
-def listing_of(records: Records, key: str) -> Listing | None:
-    """None for a key that has no record."""
-    if (slot := records.index.number(as_bytes(key), add=False).item()) < 0:
-        return None
-    if records.shapes is None:
-        return Listing(slot, records.model.outcomes, {})
-    start, room, size, status = records.shapes[slot].tolist()
-    end = start + records.width(room)
-    priors, numbers = records.data[end - 2 * room : end].reshape(2, room)[:, :size]
-    labels = records.labels.texts().take(to_arrow(numbers.astype(int))).to_pylist()
-    places = {labels[place]: place for place in np.flatnonzero(priors).tolist()}
-    counted = {label: place for label, place in places.items() if label and status != CLOSED}
-    return Listing(slot, tuple(places), counted) if size else None
 
 
 def admit(records: Records, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, dict[int, str]]:

@@ -9,22 +9,21 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from urnstream import blocks, checkpoint, counter, events, listings, rows, saved
+from urnstream import blocks, checkpoint, counter, events, listings, queries, rows, saved
 from urnstream.errors import UrnstreamError, quoted
 from urnstream.events import Events, Fields, Outcomes
-from urnstream.forecast import Forecast
+from urnstream.forecast import Forecast, buffer_size
 from urnstream.kernels import adaptive as learning
-from urnstream.kernels.intervals import interval_plan
 from urnstream.kernels.jit import Floats, Int32s
 from urnstream.kernels.layout import LATE, NO_TIME, SEQ
 from urnstream.labels import TEXT, as_bytes, as_label
-from urnstream.model import MAX_WEIGHT, Model, Prior, SpanLike, check_horizon, check_level
+from urnstream.model import MAX_WEIGHT, Model, Prior, SpanLike
 from urnstream.posterior import Posterior
-from urnstream.records import Records, Slots
-from urnstream.rows import NO_PLAN, Form
+from urnstream.records import Records
+from urnstream.rows import Form
+from urnstream.shortcuts import Shortcuts
 from urnstream.tables import decode_table
 
-_CACHED_KEYS = 250_000
 _FIRST_SWEEP_NUMBERS = 1 << 16
 
 
@@ -64,11 +63,10 @@ class DirichletState:
         self.outcomes = model.outcomes
         self.records = Records(model)
         self._labels = Outcomes(model.outcomes)
-        self._plan = interval_plan(model.horizon, model.level) if intervals else NO_PLAN
-        self._forecast_size = 3 + len(model.outcomes) * (4 if intervals else 1)
+        self._plan = queries.plan_for(model)
+        self._forecast_size = buffer_size(len(model.outcomes), model.intervals)
         self._timed, self._markets = model.timed, model.markets
-        self._slots: dict[str, int] = {}
-        self._listings: dict[str, listings.Listing] = {}
+        self._shortcuts = Shortcuts(self.records)
         self._late_events, self._next_sweep = 0, _FIRST_SWEEP_NUMBERS
         self.lock = threading.RLock()
         """Hold it to make several calls see one moment."""
@@ -81,7 +79,8 @@ class DirichletState:
 
     def __contains__(self, key: object) -> bool:
         with self.lock:
-            return bool(self.records.copies(self._known([key])[1], NO_TIME)[0][SEQ])
+            slots = queries.find(self.records, [key])[1]
+            return bool(self.records.copies(slots, NO_TIME)[0][SEQ])
 
     def __repr__(self) -> str:
         return f"<DirichletState of {len(self):,} keys over {quoted(list(self.outcomes))}>"
@@ -89,7 +88,7 @@ class DirichletState:
     def keys(self) -> list[str]:
         """Every key that has had an event or is listed, and has not expired."""
         with self.lock:
-            return list(self._known(None)[0].to_pylist())
+            return list(queries.find(self.records, None)[0].to_pylist())
 
     @property
     def late_events(self) -> int:
@@ -115,9 +114,10 @@ class DirichletState:
             raise UrnstreamError(self._labels.complaint(outcome))
         self.lock.acquire()  # `with` would add a tenth to the time of an update
         try:
-            slot = self._slots.get(key)
+            slot = self._shortcuts.slots.get(key)
             if slot is None:
-                slot = self._slot(key)
+                self._sweep_if_due()
+                slot = self._shortcuts.add(key)
             records, values = self.records, np.empty(self._forecast_size)
             records.changed[slot] = True
             while not records.count_event(self._plan, slot, index, weight, moment, values):
@@ -164,7 +164,7 @@ class DirichletState:
     def count(self, batches: Iterable[Events], form: Form, schema: pa.Schema) -> pa.Table:
         """The part of `update_many` that follows validation."""
         with self.lock:
-            self._listings.clear()
+            self._shortcuts.listings.clear()
             table = counter.count(self.records, self._plan, batches, form, schema)
             self._sweep_if_due()
             return table
@@ -175,20 +175,18 @@ class DirichletState:
             if self.model.expire:
                 self._late_events, self.records = self.late_events, saved.swept(self.records)
                 self._next_sweep = max(_FIRST_SWEEP_NUMBERS, 2 * self.records.used())
-                self._slots.clear()
-                self._listings.clear()
+                self._shortcuts = Shortcuts(self.records)
 
     def predict(
         self, key: Any, horizon: int | None = None, level: float | None = None, *, at: Any = None
     ) -> Forecast:
         """The key's forecast now, or aged to the time `at`. An unseen key gives the prior's."""
         key = as_label(key, "key")
-        if at is None:
-            with self.lock:
-                plan = self._plan_for(horizon, level)
-                if forecast := self._quickly(key, plan, None, 0.0, NO_TIME):
-                    return forecast
-        out = self._forecast([key], horizon, level, at, wide=False)[1]
+        plan = queries.plan_for(self.model, horizon, level)
+        with self.lock:
+            if at is None and (forecast := self._shortcuts.forecast(key, plan)):
+                return forecast
+            out = queries.forecast(self.records, [key], horizon, level, at)[1]
         cells, _, labels = out.long_cells(1, None)
         summary = np.array([out.seq[0], out.n[0], out.dispersion[0]])
         return Forecast.of(key, out.names(labels), summary, *out.bounded(cells))
@@ -205,21 +203,23 @@ class DirichletState:
     ) -> pa.Table:
         """What `predict` gives, as rows for each of the keys, or for every key."""
         form = Form.checked(self.model, None, layout, top)
-        texts, out = self._forecast(keys, horizon, level, at, wide=form.wide)
+        with self.lock:
+            texts, out = queries.forecast(self.records, keys, horizon, level, at, wide=form.wide)
         schema = pa.schema([("key", TEXT), *form.forecast_fields(self.model, out.intervals)])
         return pa.table(out.columns(len(texts), form, [texts]), schema=schema)
 
     def posterior(self, key: Any) -> Posterior:
         """The textbook Dirichlet(α), which measured dispersion never widens."""
         with self.lock:
-            slots = self._listed([key])[1]
+            slots = queries.find_listed(self.records, [key])[1]
             out, counts, prior = rows.alpha_parts(self.records, slots, self.records.pool)
         cells, _, labels = out.long_cells(1, None)
         return Posterior(counts[cells], prior[cells], out.names(labels))
 
     def widened(self, key: Any) -> Floats:
         """An α with the key's p, and the least concentration that its intervals use."""
-        out = self._forecast([key], None, self.model.level, None, wide=False)[1]
+        with self.lock:
+            out = queries.forecast(self.records, [key], None, self.model.level, None)[1]
         cells = out.long_cells(1, None)[0]
         return np.asarray(out.p[cells] * (out.a + out.b)[cells].min())
 
@@ -298,25 +298,16 @@ class DirichletState:
     def _own_records(self) -> Records:
         if not self.model.markets:
             raise UrnstreamError("These keys share their outcomes. Make the state with markets={}.")
-        self._listings.clear()
+        self._shortcuts.listings.clear()
         return self.records
 
     def _sweep_if_due(self) -> None:
         if self.model.expire and self.records.used() > self._next_sweep:
             self.sweep()
 
-    def _slot(self, key: str) -> int:
-        if len(self._slots) >= _CACHED_KEYS:
-            self._slots.clear()
-        self._sweep_if_due()
-        slots = self.records.index.number(events.check_key(key), add=True)
-        self.records.open_slots(slots, hold=False)
-        slot = self._slots[key] = slots.item()
-        return slot
-
     def _update_own(self, key: str, label: str, weight: float, time: int) -> Forecast:
         with self.lock:
-            if forecast := self._quickly(key, self._plan, label, weight, time):
+            if forecast := self._shortcuts.forecast(key, self._plan, label, weight, time):
                 return forecast
             keys = pa.array([events.check_key(key)], TEXT)
             numbers, problems = self.admit(keys, pa.array([as_bytes(label)], TEXT))
@@ -324,66 +315,6 @@ class DirichletState:
                 raise UrnstreamError(problems[0])
             times = np.array([time][: time != NO_TIME], np.int64)
             counter.add(self.records, Events(keys, numbers, np.array([weight]), times))
-            self._listings.pop(key, None)
+            self._shortcuts.listings.pop(key, None)
             self._sweep_if_due()
             return self.predict(key)
-
-    def _quickly(
-        self, key: str, plan: Floats, label: str | None, weight: float, time: int
-    ) -> Forecast | None:
-        """Forecast, after counting the label if there is one, unless the case needs a table."""
-        if (listing := self._listings.get(key)) is None:
-            if (listing := listings.listing_of(self.records, key)) is None:
-                return None
-            if len(self._listings) >= _CACHED_KEYS:
-                self._listings.clear()
-            self._listings[key] = listing
-        slot, outcomes, places = listing
-        place = -1 if label is None else places.get(label)
-        values = np.empty(3 + len(outcomes) * (4 if len(plan) else 1))
-        if place is None or not self.records.count_event(plan, slot, place, weight, time, values):
-            return None
-        if label is not None:
-            self.records.changed[slot] = True
-        return Forecast(key, outcomes, values)
-
-    def _plan_for(self, horizon: int | None, level: float | None) -> Floats:
-        if horizon is None and level is None:
-            return self._plan
-        return interval_plan(
-            self.model.horizon if horizon is None else check_horizon(horizon),
-            self.model.level if level is None else check_level(level),
-        )
-
-    def _known(self, keys: Iterable[Any] | None) -> tuple[pa.Array, Slots]:
-        if keys is None:
-            slots = np.flatnonzero(self.records.kept())
-            return self.records.index.texts().take(slots), slots
-        if isinstance(keys, str):
-            raise UrnstreamError(f"keys is {quoted(keys)}. Give a list of keys.")
-        texts = pa.array([as_bytes(as_label(key, "key")) for key in keys], TEXT)
-        return texts, self.records.index.numbers(texts, add=False)
-
-    def _listed(self, keys: Iterable[Any] | None) -> tuple[pa.Array, Slots]:
-        texts, slots = self._known(keys)
-        if not self.records.defaults and len(slots) and slots.min() < 0:
-            raise UrnstreamError(listings.unlisted(texts[slots.argmin()].as_py()))
-        return texts, slots
-
-    def _forecast(
-        self,
-        keys: Iterable[Any] | None,
-        horizon: int | None,
-        level: float | None,
-        at: Any,
-        *,
-        wide: bool,
-    ) -> tuple[pa.Array, rows.Forecasts]:
-        plan = self._plan_for(horizon, level)
-        horizon = self.model.horizon if horizon is None else check_horizon(horizon)
-        time = NO_TIME if at is None else events.check_time(at, None)
-        with self.lock:
-            texts, slots = self._listed(keys)
-            records = self.records
-            out = rows.forecast_slots(records, slots, records.pool, plan, horizon, time, wide=wide)
-        return texts, out

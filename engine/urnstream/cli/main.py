@@ -13,7 +13,7 @@ import typer
 from msgspec.structs import replace
 
 from urnstream.cli import quality, serving
-from urnstream.cli.options import Assignments, Config, settings_from, settings_options
+from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
 from urnstream.errors import UrnstreamError, listed
 from urnstream.settings import Settings, gather
 
@@ -41,12 +41,7 @@ def urnstream(
 @app.command()
 @settings_options("Input", "Model", "Output", "State", "Quotes", "Odds")
 def replay(
-    inputs: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="INPUT", help="Files, globs, folders, kafka://host:port/topic or -."
-        ),
-    ] = None,
+    inputs: Inputs = None,
     config: Config = None,
     assignments: Assignments = None,
     spark: Annotated[

@@ -12,12 +12,14 @@ from urnstream.errors import UrnstreamError
 from urnstream.settings import Settings, gather, in_panels
 
 Command = TypeVar("Command", bound=Callable[..., None])
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="INPUT", help="Files, globs, folders, kafka://host:port/topic or -."),
+]
 Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", metavar="FILE.toml", help="Settings by name. Flags win."),
 ]
-
-
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="kafka.NAME=VALUE", help="A connector's setting. May repeat."),

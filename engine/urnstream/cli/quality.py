@@ -9,13 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from urnstream.cli.options import Assignments, Config, settings_from, settings_options
+from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
 from urnstream.errors import listed, printable
 
-Inputs = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="INPUT", help="Files, globs, folders, kafka://host:port/topic or -."),
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")

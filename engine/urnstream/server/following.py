@@ -24,10 +24,7 @@ class Following(Engine):
         super().__init__()
         self._path, self._problem = path, ""
         self._loaded: tuple[Path, int, int] | None = None
-        try:
-            self._load()
-        except (UrnstreamError, FileNotFoundError):
-            self._load()  # a running engine may have pruned it just then
+        checkpoint.open_newest(path, self._load)
 
     def follow(self, stop: threading.Event) -> None:
         """Load each new checkpoint beside the old state, which answers until then."""
@@ -35,7 +32,7 @@ class Following(Engine):
         while not stop.wait(pause):
             began = time.monotonic()
             try:
-                self._load()
+                checkpoint.open_newest(self._path, self._load)
             except (UrnstreamError, OSError) as error:
                 if not self._problem:
                     log.warning("%s The last good state stands.", error)
@@ -52,8 +49,7 @@ class Following(Engine):
     def status(self) -> dict[str, Any]:
         return super().status() | {"checkpoint_age_seconds": time.time() - self._written_at}
 
-    def _load(self) -> None:
-        file = checkpoint.newest(self._path)
+    def _load(self, file: Path) -> None:
         found = file.stat()
         if (stamp := (file, found.st_ino, found.st_mtime_ns)) != self._loaded:
             state = DirichletState.load(file)

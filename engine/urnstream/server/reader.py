@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from urnstream.arrays import to_arrow
 from urnstream.errors import UrnstreamError
 from urnstream.events import check_time
-from urnstream.kernels.intervals import interval_plan
 from urnstream.kernels.layout import CLOCK, NO_TIME, SEQ, SIZE, START
 from urnstream.labels import TEXT, as_bytes
 from urnstream.predictive import MOST_DRAWS
+from urnstream.queries import plan_for
 from urnstream.records import Records
 from urnstream.rows import Form, forecast_slots
 from urnstream.server.questions import Options, Search
@@ -38,7 +38,6 @@ class Busy(Exception):
 class Reader:
     def __init__(self, state: DirichletState, job: Mapping[str, Any]) -> None:
         self.state, self._job = state, job
-        self._plan = interval_plan(state.model.horizon, state.model.level)
         self._quoter = Quoter(job, state.model) if job.get("quotes") else None
         self.forecasts([""], Options())  # so that no request compiles kernels under the lock
 
@@ -50,7 +49,7 @@ class Reader:
             model, None, options.layout or (None if top else job.get("layout")), top
         )
         horizon, asked = options.horizon or model.horizon, bool(options.horizon or options.level)
-        plan = interval_plan(horizon, options.level or model.level) if asked else self._plan
+        plan = plan_for(model, horizon, options.level)
         at = NO_TIME if options.at is None else check_time(options.at, None)
         texts = pa.array(map(as_bytes, keys), TEXT)
         with self._locked() as records:

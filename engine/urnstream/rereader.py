@@ -8,11 +8,11 @@ MEMORY_BYTES = 256 << 20
 _LEAST_ROW_BYTES, _LEAST_BATCH_BYTES = 32, 256 << 10
 
 
-class Reader:
+class Rereader:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._kept: deque[tuple[Batch, Position]] = deque()
-        self._keeping = self._all_kept = False
+        self._opened = self._keeping = self._all_kept = False
         self._room = 0
         self._before: Position = {}
         self._after: Position = {}
@@ -21,8 +21,7 @@ class Reader:
 
     def open(self, position: Position | None, *, keep: bool = False) -> None:
         """With `keep`, the first batches of this pass are kept for `start_again`."""
-        self._source.close()
-        self._source.open(position)
+        self._go_to(position)
         self._kept.clear()
         self._keeping, self._room = keep, MEMORY_BYTES
         self.recalled = self._all_kept = False
@@ -32,8 +31,7 @@ class Reader:
         self._all_kept, self._keeping = self._keeping, False
         self._after, self.recalled = start, True
         if not self._all_kept:
-            self._source.close()
-            self._source.open(self._kept[-1][1] if self._kept else start)
+            self._go_to(self._kept[-1][1] if self._kept else start)
 
     def read(self, limit: int) -> Batch | None:
         if self.recalled and self._kept:
@@ -53,6 +51,12 @@ class Reader:
         if self.recalled:
             return self._before if unread else self._after
         return self._source.position(unread)
+
+    def _go_to(self, position: Position | None) -> None:
+        if self._opened:
+            self._source.close()
+        self._opened = True
+        self._source.open(position)
 
     def _keep(self, batch: Batch) -> None:
         records = batch.records
