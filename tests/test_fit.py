@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from support import command, json_lines, stream
-from urnstream import UrnstreamError, evaluate, fit, loop
+from urnstream import UrnstreamError, evaluate, fit, loop, replay
 from urnstream.evaluation import fitting
 
 
@@ -99,3 +99,17 @@ def test_refusals():
     assert fitted(stream(1).drop(["weight"]), time="time", output="one.toml").events == 1
     with pytest.raises(UrnstreamError, match="is an input"):
         fit(config="one.toml", output="one.toml")
+
+
+def test_the_config_reads_the_log_as_the_fit_did():
+    Path("log.csv").write_text("outcome;w;time\nH;1,250;2\nA;2,500;1\nH;0,750;3\n")
+    reading = {
+        "outcome": "outcome",
+        "weight": "w",
+        "time": "time",
+        "decimal": "comma",
+        "sort": True,
+    }
+    fit("log.csv", output="fitted.toml", **reading)
+    summary = replay(config="fitted.toml")
+    assert (summary.accepted, summary.state.late_events) == (3, 0)

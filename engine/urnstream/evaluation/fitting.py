@@ -17,15 +17,12 @@ from urnstream.evaluation.search import MAX_STRENGTH, Search
 from urnstream.kernels.jit import Int64s
 from urnstream.loop import PathLike, Summary
 from urnstream.model import Span
-from urnstream.settings import Settings, gather, split
+from urnstream.settings import Settings, gather, in_panels, split
 
 SAMPLE_EVENTS = 500_000
 _SAMPLE_CELLS = 10_000_000
 _KEYS_TO_HALVE = 100
-_CARRIED = (
-    *("inputs", "key", "outcome", "counts", "time", "weight", "time_format", "timezone"),
-    *("input_format", "encoding", "on_error", "horizon", "level", "dispersion", "intervals"),
-)
+_CARRIED = ("inputs", *in_panels("Input"), "horizon", "level", "dispersion", "intervals")
 
 
 @dataclass(frozen=True)
