@@ -4,8 +4,10 @@ import os
 import pty
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from support import COMMAND, LABELS, assert_same_state, command, csv_text, json_lines, stream
@@ -135,3 +137,31 @@ def test_a_replay_on_cached_kernels_loads_no_library_that_it_does_not_use():
         said = command("replay", "log.csv", "--outcome", "outcome", env=environment).stderr
     assert "numba.core" in said
     assert not any(name in said for name in ("scipy.linalg", "pandas.core", "polars"))
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet"])
+def test_a_signal_loses_no_row_in_a_full_unbuffered_pipe(form):
+    Path("log.csv").write_text(csv_text(stream(4000)))
+    arguments = [COMMAND, "replay", "log.csv", *JOB, "--output-format", form]
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment) as process:
+        start = process.stdout.read(10)
+        time.sleep(0.5)
+        process.terminate()
+        time.sleep(0.2)
+        text = start + process.stdout.read()
+    assert len((pl.read_ndjson if form == "jsonl" else pl.read_parquet)(text)) == 4000
+
+
+def test_a_third_partys_sink_finds_that_arrow_has_pandas():
+    Path("extra-1.dist-info").mkdir()
+    Path("extra-1.dist-info/METADATA").write_text("Name: extra\nVersion: 1\n")
+    Path("extra-1.dist-info/entry_points.txt").write_text("[urnstream.sinks]\nextra = extra:create")
+    Path("extra.py").write_text(
+        "import pandas, pyarrow\n"
+        "def create(request):\n"
+        "    raise SystemExit(f'nulls: {pyarrow.array(pandas.Series([1.0, None])).null_count}')\n"
+    )
+    environment = os.environ | {"PYTHONPATH": "."}
+    done = command("replay", "log.csv", *JOB, "-o", "extra://", ok=False, env=environment)
+    assert "nulls: 1" in done.stderr

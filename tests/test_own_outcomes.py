@@ -300,3 +300,11 @@ def test_single_updates_equal_tables_while_markets_change(settings, monkeypatch)
             for name in {"p", "dispersion", "lower", "count_upper"} & {*theirs.column_names}:
                 np.testing.assert_allclose(getattr(ours, name), theirs[name], rtol=1e-12)
     assert counted > 250
+
+
+def test_a_forecast_made_while_outcomes_are_being_listed_is_not_remembered():
+    state = DirichletState(markets={"race": ["a", "b"]})
+    state.set_outcomes("race", (o for o in "abcd" if o not in state.predict("race").outcomes))
+    assert state.predict("race").outcomes == ("c", "d")
+    with pytest.raises(UrnstreamError, match="not one of"):
+        state.update("race", "a")

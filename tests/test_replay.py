@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pytest
 
 from support import LABELS, assert_same_rows, csv_text, json_lines, stream
 from urnstream import DirichletState, UrnstreamError, replay
+from urnstream.rereader import Rereader
 from urnstream_connectors.files.csv_parser import CsvParser
 
 JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
@@ -250,3 +252,14 @@ def test_a_small_clean_log_is_parsed_once(monkeypatch):
     LOG.write_text(csv_text(stream(50)))
     assert replay(LOG, key="key", outcome="outcome").accepted == 50
     assert len(parsed) == 1
+
+
+def test_a_source_is_not_closed_before_it_is_opened():
+    calls = []
+    source = SimpleNamespace(
+        open=lambda _: calls.append("open"), close=lambda: calls.append("close")
+    )
+    reader = Rereader(source)
+    for _ in range(2):
+        reader.open(None)
+    assert calls == ["open", "close", "open"]

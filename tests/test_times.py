@@ -7,7 +7,7 @@ import pytest
 
 from urnstream import DirichletState, UrnstreamError
 from urnstream.kernels.layout import NO_TIME
-from urnstream.times import TimeReader
+from urnstream.times import DIGITS, DateClues, TimeReader
 
 SECOND = 10**9
 MOMENT = int(datetime(2021, 3, 24, 17, 5, tzinfo=UTC).timestamp()) * SECOND
@@ -145,3 +145,9 @@ def test_a_busy_hour_is_not_parsed_once_for_each_event(monkeypatch):
     texts = [f"24/03/2021 17:{second // 60:02}:{second % 60:02}" for second in range(300, 3600)]
     assert reader.column(pa.array(texts)).tolist() == [MOMENT + i * SECOND for i in range(3300)]
     assert len(asked) == 2
+
+
+def test_the_start_of_a_long_time_is_not_taken_for_a_number():
+    clues = DateClues()
+    clues.add(pa.array(["20210304110000+01:00", "20210304120000+01:00", "20210304"]))
+    assert clues.spelling() == DIGITS

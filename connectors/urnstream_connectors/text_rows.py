@@ -17,11 +17,11 @@ from urnstream.kernels.memory import SLACK
 from urnstream.labels import TEXT
 
 _BLOCK_BYTES = 4 << 20
-_KINDS = {pa.float64(): lines.FLOAT64, pa.int32(): lines.INT32, pa.int64(): lines.INT64}
+_KINDS = {pa.int32(): lines.INT32, pa.int64(): lines.INT64}
 _TEXTS = lines.BARE_TEXT, lines.QUOTED_TEXT
 _LINE_END = lines.NOTHING, 0, 0, 0, 0, 0
 _CONTROL = r"[\x00-\x08\x0a-\x1f\x7f-\x9f]"
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_FORMULA = r"^[\s\v\x85\pZ]*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]\d*\.?\d*$"
 
 Escape = Callable[[pa.Array], tuple[int, pa.Array]]
@@ -43,7 +43,7 @@ def csv(rows: pa.Table, *, header: bool, separator: str, terminal: bool = False)
 
     rows = _printable(rows) if terminal else rows
     if header:
-        names = _csv_quoted(text_array(rows.column_names), separator).to_pylist()
+        names = escape(text_array(rows.column_names))[1].to_pylist()
         yield f"{separator.join(names)}\n".encode
     prefixes = [b"", *[separator.encode()] * (rows.num_columns - 1), b"\n"]
     yield from _blocks(rows, prefixes, escape, 0)
@@ -75,6 +75,8 @@ def _blocks(
 
 def _ready(column: pa.Array, escape: Escape) -> tuple[int, pa.Array]:
     """The column as a kind that the kernel can write."""
+    if pa.types.is_floating(column.type):
+        return lines.FLOAT64, column if column.type == pa.float64() else column.cast(pa.float64())
     if (kind := _KINDS.get(column.type)) is not None:
         return kind, column
     if pa.types.is_timestamp(column.type):
@@ -112,6 +114,7 @@ def _csv_quoted(texts: pa.Array, separator: str) -> pa.Array:
 def _inert(texts: pa.Array) -> pa.Array:
     codes, starts = text_bytes(texts), values_of(texts, np.int64)
     firsts = codes.take(starts - starts[:1], mode="clip") if len(codes) else codes
+    firsts = firsts.view(np.int8)  # so that all beyond ASCII, where more spaces are, is negative
     if not ((firsts < ord("0")) | (firsts == ord("=")) | (firsts == ord("@"))).any():
         return texts
     risky = pc.and_not(*(pc.match_substring_regex(texts, p) for p in (_FORMULA, _SIGNED_NUMBER)))
@@ -125,7 +128,9 @@ def _holds(codes: Bytes, marks: bytes) -> bool:
 
 def _printable(rows: pa.Table) -> pa.Table:
     columns = [
-        pc.replace_substring_regex(column, _CONTROL, "\ufffd") if column.type == TEXT else column
+        pc.replace_substring_regex(column, _CONTROL, "\ufffd")
+        if column.type in (TEXT, pa.string())
+        else column
         for column in rows.columns
     ]
     return pa.table(columns, [re.sub(_CONTROL, "\ufffd", name) for name in rows.column_names])

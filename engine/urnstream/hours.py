@@ -49,7 +49,7 @@ def read_by_hour(texts: pa.Array, read: Callable[[str], int]) -> Int64s:
     lasts = filled(_MOST).take(to_arrow(examples[busy])).to_pylist()
     for hour, first, last in zip(busy, firsts, lasts, strict=True):
         with suppress(UrnstreamError):  # the message should quote a text that was really there
-            if (time := read(first)) != NO_TIME and read(last) == time + spans[hour]:
+            if (time := read(first)) != NO_TIME and read(last) == time + spans.item(hour):
                 found[hour] = time
     times = found[which]
     return np.where(times == NO_TIME, NO_TIME, times + clock * (after - _LEAST) @ _WORTH)

@@ -37,6 +37,11 @@ def overlap(name: str, first: Position, second: Position) -> bool:
     return bool(first.keys() & second.keys())
 
 
+def all_built_in() -> bool:
+    modules = (entry.module for kind in ("source", "sink") for entry in _installed(kind))
+    return all(module.startswith("urnstream_connectors.") for module in modules)
+
+
 def check_tables(names: Iterable[str]) -> None:
     for name in names:
         if name not in _installed("source").names | _installed("sink").names:

@@ -17,7 +17,7 @@ class Rereader:
         self._before: Position = {}
         self._after: Position = {}
         self.recalled = False
-        """Whether the last batch came from memory. Such a batch cannot locate its records."""
+        """Whether reading is still within what was kept. Those batches cannot locate records."""
 
     def open(self, position: Position | None, *, keep: bool = False) -> None:
         """With `keep`, the first batches of this pass are kept for `start_again`."""

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -161,7 +162,7 @@ class DirichletState:
             return listings.admit(self.records, keys, labels)
         return self._labels.admit(labels)
 
-    def count(self, batches: Iterable[Events], form: Form, schema: pa.Schema) -> pa.Table:
+    def count(self, batches: Sequence[Events], form: Form, schema: pa.Schema) -> pa.Table:
         """The part of `update_many` that follows validation."""
         with self.lock:
             self._shortcuts.listings.clear()
@@ -232,31 +233,31 @@ class DirichletState:
 
     def set_markets(self, markets: Any, encoding: str = "utf-8") -> None:
         """List keys' outcomes, from a mapping, or a table or file with a row for each."""
-        with self.lock:
-            listings.set_markets(self._own_records(), markets, encoding)
+        with self._relisting() as records:
+            listings.set_markets(records, markets, encoding)
 
     def set_outcomes(self, key: Any, outcomes: Iterable[Any], prior: Prior | None = None) -> None:
         """List one key's outcomes. Any other that it had is withdrawn, and a closed key reopens."""
-        with self.lock:
-            priors = listings.checked_outcomes(self._own_records(), outcomes, prior)
-            listings.set_outcomes(self.records, as_label(key, "key"), priors)
+        with self._relisting() as records:
+            priors = listings.checked_outcomes(records, outcomes, prior)
+            listings.set_outcomes(records, as_label(key, "key"), priors)
 
     def add_outcome(self, key: Any, outcome: Any, prior: float | None = None) -> None:
         """Add an outcome to a key. One that was withdrawn comes back with its count."""
-        with self.lock:
-            added = listings.checked_outcomes(self._own_records(), [outcome], prior)
-            listings.change(self.records, as_label(key, "key"), added)
+        with self._relisting() as records:
+            added = listings.checked_outcomes(records, [outcome], prior)
+            listings.change(records, as_label(key, "key"), added)
 
     def withdraw_outcome(self, key: Any, outcome: Any) -> None:
         """Leave an outcome and its count out of the key's forecasts, and refuse its events."""
-        with self.lock:
+        with self._relisting() as records:
             withdrawn = {as_label(outcome, "outcome"): 0.0}
-            listings.change(self._own_records(), as_label(key, "key"), withdrawn)
+            listings.change(records, as_label(key, "key"), withdrawn)
 
     def close(self, key: Any) -> None:
         """Refuse the key's further events. Its forecast stays."""
-        with self.lock:
-            listings.change(self._own_records(), as_label(key, "key"), {}, closed=True)
+        with self._relisting() as records:
+            listings.change(records, as_label(key, "key"), {}, closed=True)
 
     def merge(self, other: "DirichletState") -> Self:
         """Add the other state's counts to this one, as if its events had come after ours."""
@@ -295,11 +296,15 @@ class DirichletState:
             state.set_markets(markets)
         return state
 
-    def _own_records(self) -> Records:
+    @contextmanager
+    def _relisting(self) -> Iterator[Records]:
         if not self.model.markets:
             raise UrnstreamError("These keys share their outcomes. Make the state with markets={}.")
-        self._shortcuts.listings.clear()
-        return self.records
+        with self.lock:
+            try:
+                yield self.records
+            finally:
+                self._shortcuts.listings.clear()
 
     def _sweep_if_due(self) -> None:
         if self.model.expire and self.records.used() > self._next_sweep:

@@ -234,7 +234,7 @@ class DateClues:
 
     def add(self, column: pa.Array) -> None:
         texts = pc.utf8_trim_whitespace(as_text(column, "The time").cast(TEXT))
-        days = pc.utf8_slice_codeunits(texts, 0, len("31/12/1999"))  # few, though the times differ
+        days = pc.utf8_replace_slice(texts, len("31/12/1999"), 2**30, ":")  # few, as times are not
         for text in (
             pc.if_else(pc.match_substring(texts, ":"), days, texts).unique().drop_null().to_pylist()
         ):

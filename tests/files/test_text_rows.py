@@ -84,9 +84,16 @@ def test_rows_read_back_across_blocks(alphabet, monkeypatch):
         assert found == [*row.values()]
 
 
+@pytest.mark.parametrize("space", ["", " ", "\v", "\x85", "\xa0", "\u2003", "\u3000"])
+def test_no_cell_or_heading_is_a_formula(space):
+    rows = pa.table({f"{space}=A1": [f"{space}+a", "-1.5", "é"]})
+    text = joined(text_rows.csv(rows, header=True, separator=","))
+    assert text.split("\n") == [f"'{space}=A1", f"'{space}+a", "-1.5", "é", ""]
+
+
 def test_times_and_numbers_that_json_lacks():
     times = [datetime(2021, 3, 24, 17, 5, 0, 500_000, UTC), datetime(1960, 1, 1, tzinfo=UTC)]
-    rows = pa.table({"time": times, "x": [np.nan, np.inf]})
+    rows = pa.table({"time": times, "x": np.float32([np.nan, np.inf])})
     assert joined(text_rows.jsonl(rows)).splitlines() == [
         '{"time":"2021-03-24T17:05:00.5Z","x":null}',
         '{"time":"1960-01-01T00:00:00Z","x":null}',

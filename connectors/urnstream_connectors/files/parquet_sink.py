@@ -1,7 +1,6 @@
 """Parquet output: one file, or with a state a folder of parts that can grow."""
 
 import re
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from urnstream.contract import Position, Prepared, SinkRequest
 from urnstream.durable import draft_of, publish, replacing, sync
 from urnstream.errors import UrnstreamError
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
+from urnstream_connectors.files.standard_output import standard_output
 
 _ROW_GROUP_BYTES = 16 << 20
 _REWRITTEN_BYTES_PER_PART = 256 << 20
@@ -56,7 +56,9 @@ class _Part:
         if durable:
             sync(draft_of(self.path))
             publish(draft_of(self.path), self.path)
-        elif not self._stream:
+        elif self._stream:
+            self._pipe.flush()
+        else:
             draft_of(self.path).replace(self.path)
 
     def abandon(self) -> None:
@@ -67,8 +69,8 @@ class _Part:
 
     def _flush(self) -> pq.ParquetWriter:
         if self.writer is None and self._stream:
-            target = sys.stdout.buffer if str(self.path) == "-" else self.path.open("wb")
-            self.writer = _writer(target, self._schema)
+            self._pipe = standard_output() if str(self.path) == "-" else self.path.open("wb")
+            self.writer = _writer(self._pipe, self._schema)
         if self.writer is None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.writer = _writer(draft_of(self.path), self._schema)

@@ -1,7 +1,6 @@
 """CSV and JSON Lines output."""
 
 import os
-import sys
 import zlib
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from urnstream.durable import sync
 from urnstream.threads import in_parallel
 from urnstream_connectors import text_rows
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
+from urnstream_connectors.files.standard_output import standard_output
 
 _CHECKED_BYTES = 1024
 
@@ -26,6 +26,7 @@ def _write(rows: pa.Table, file: BinaryIO, form: str, codec: str | None, header:
         blocks = text_rows.csv(rows, header=header, separator=separator, terminal=file.isatty())
     if codec:
         # Each block is a whole member of the archive, so that the file can be cut back to any.
+        # An archive with no rows still needs one.
         blocks = (partial(_compressed, block, codec) for block in [*blocks] or [bytes])
     file.writelines(in_parallel(blocks))
     file.flush()
@@ -48,7 +49,7 @@ class TextStream:
 
     def open(self, schema: pa.Schema, position: Position | None) -> None:
         path = Path(self._target)
-        self._file = sys.stdout.buffer if self._target == "-" else path.open("wb")
+        self._file = standard_output() if self._target == "-" else path.open("wb")
 
     def write(self, rows: pa.Table) -> None:
         assert self._file

@@ -7,6 +7,8 @@ from typing import Any
 import pyarrow as pa
 from numba.core import event
 
+from urnstream import plugins
+
 log = logging.getLogger("urnstream")
 
 
@@ -30,7 +32,9 @@ class _NoPandas:
 
 def prepare() -> None:
     event.register("numba:compile", _FirstCompile())
-    # Arrow would spend 0.2 s importing pandas, to see whether a list is a Series. It tries once.
-    sys.meta_path.insert(0, _NoPandas())
-    pa.array([])
-    del sys.meta_path[0]
+    # Arrow would spend 0.2 s importing pandas, to see whether a list is a Series. It tries only
+    # once, and a third party's connector may need it to succeed.
+    if plugins.all_built_in():
+        sys.meta_path.insert(0, _NoPandas())
+        pa.array([])
+        del sys.meta_path[0]

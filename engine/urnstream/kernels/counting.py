@@ -169,15 +169,19 @@ def count_event(
     """Add one event and fill a `Forecast`'s buffer. An outcome of −1 only forecasts.
 
     This is `count_events` with fewer arguments, for an outcome that the record has at that place.
-    It changes nothing and returns False if room ran out, or if the key has expired and cannot
-    simply start again.
+    It changes nothing and returns False if room ran out, if `out` does not fit the key's outcomes,
+    or if the key has expired and cannot simply start again.
     """
     k = size = len(rule) - PRIOR
     record, prior = part(data, slot * width_of(rule, k), width_of(rule, k)), part(rule, PRIOR, k)
     if shapes is not None:
         k, size = shapes[slot, ROOM], shapes[slot, SIZE]
         record = part(data, shapes[slot, START], width_of(rule, k))
-        prior = part(record, len(record) - 2 * k, size)
+        prior, listed = part(record, len(record) - 2 * k, size), 0
+        for i in range(size):
+            listed += prior[i] != 0
+        if len(out) != 3 + listed * (4 if len(plan) else 1):
+            return False
     now = max(marks[STREAM_CLOCK], time)
     if steps.is_idle(record, rule, now):
         if outcome < 0 or shapes is not None:
