@@ -165,3 +165,8 @@ def test_a_third_partys_sink_finds_that_arrow_has_pandas():
     environment = os.environ | {"PYTHONPATH": "."}
     done = command("replay", "log.csv", *JOB, "-o", "extra://", ok=False, env=environment)
     assert "nulls: 1" in done.stderr
+
+
+def test_a_number_may_begin_with_its_point():
+    rows = [command("replay", "log.csv", *JOB, "--level", text).stdout for text in (".9", "0.9")]
+    assert rows[0] == rows[1] != command("replay", "log.csv", *JOB).stdout

@@ -304,6 +304,7 @@ def test_single_updates_equal_tables_while_markets_change(settings, monkeypatch)
 
 def test_a_forecast_made_while_outcomes_are_being_listed_is_not_remembered():
     state = DirichletState(markets={"race": ["a", "b"]})
+    assert ("race" in state, "other" in state) == (True, False)
     state.set_outcomes("race", (o for o in "abcd" if o not in state.predict("race").outcomes))
     assert state.predict("race").outcomes == ("c", "d")
     with pytest.raises(UrnstreamError, match="not one of"):

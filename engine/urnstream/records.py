@@ -146,11 +146,11 @@ class Records:
             shapes[slots >= 0] = self.shapes[slots[slots >= 0]]
         return shapes
 
-    def head(self, field: int) -> Floats:
-        """One of the first fields of every record."""
+    def head(self, field: int, slots: slice = slice(None)) -> Floats:
+        """One of the first fields of the records."""
         if self.shapes is None:
-            return self.data[field :: self.width(self.defaults)][: len(self)]
-        return self.data[self.shapes[: len(self), START] + field]
+            return self.data[field :: self.width(self.defaults)][: len(self)][slots]
+        return self.data[self.shapes[: len(self), START][slots] + field]
 
     def idle(self, seq: Floats, seen: Floats, time: int = NO_TIME) -> NDArray[np.bool_]:
         """Whether records with these fields have expired, as the kernels judge it."""
@@ -158,11 +158,11 @@ class Records:
         span = self.rule[layout.IDLE_NANOSECONDS] or np.inf
         return (seq > 0) & (now - seen.view(np.uint64) > span)
 
-    def kept(self) -> NDArray[np.bool_]:
+    def kept(self, slots: slice = slice(None)) -> NDArray[np.bool_]:
         """The keys that expiry leaves. A listed key keeps its listing, unless nothing needs it."""
-        kept = ~self.idle(self.head(SEQ), self.head(SEEN))
+        kept = ~self.idle(self.head(SEQ, slots), self.head(SEEN, slots))
         if self.shapes is not None:
-            status = self.shapes[: len(self), STATUS]
+            status = self.shapes[: len(self), STATUS][slots]
             kept |= (status == layout.LISTED) | ((status == layout.CLOSED) & (self.defaults > 0))
         return kept
 

@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,6 +20,8 @@ def option(panel: str, metavar: str, description: str, *flags: str) -> msgspec.M
     extra = {"panel": panel, "metavar": metavar, "flags": flags}
     return msgspec.Meta(description=description, extra=extra)
 
+
+_SEE_HELP = "See `urnstream replay --help`. Those under 'Options' are flags only."
 
 Text = str | None
 Names = str | list[Any] | None
@@ -235,10 +238,14 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = Non
     known = Settings.__struct_fields__
     for name in [name for name in values if name not in known]:
         if not isinstance(values[name], dict):
-            close = difflib.get_close_matches(name, known, 1)
-            remedy = f"Did you mean {close[0]!r}?" if close else "See `urnstream replay --help`."
+            close = difflib.get_close_matches(name, known, 1, cutoff=0.75)
+            remedy = f"Did you mean {close[0]!r}?" if close else _SEE_HELP
             raise UrnstreamError(f"There is no setting {quoted(name)}. {remedy}")
         values["connectors"] = {**values.get("connectors", {}), name: values.pop(name)}
+    for name, hint in in_panels("Model", "Quotes", "Odds").items():
+        if hint.__origin__ == float | None and isinstance(values.get(name), str):
+            with suppress(ValueError):  # msgspec takes only JSON's spellings, and .5 is not one
+                values[name] = float(values[name])
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:

@@ -16,7 +16,7 @@ from urnstream.events import Events, Fields, Outcomes
 from urnstream.forecast import Forecast, buffer_size
 from urnstream.kernels import adaptive as learning
 from urnstream.kernels.jit import Floats, Int32s
-from urnstream.kernels.layout import LATE, NO_TIME, SEQ
+from urnstream.kernels.layout import LATE, NO_TIME
 from urnstream.labels import TEXT, as_bytes, as_label
 from urnstream.model import MAX_WEIGHT, Model, Prior, SpanLike
 from urnstream.posterior import Posterior
@@ -80,8 +80,8 @@ class DirichletState:
 
     def __contains__(self, key: object) -> bool:
         with self.lock:
-            slots = queries.find(self.records, [key])[1]
-            return bool(self.records.copies(slots, NO_TIME)[0][SEQ])
+            slot = queries.find(self.records, [key])[1].item()
+            return slot >= 0 and bool(self.records.kept(slice(slot, slot + 1))[0])
 
     def __repr__(self) -> str:
         return f"<DirichletState of {len(self):,} keys over {quoted(list(self.outcomes))}>"

@@ -22,7 +22,8 @@ def resumable(request: SinkRequest, position: Position | None, columns: int) -> 
     if position is None:
         if present and request.continues:
             raise UrnstreamError(
-                f"{path} exists, and this state did not write it. Move it, or give another name."
+                f"{path} exists, and this state did not write it, or has counted events that it "
+                "missed. Move it, or give another name."
             )
         return None
     if not position["size"]:
@@ -32,8 +33,9 @@ def resumable(request: SinkRequest, position: Position | None, columns: int) -> 
         return None
     if position["columns"] != columns:
         raise UrnstreamError(
-            f"{path} has other columns than this run writes: the outcomes, --emit, --layout or the "
-            "format have changed. Give a new output, and the state will carry on into it."
+            f"{path} has other columns than this run writes: the outcomes, the format, or an "
+            "option such as --emit, --layout, --keep or --quotes has changed. "
+            "Give a new output, and the state will carry on into it."
         )
     return position
 

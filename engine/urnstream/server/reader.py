@@ -105,7 +105,7 @@ class Reader:
         if (draws := sum(counts.values())) > MOST_DRAWS:
             raise UrnstreamError(f"The counts sum to {draws:,}. Keep them within {MOST_DRAWS:,}.")
         with self._locked():
-            posterior, seen = self.state.posterior(key), key in self.state
+            posterior, seen = self.state.posterior(key), self.state.predict(key).seq > 0
         log = float(posterior.predictive(draws).logpmf(counts))
         answer = {"key": key, "seen": seen, "draws": draws}
         return answer | {"probability": math.exp(log), "log_probability": log}
