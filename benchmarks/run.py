@@ -3,6 +3,7 @@
 python benchmarks/run.py [SECTION...]
 """
 
+import compileall
 import os
 import re
 import sys
@@ -16,6 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def main():
+    for root in ("engine", "connectors"):  # as pip has done for the peers
+        compileall.compile_dir(ROOT / root, quiet=1)
     sections = {f.__name__: f for f in (python, cliffs, features, files, commands, scale)}
     page = ROOT / "docs/speed.md"
     for name in sys.argv[1:] or sections:

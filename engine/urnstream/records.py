@@ -67,7 +67,7 @@ class Records:
         few = k if not model.markets and 3 * k <= ON_STACK else 0
         self.count_events = partial(variant, counting.count_events, kind, FEW=few)
         self.count_event: Callable[..., bool] = self._first_event
-        self._kind = kind
+        self._kind, self._few = kind, few
         self.forecast_records = variant(counting.forecast_records, kind)
 
     def __len__(self) -> int:
@@ -84,7 +84,9 @@ class Records:
             self.shapes,
             self.scratch,
         )
-        code = entry_point(variant(counting.count_event, self._kind), (*arrays, *arguments))
+        code = entry_point(
+            variant(counting.count_event, self._kind, FEW=self._few), (*arrays, *arguments)
+        )
         self.count_event = partial(code, *arrays)
         return bool(self.count_event(*arguments))
 

@@ -176,7 +176,8 @@ class CsvParser:
             if place >= len(self._names):
                 odd |= np.diff(binary.unpack(values)[1]) > 0
             try:
-                values.cast(pa.string())
+                if binary.unpack(values)[0].max(initial=0) > 127:
+                    values.cast(pa.string())
             except pa.ArrowInvalid:
                 odd |= _matches(values, r"[\x80-\xff]")
         return ~odd

@@ -172,7 +172,7 @@ def count_event(
     It changes nothing and returns False if room ran out, if `out` does not fit the key's outcomes,
     or if the key has expired and cannot simply start again.
     """
-    k = size = len(rule) - PRIOR
+    k = size = FEW or len(rule) - PRIOR
     record, prior = part(data, slot * width_of(rule, k), width_of(rule, k)), part(rule, PRIOR, k)
     if shapes is not None:
         k, size = shapes[slot, ROOM], shapes[slot, SIZE]
