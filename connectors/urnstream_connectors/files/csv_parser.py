@@ -41,8 +41,7 @@ class CsvParser:
         names = [name.strip().encode().lower() for name in header.names]
         self._not_data = binary.pack([b"", b"\x1a", *names])
         mark = re.escape(header.delimiter)
-        field = rf'(?:"(?:[^"]|"")*"|[^"\r\n{mark}]*)'
-        self._well_quoted = rf"\A{field}(?:[\r\n{mark}]{field})*\z"
+        self._beside_quote = np.isin(np.arange(256), list(f'"\r\n{header.delimiter}'.encode()))
         self._space_before = re.compile(rf'(?:^|{mark}) +"'.encode())
         self._space_after = re.compile(rf'" +(?={mark}|[\r\n]|$)')
 
@@ -125,16 +124,22 @@ class CsvParser:
         regular = np.ones(len(bounds) - 1, np.bool_)
         if b'"' not in data:
             return edges, regular
-        quotes = np.searchsorted(np.flatnonzero(np.frombuffer(data, np.uint8) == _QUOTE), bounds)
+        codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+        places = np.flatnonzero(codes[1:] == _QUOTE)
+        # A quote may open after a delimiter or a quote, and close before one.
+        may_open, may_close = (
+            self._beside_quote[codes[places]],
+            self._beside_quote[codes[places + 2]],
+        )
+        quotes = np.searchsorted(places, bounds)
         even = np.flatnonzero(quotes & 1 == 0)
-        whole = binary.cut(data, bounds[even[[0, -1]]])
-        longest = np.diff(even, append=len(bounds)).max()
-        if longest <= MAX_RECORD_LINES and _matches(whole, self._well_quoted)[0]:
+        longest, whole = np.diff(even, append=len(bounds)).max(), quotes[even[-1]]
+        if longest <= MAX_RECORD_LINES and may_open[:whole:2].all() and may_close[1:whole:2].all():
             return even, regular[: len(even) - 1]
-        quoted = np.diff(quotes) > 0
-        lines = binary.select(binary.cut(data, bounds), quoted)
-        regular[quoted] = _matches(lines, self._well_quoted)
-        return edges, regular
+        line = np.repeat(edges[:-1], np.diff(quotes))
+        closes = (np.arange(len(line)) - quotes[line]) & 1
+        regular[line[~np.where(closes, may_close[: len(line)], may_open[: len(line)])]] = False
+        return edges, regular & (np.diff(quotes) & 1 == 0)
 
     def _count_fields(self, texts: pa.Array) -> Indices:
         data, bounds = binary.unpack(texts)
