@@ -77,8 +77,9 @@ def commands():
     process(COMMAND, "replay", *log, "--state", "other", "-o", "parts.parquet")()
     other = max(Path("other").glob("checkpoint-*"))
     first = best(process(COMMAND, *small, NUMBA_CACHE_DIR="cache"), rounds=1)[0]
-    yield ["the first run ever, 1,000 rows", f"{first:.2f}", 20, ""]
-    yield ["`--help`", f"{best(process(COMMAND, '--help'))[0]:.2f}", 0.3, ""]
+    yield ["the first run ever, 1,000 rows", _marked(first, 20), 20, ""]
+    yield ["`--help`", _marked(best(process(COMMAND, "--help"))[0], 0.3), 0.3, ""]
+    plain = 0.0
     for name, arguments, target in [
         ("1,000 rows", small, 1.5),
         ("`replay`, 2 million, Parquet", replay, ""),
@@ -94,7 +95,13 @@ def commands():
         (ours := process(COMMAND, *arguments))()
         least = floor(arguments[1], *Path().glob("out*"))
         seconds, least = best(ours, least, prepare=remove_outputs)
-        yield [name, f"{seconds:.2f}", target, f"{seconds / least:.1f}"]
+        plain = seconds if arguments is replay else plain
+        limit = {"+50%": 1.5 * plain, "× 3": 3 * plain}.get(target, target or seconds)
+        yield [name, _marked(seconds, limit), target, f"{seconds / least:.1f}"]
+
+
+def _marked(seconds, limit):
+    return f"{seconds:.2f}" + (" **(short)**" if seconds > limit else "")
 
 
 def scale():
