@@ -2,13 +2,19 @@ import numpy as np
 import pytest
 
 from maths.oracles import log_uniform, mp
+from urnstream.kernels.jit import routine
 from urnstream.kernels.special import deviance, quick_exp, stirling_error, tail_ratio
 
 
-def test_quick_exp():
+@routine
+def exponential(x):
+    return quick_exp(x)
+
+
+def test_exponential():
     x = np.random.default_rng(0).uniform(-707, 709, 2000)
-    np.testing.assert_allclose([quick_exp(value) for value in x], np.exp(x), rtol=1e-12)
-    assert [quick_exp(value) for value in (0.0, -708.0, -1e18, -np.inf)] == [1, 0, 0, 0]
+    np.testing.assert_allclose([exponential(value) for value in x], np.exp(x), rtol=1e-12)
+    assert [exponential(value) for value in (0.0, -708.0, -1e18, -np.inf)] == [1, 0, 0, 0]
 
 
 def test_stirling_error():

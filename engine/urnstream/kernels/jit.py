@@ -88,9 +88,12 @@ def routine(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A step of a hot loop. It counts no references, so it must not allocate or return an array."""
-    options = {"forceinline": True, "_nrt": False, "pipeline_class": _Unoptimised}
-    return cast(Function, _compile(function, **options))
+    """A step of a hot loop, which only compiled code can call.
+
+    It counts no references, so it must not allocate or return an array.
+    """
+    options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _Unoptimised}
+    return cast(Function, _compile(function, _nrt=False, **options))
 
 
 @cache
