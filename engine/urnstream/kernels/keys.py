@@ -10,7 +10,6 @@ from urnstream.kernels.jit import Bytes, Int32s, Int64s, inlined, lean_kernel
 from urnstream.kernels.memory import address_of, peek, put_bytes
 from urnstream.kernels.views import prefetch
 
-MISSING = -1
 _NUMBER_BITS = 0xFFFFFFFF
 _CACHED_TEXTS, _AHEAD = 30_000, 8
 _FAR = 2**62
@@ -65,7 +64,7 @@ def number_texts(
 ) -> int:
     """Fill `numbers` for the texts in (offsets, data), and return the table's new size.
 
-    An unknown text is added, for which the caller has made room, or else is MISSING.
+    An unknown text is added, for which the caller has made room, or else gets −1.
     `data` has at least eight bytes, and `text` has 16 to spare.
     """
     mask, given, known = len(table) - 1, address_of(data), address_of(text)
