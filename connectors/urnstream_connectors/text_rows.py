@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from urnstream.arrays import allocate, text_array, text_bytes, values_of
+from urnstream.arrays import allocate, text_array, text_bytes, text_lengths, values_of
 from urnstream.kernels import digits, lines
 from urnstream.kernels.jit import Bytes, Int64s
 from urnstream.kernels.memory import SLACK
@@ -102,7 +102,7 @@ def _json_text(texts: pa.Array) -> tuple[int, pa.Array]:
 
 
 def _csv_quoted(texts: pa.Array, separator: str) -> pa.Array:
-    marks, lengths = f'"\r\n{separator}', np.diff(values_of(texts, np.int64, extra=1))
+    marks, lengths = f'"\r\n{separator}', text_lengths(texts)
     if lengths.all() and not _holds(text_bytes(texts), marks.encode()):
         return texts
     doubled = pc.replace_substring(texts, '"', '""')

@@ -34,6 +34,11 @@ def text_bytes(texts: pa.Array) -> NDArray[np.uint8]:
     return view(texts.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
 
 
+def text_lengths(texts: pa.Array) -> NDArray[np.int64]:
+    """Of large strings, in bytes."""
+    return np.diff(values_of(texts, np.int64, extra=1))
+
+
 def nullable(values: NDArray[Any]) -> pa.Array:
     """Booleans, or floats with null for NaN."""
     if values.dtype == np.bool_:

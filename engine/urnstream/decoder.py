@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from urnstream import times
-from urnstream.arrays import contiguous, text_bytes, to_arrow, values_of
+from urnstream.arrays import contiguous, text_bytes, text_lengths, to_arrow
 from urnstream.errors import quoted
 from urnstream.events import (
     Events,
@@ -91,8 +91,8 @@ class Decoder:
         return self._bounded(keys, "key")
 
     def _bounded(self, texts: pa.Array, noun: str) -> pa.Array:
-        if _lengths(getattr(texts, "dictionary", texts)).max(initial=0) > MAX_LABEL_BYTES:
-            too_long = _lengths(texts.cast(TEXT)) > MAX_LABEL_BYTES
+        if text_lengths(getattr(texts, "dictionary", texts)).max(initial=0) > MAX_LABEL_BYTES:
+            too_long = text_lengths(texts.cast(TEXT)) > MAX_LABEL_BYTES
             self.refuse(too_long, texts, partial(length_complaint, noun=noun))
         return texts
 
@@ -149,10 +149,6 @@ def numbers(column: pa.Array, name: str, decimal: str | None = None) -> Floats:
     return np.array(column.cast(pa.float64(), safe=False))
 
 
-def _lengths(texts: pa.Array) -> Int64s:
-    return np.diff(values_of(texts, np.int64, extra=1))
-
-
 def _trimmed(texts: pa.Array) -> pa.Array:
     """Without surrounding spaces, and null where nothing else is left."""
     if pa.types.is_dictionary(texts.type):
@@ -160,4 +156,4 @@ def _trimmed(texts: pa.Array) -> pa.Array:
         return as_text(pa.DictionaryArray.from_arrays(texts.indices, values, safe=False), "")
     if text_bytes(texts).view(np.int8).min(initial=127) <= ord(" "):  # or beyond ASCII
         texts = pc.utf8_trim_whitespace(texts)
-    return texts if _lengths(texts).all() else pc.if_else(pc.equal(texts, ""), None, texts)
+    return texts if text_lengths(texts).all() else pc.if_else(pc.equal(texts, ""), None, texts)

@@ -43,7 +43,7 @@ class KeyIndex:
     def number(self, text: bytes, *, add: bool) -> Int32s:
         """As `numbers` for one text, without the cost of Arrow."""
         offsets = np.frombuffer(struct.pack("=2q", 0, len(text)), np.int64)
-        return self._numbers(offsets, np.frombuffer(text + bytes(8), np.uint8), add)
+        return self._numbers(offsets, np.frombuffer(text, np.uint8), add)
 
     def texts(self) -> pa.Array:
         """Every text, in order of number."""

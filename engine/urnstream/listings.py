@@ -15,7 +15,7 @@ from urnstream.errors import UrnstreamError, listed, quoted
 from urnstream.events import Outcomes, check_key
 from urnstream.kernels import layout, own_outcomes
 from urnstream.kernels.jit import Floats, Int32s
-from urnstream.kernels.layout import CLOSED, NO_TIME, ROOM, SIZE, STATUS
+from urnstream.kernels.layout import CLOSED, NO_TIME, SIZE, STATUS
 from urnstream.kernels.own_outcomes import MAX_OUTCOMES
 from urnstream.labels import TEXT, as_label, folded
 from urnstream.model import MIN_PRIOR, Prior, check_outcomes, check_prior
@@ -32,8 +32,7 @@ log = logging.getLogger("urnstream")
 def outcomes_of(records: Records, key: str) -> dict[str, float]:
     """The key's labels that are not withdrawn, with their priors."""
     data, [shape] = records.copies(records.index.number(check_key(key), add=False), NO_TIME)
-    priors, numbers = data[len(data) - 2 * shape[ROOM] :].reshape(2, -1)[:, : shape[SIZE]]
-    labels = records.labels.texts().take(numbers.astype(int)).to_pylist()
+    labels, priors = records.outcomes_in(data, shape)
     return {label: float(prior) for label, prior in zip(labels, priors, strict=True) if prior}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.arrays import grown, offsets_of
+from urnstream.arrays import grown, offsets_of, to_arrow
 from urnstream.kernels import adaptive, counting, dispersion, layout, window
 from urnstream.kernels.jit import Floats, Int32s, Int64s, entry_point, variant
 from urnstream.kernels.layout import COUNTS, NO_TIME, ROOM, SEEN, SEQ, SIZE, START, STATUS
@@ -147,6 +147,13 @@ class Records:
         else:
             shapes[slots >= 0] = self.shapes[slots[slots >= 0]]
         return shapes
+
+    def outcomes_in(self, data: Floats, shape: Int64s) -> tuple[list[str], Floats]:
+        """The labels and priors of a record with outcomes of its own, withdrawn ones included."""
+        start, room, size, _ = shape.tolist()
+        end = start + self.width(room)
+        priors, numbers = data[end - 2 * room : end].reshape(2, room)[:, :size]
+        return self.labels.texts().take(to_arrow(numbers.astype(int))).to_pylist(), priors
 
     def head(self, field: int, slots: slice = slice(None)) -> Floats:
         """One of the first fields of the records."""

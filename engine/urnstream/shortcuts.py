@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from urnstream.arrays import to_arrow
 from urnstream.events import check_key
 from urnstream.forecast import Forecast, buffer_size
 from urnstream.kernels.jit import Floats
-from urnstream.kernels.layout import CLOSED, NO_TIME
+from urnstream.kernels.layout import CLOSED, NO_TIME, SIZE, STATUS
 from urnstream.labels import as_bytes
 from urnstream.records import Records
 
@@ -66,14 +65,13 @@ class Shortcuts:
             return None
         listing = _Listing(slot, records.model.outcomes, {})
         if records.shapes is not None:
-            start, room, size, status = records.shapes[slot].tolist()
-            if not size:
+            shape = records.shapes[slot]
+            if not shape[SIZE]:
                 return None
-            end = start + records.width(room)
-            priors, numbers = records.data[end - 2 * room : end].reshape(2, room)[:, :size]
-            labels = records.labels.texts().take(to_arrow(numbers.astype(int))).to_pylist()
+            labels, priors = records.outcomes_in(records.data, shape)
+            closed = shape[STATUS] == CLOSED
             places = {labels[place]: place for place in np.flatnonzero(priors).tolist()}
-            counted = {label: at for label, at in places.items() if label and status != CLOSED}
+            counted = {label: at for label, at in places.items() if label and not closed}
             listing = _Listing(slot, tuple(places), counted)
         if len(self.listings) >= _MOST_KEYS:
             self.listings.clear()

@@ -21,6 +21,7 @@ import numpy as np
 from urnstream.kernels.beta import lower_shift
 from urnstream.kernels.jit import Floats, inlined, routine
 from urnstream.kernels.lanes import WIDTH, lane, load
+from urnstream.kernels.memory import bits_of
 
 # The powers (i, j) of x and y: all with i + j ≤ 7, and enough more to fill the lanes.
 POWERS = [(i, j) for i in range(8) for j in range(4)] + [
@@ -79,9 +80,9 @@ def parameters(u: float, v: float) -> tuple[float, float]:
 @inlined
 def locate(coordinate: float) -> tuple[int, float]:
     """The coordinate's quarter-octave, and its place in that from −1 to 1."""
-    bits = np.float64(coordinate).view(np.int64)
+    bits = bits_of(coordinate)
     place = (bits & (2**PLACE_BITS - 1)) * (2 / 2**PLACE_BITS) - 1
-    return (bits >> PLACE_BITS) - FIRST_INDEX, place  # type: ignore[return-value]
+    return (bits >> PLACE_BITS) - FIRST_INDEX, place
 
 
 @inlined

@@ -3,6 +3,7 @@
 import numpy as np
 
 from urnstream.kernels.jit import Floats, inlined
+from urnstream.kernels.memory import bits_of, float_of
 
 # A record is one key's float64 numbers, all zeros when fresh. After these come its sections:
 # counts, the evidence of `dispersion`, the memory of `window` or `adaptive`, and, if the key has
@@ -27,12 +28,12 @@ NO_TIME = np.iinfo(np.int64).min
 @inlined
 def time_at(numbers: Floats, place: int) -> int:
     """Nanoseconds, kept as their bits since a float would round them."""
-    return np.float64(numbers[place]).view(np.int64).item()
+    return bits_of(numbers[place])
 
 
 @inlined
 def set_time(numbers: Floats, place: int, time: int) -> None:
-    numbers[place] = np.int64(time).view(np.float64)
+    numbers[place] = float_of(time)
 
 
 @inlined

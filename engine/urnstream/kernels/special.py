@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
-
 from urnstream.kernels.jit import inlined, routine
+from urnstream.kernels.memory import bits_of, float_of
 
 LOG_TWO = math.log(2)
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -19,7 +18,7 @@ def quick_exp(x: float) -> float:
     """
     # Adding 2⁵² rounds to an integer, and leaves the exponent of 2ⁿ in the last bits.
     rounded = x * (1 / LOG_TWO) + (2.0**52 + 1023)
-    power = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    power = float_of(bits_of(rounded) << 52)
     r = x - (rounded - (2.0**52 + 1023)) * LOG_TWO
     series = 1.0
     for n in range(10, 0, -1):
