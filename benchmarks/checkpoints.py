@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from urnstream import replay
-from urnstream.loop import _Loop
+from urnstream.pipeline.loop import _Loop
 
 KEYS, EVENTS = 1_000_000, 60_000_000
 

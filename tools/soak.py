@@ -23,8 +23,9 @@ from pathlib import Path
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from urnstream import checkpoint, replay
-from urnstream.errors import UrnstreamError
+from urnstream import replay
+from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints import format as checkpoint
 
 COMMAND = str(Path(sys.executable).with_name("urnstream"))
 MODEL = {"key": "key", "outcome": "outcome", "outcomes": "H,D,A", "half_life": 50}

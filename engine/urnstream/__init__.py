@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from urnstream.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError
 
 if TYPE_CHECKING:
     from urnstream.evaluation.betting import backtest
     from urnstream.evaluation.fitting import fit
     from urnstream.evaluation.scores import evaluate
-    from urnstream.forecast import Forecast
-    from urnstream.loop import replay, run
-    from urnstream.posterior import Posterior
-    from urnstream.predictive import Predictive
-    from urnstream.state import DirichletState
+    from urnstream.model.forecast import Forecast
+    from urnstream.model.posterior import Posterior
+    from urnstream.model.predictive import Predictive
+    from urnstream.pipeline.loop import replay, run
+    from urnstream.state.dirichlet import DirichletState
 
 __all__ = [
     "DirichletState",
@@ -30,15 +30,15 @@ __all__ = [
 
 # Imported on first use, so that `urnstream --help` does not wait for numba and Arrow.
 _MODULES = {
-    "DirichletState": "state",
-    "Forecast": "forecast",
-    "Posterior": "posterior",
-    "Predictive": "predictive",
+    "DirichletState": "state.dirichlet",
+    "Forecast": "model.forecast",
+    "Posterior": "model.posterior",
+    "Predictive": "model.predictive",
     "backtest": "evaluation.betting",
     "evaluate": "evaluation.scores",
     "fit": "evaluation.fitting",
-    "replay": "loop",
-    "run": "loop",
+    "replay": "pipeline.loop",
+    "run": "pipeline.loop",
 }
 
 

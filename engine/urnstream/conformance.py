@@ -10,6 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from urnstream.base.errors import UrnstreamError
+from urnstream.base.labels import TEXT
 from urnstream.contract import (
     Batch,
     Position,
@@ -20,8 +22,6 @@ from urnstream.contract import (
     SourceRequest,
     Uncommitted,
 )
-from urnstream.errors import UrnstreamError
-from urnstream.labels import TEXT
 
 Row = dict[str, Any]
 

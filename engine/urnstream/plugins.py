@@ -7,8 +7,8 @@ from importlib import import_module
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
+from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.contract import Position
-from urnstream.errors import UrnstreamError, listed, quoted
 
 
 def scheme_of(target: str) -> str:

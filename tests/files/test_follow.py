@@ -14,7 +14,7 @@ import pytest
 
 from source_support import read, source_for, write
 from support import COMMAND
-from urnstream.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.files import bookmark, changes, follow, tail
 from urnstream_connectors.files.source import overlaps
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from source_support import drain, read, source_for, write
-from urnstream.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError
 
 
 def log(key):

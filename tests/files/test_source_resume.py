@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from source_support import drain, read, source_for, write
-from urnstream.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.files import ledger, streams
 
 TEXT = ["csv", "jsonl", "json"]

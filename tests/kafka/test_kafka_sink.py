@@ -7,8 +7,9 @@ import pytest
 
 from kafka_support import Topic, by_key
 from support import LABELS, Live, csv_text, stream, wait_until
-from urnstream import DirichletState, UrnstreamError, checkpoint, replay
-from urnstream.merging import merge_saved
+from urnstream import DirichletState, UrnstreamError, replay
+from urnstream.checkpoints import format as checkpoint
+from urnstream.checkpoints.merging import merge_saved
 from urnstream_connectors.kafka.transactions import Transactions
 
 LOG = Path("log.csv")
@@ -126,7 +127,7 @@ def test_the_broker_stops_and_starts_again(own_broker, job):
 
 
 def test_a_stalled_broker_holds_the_stream_back(own_broker, job, monkeypatch):
-    monkeypatch.setattr("urnstream.loop.MAX_BATCH_ROWS", 5000)
+    monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", 5000)
     sink, size = Topic(own_broker.address), 400_000
     LOG.write_text("key,outcome\n")
     job |= {"checkpoint_every": "1h", "intervals": False, "output": sink.url}

@@ -12,7 +12,7 @@ from kafka import KafkaConsumer
 from kafka_support import Topic, by_key
 from support import LABELS, Live, assert_same_state, command, json_lines, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
-from urnstream.merging import merge_saved
+from urnstream.checkpoints.merging import merge_saved
 
 EVENT = '{"key": "a", "outcome": "H"}'
 

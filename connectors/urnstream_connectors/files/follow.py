@@ -5,15 +5,15 @@ import os
 import time
 from dataclasses import replace
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Lag, Position, SourceRequest
-from urnstream.errors import UrnstreamError
 from urnstream_connectors.files.bookmark import Bookmark, Next
-from urnstream_connectors.files.csv_header import Header
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.rotation import version
 from urnstream_connectors.files.streams import GZIP, WAIT_SECONDS, ZSTD, reading
 from urnstream_connectors.files.tail import Overwritten, Tail
 from urnstream_connectors.files.text_reader import TextReader, idle
+from urnstream_connectors.formats.csv_header import Header
 
 log = logging.getLogger("urnstream")
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import SourceRequest
-from urnstream.errors import UrnstreamError
 
 _FORMATS = {
     **dict.fromkeys(["csv", "tsv", "txt"], "csv"),

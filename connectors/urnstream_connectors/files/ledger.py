@@ -8,8 +8,8 @@ from contextlib import closing
 from itertools import chain, count
 from typing import Protocol
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Position
-from urnstream.errors import UrnstreamError
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.streams import Blocks, reading
 from urnstream_connectors.files.trail import EDGE_BYTES, Entry, Trail, leads, resembles

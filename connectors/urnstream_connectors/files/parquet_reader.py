@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch
-from urnstream.errors import UrnstreamError
-from urnstream_connectors import binary
 from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.names import find_column, missing_columns
 from urnstream_connectors.files.streams import Blocks, reading
 from urnstream_connectors.files.trail import SAMPLE_RECORDS, Entry, Trail
+from urnstream_connectors.formats import binary
+from urnstream_connectors.formats.names import find_column, missing_columns
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 

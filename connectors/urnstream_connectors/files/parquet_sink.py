@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from urnstream.base.durable import draft_of, publish, replacing, sync
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, SinkRequest
-from urnstream.durable import draft_of, publish, replacing, sync
-from urnstream.errors import UrnstreamError
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
 from urnstream_connectors.files.standard_output import standard_output
 

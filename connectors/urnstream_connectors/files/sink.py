@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Sink, SinkRequest
-from urnstream.errors import UrnstreamError
 
 _FORMATS = {
     ".csv": "csv",

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, SinkRequest
-from urnstream.errors import UrnstreamError
 
 
 def columns_digest(schema: pa.Schema, form: str) -> int:

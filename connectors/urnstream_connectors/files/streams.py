@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from urnstream.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.files.inputs import Input
 
 BLOCK_BYTES = 4 << 20

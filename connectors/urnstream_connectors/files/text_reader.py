@@ -10,21 +10,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch
-from urnstream.errors import UrnstreamError
-from urnstream_connectors import binary
-from urnstream_connectors.files.chunks import (
-    BOM,
-    MAX_RECORD_BYTES,
-    Chunk,
-    Malformed,
-    Parser,
-    line_bounds,
-)
-from urnstream_connectors.files.csv_header import Header, find_header
-from urnstream_connectors.files.csv_parser import CsvParser
 from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.json_parser import JsonParser
 from urnstream_connectors.files.streams import Blocks, Stream
 from urnstream_connectors.files.trail import (
     Entry,
@@ -33,6 +21,18 @@ from urnstream_connectors.files.trail import (
     last_records,
     rough_records,
 )
+from urnstream_connectors.formats import binary
+from urnstream_connectors.formats.chunks import (
+    BOM,
+    MAX_RECORD_BYTES,
+    Chunk,
+    Malformed,
+    Parser,
+    line_bounds,
+)
+from urnstream_connectors.formats.csv_header import Header, find_header
+from urnstream_connectors.formats.csv_parser import CsvParser
+from urnstream_connectors.formats.json_parser import JsonParser
 
 _FIRST_TWO = re.compile(rb"\s*(\S?)\s*(\S?)")
 

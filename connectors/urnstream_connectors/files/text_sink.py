@@ -8,12 +8,12 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from urnstream.base.durable import sync
+from urnstream.base.threads import in_parallel
 from urnstream.contract import Position, Prepared, SinkRequest
-from urnstream.durable import sync
-from urnstream.threads import in_parallel
-from urnstream_connectors import text_rows
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
 from urnstream_connectors.files.standard_output import standard_output
+from urnstream_connectors.formats import text_rows
 
 _CHECKED_BYTES = 1024
 

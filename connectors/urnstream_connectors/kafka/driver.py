@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal, Protocol
 
-from urnstream.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.kafka.options import Options
 
 ANSWER_SECONDS = 5.0

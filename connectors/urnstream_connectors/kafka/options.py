@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from urnstream.errors import UrnstreamError, listed, quoted
+from urnstream.base.errors import UrnstreamError, listed, quoted
 
 _ADDRESS = re.compile(r"kafka://([^/@?\s]+)/([\w.-]{1,249})", re.ASCII)
 _SHARE = re.compile(r"(\d+)/(\d+)")

@@ -4,12 +4,12 @@ from itertools import islice
 
 import pyarrow as pa
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, Sink, SinkRequest
-from urnstream.errors import UrnstreamError
+from urnstream_connectors.formats.text_rows import jsonl
 from urnstream_connectors.kafka.driver import Cluster
 from urnstream_connectors.kafka.options import read_options, split_address
 from urnstream_connectors.kafka.transactions import Transactions
-from urnstream_connectors.text_rows import jsonl
 
 
 def create(request: SinkRequest) -> Sink:

@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Lag, Position, Source, SourceRequest
-from urnstream.errors import UrnstreamError
-from urnstream_connectors.json_records import JsonRecords, field_names
+from urnstream_connectors.formats.json_records import JsonRecords, field_names
 from urnstream_connectors.kafka.driver import Admin, Cluster, Consumer, OutOfRange, Topic
 from urnstream_connectors.kafka.options import read_options, split_address
 

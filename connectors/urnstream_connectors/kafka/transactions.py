@@ -12,8 +12,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, Uncommitted
-from urnstream.errors import UrnstreamError
 from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Admin, Cluster, Producer
 
 _COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(1 << 20)}

@@ -13,12 +13,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
-from urnstream.arrays import to_arrow
-from urnstream.errors import printable
-from urnstream.kernels.layout import SEQ
-from urnstream.loop import Summary
-from urnstream.settings import Settings
-from urnstream.state import DirichletState
+from urnstream.base.arrays import to_arrow
+from urnstream.base.errors import printable
+from urnstream.kernels.counting.layout import SEQ
+from urnstream.pipeline.loop import Summary
+from urnstream.pipeline.settings import Settings
+from urnstream.state.dirichlet import DirichletState
 
 _BUSIEST_KEYS = 5
 _SHOWN_KEYS = 50

@@ -12,10 +12,10 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
+from urnstream.base.errors import UrnstreamError, listed
 from urnstream.cli import quality, serving
 from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
-from urnstream.errors import UrnstreamError, listed
-from urnstream.settings import Settings, gather
+from urnstream.pipeline.settings import Settings, gather
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 log = logging.getLogger("urnstream")
@@ -100,7 +100,7 @@ def _drive(
 ) -> None:
     from urnstream.cli import display, startup
     from urnstream.cli.signals import stop_on_signal
-    from urnstream.loop import Summary, drive
+    from urnstream.pipeline.loop import Summary, drive
 
     startup.prepare()
     for_people = serving.MESSAGES.style is serving.LogFormat.text
@@ -144,8 +144,8 @@ def predict(
 ) -> None:
     """Show forecasts from a saved state: a table on a terminal, and JSON Lines elsewhere."""
     from urnstream.cli import display, startup
-    from urnstream.outputs import write_once
-    from urnstream.state import DirichletState
+    from urnstream.pipeline.outputs import write_once
+    from urnstream.state.dirichlet import DirichletState
 
     if output and state.resolve() in (Path(output).resolve(), Path(output).resolve().parent):
         raise UrnstreamError(f"The output {output} would be written over the state. Give another.")
@@ -172,8 +172,8 @@ def merge(
     ],
 ) -> None:
     """Add up the counts of several states. The first one's prior is counted, once."""
+    from urnstream.checkpoints.merging import merge_saved
     from urnstream.cli import startup
-    from urnstream.merging import merge_saved
 
     startup.prepare()
     merged = merge_saved(states, output)

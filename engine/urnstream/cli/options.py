@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 
-from urnstream.errors import UrnstreamError
-from urnstream.settings import Settings, gather, in_panels
+from urnstream.base.errors import UrnstreamError
+from urnstream.pipeline.settings import Settings, gather, in_panels
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Inputs = Annotated[

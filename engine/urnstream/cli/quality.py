@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from urnstream.base.errors import listed, printable
 from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
-from urnstream.errors import listed, printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Report = Annotated[

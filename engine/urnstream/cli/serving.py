@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from urnstream.errors import UrnstreamError, printable
+from urnstream.base.errors import UrnstreamError, printable
 
 if TYPE_CHECKING:
-    from urnstream.loop import Summary
+    from urnstream.pipeline.loop import Summary
 
 
 class LogFormat(StrEnum):

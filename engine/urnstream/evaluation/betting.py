@@ -9,18 +9,16 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from urnstream.arrays import contiguous
-from urnstream.errors import UrnstreamError
+from urnstream.base.arrays import NO_TIME, Floats, contiguous
+from urnstream.base.errors import UrnstreamError
 from urnstream.evaluation import page
+from urnstream.evaluation.forecasts import Watch, require_writable, scoring
 from urnstream.evaluation.means import RunningMeans
-from urnstream.evaluation.reading import Watch, require_writable, scoring
-from urnstream.events import Outcomes
-from urnstream.kernels.jit import Floats
-from urnstream.kernels.layout import NO_TIME
-from urnstream.keys import KeyIndex
-from urnstream.loop import PathLike, Summary, drive
+from urnstream.events.key_index import KeyIndex
+from urnstream.events.outcomes import Outcomes
 from urnstream.markets.checks import within
-from urnstream.settings import Settings, gather
+from urnstream.pipeline.loop import PathLike, Summary, drive
+from urnstream.pipeline.settings import Settings, gather
 
 EVENTS, BETS, STAKED, PROFIT, EXPECTED, OUR_LOSS, MARKET_LOSS, COLUMNS = range(8)
 MIN_EDGE = 0.05

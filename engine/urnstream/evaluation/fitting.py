@@ -10,14 +10,20 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from urnstream.durable import replacing
-from urnstream.errors import UrnstreamError
-from urnstream.evaluation.reading import Cells, Reader, Watch, read_forecasts, require_writable
+from urnstream.base.arrays import Int64s
+from urnstream.base.durable import replacing
+from urnstream.base.errors import UrnstreamError
+from urnstream.evaluation.forecasts import (
+    CellReader,
+    Cells,
+    Watch,
+    read_forecasts,
+    require_writable,
+)
 from urnstream.evaluation.search import MAX_STRENGTH, Search
-from urnstream.kernels.jit import Int64s
-from urnstream.loop import PathLike, Summary
-from urnstream.model import Span
-from urnstream.settings import Settings, gather, in_panels, split
+from urnstream.model.settings import Span
+from urnstream.pipeline.loop import PathLike, Summary
+from urnstream.pipeline.settings import Settings, gather, in_panels, split
 
 SAMPLE_EVENTS = 500_000
 _SAMPLE_CELLS = 10_000_000
@@ -55,7 +61,7 @@ class _Sample:
         self.columns: dict[str, NDArray[Any]] = {}
         self._halvings, self._full = 0, False
 
-    def take(self, reader: Reader, cells: Cells) -> None:
+    def take(self, reader: CellReader, cells: Cells) -> None:
         if self._full:
             return
         k = len(reader.model.outcomes)

@@ -2,7 +2,8 @@
 
 import math
 
-from urnstream.kernels.jit import Floats, Int32s, Int64s, inlined, lean_kernel
+from urnstream.base.arrays import Floats, Int32s, Int64s
+from urnstream.kernels.runtime.jit import inlined, lean_kernel
 
 # An event's row. Each score has a column for the model, and then one for each of its baselines.
 EVENTS, WEIGHT, CHECKS = 0, 1, 2

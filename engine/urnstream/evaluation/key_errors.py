@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from urnstream.arrays import grown
-from urnstream.kernels.jit import Floats, Int64s, lean_kernel
+from urnstream.base.arrays import Floats, Int64s, grown
+from urnstream.kernels.runtime.jit import lean_kernel
 
 _EVENTS, _BATCH_END, _BATCHES, _VALUE, _WEIGHT, _VALUES2, _PRODUCTS, _WEIGHTS2 = range(8)
 _FEWEST_BATCHES = 10

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from urnstream.arrays import grown
-from urnstream.kernels.jit import Floats, Int64s, lean_kernel
+from urnstream.base.arrays import Floats, Int64s, grown
+from urnstream.kernels.runtime.jit import lean_kernel
 
 _BLOCKS = 1024
 _BATCHES = 30

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from urnstream.durable import replacing
-from urnstream.errors import UrnstreamError, printable
+from urnstream.base.durable import replacing
+from urnstream.base.errors import UrnstreamError, printable
 
 COLOURS = ("#0b6fb8", "#e08a00", "#11946b", "#c8431f", "#9a5fb5", "#64748b")
 

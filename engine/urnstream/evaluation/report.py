@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from urnstream.base.arrays import Int64s
 from urnstream.evaluation import page
+from urnstream.evaluation.forecasts import CellReader
 from urnstream.evaluation.kernels import EVENTS, LOG_LOSS
 from urnstream.evaluation.means import RunningMeans
 from urnstream.evaluation.page import COLOURS, axis
-from urnstream.evaluation.reading import Reader
 from urnstream.evaluation.scores import FORECASTERS, NAMES, Evaluation
 from urnstream.evaluation.traces import Traces
-from urnstream.kernels.jit import Int64s
 
 _DRAWN_KEYS = 5
 _COVERAGE_KEYS = 12
@@ -29,7 +29,7 @@ def write_report(
     result: Evaluation,
     means: RunningMeans,
     traces: Traces,
-    reader: Reader,
+    reader: CellReader,
     busiest: Int64s,
 ) -> None:
     model, summary = reader.model, result.summary

@@ -5,13 +5,12 @@ from functools import cache
 import numpy as np
 from scipy.special import betaincinv
 
-from urnstream.arrays import grown
+from urnstream.base.arrays import Floats, Int64s, grown
 from urnstream.evaluation import kernels
+from urnstream.evaluation.forecasts import CellReader, Cells
 from urnstream.evaluation.key_errors import KeyErrors
 from urnstream.evaluation.means import RunningMeans
-from urnstream.evaluation.reading import Cells, Reader
 from urnstream.evaluation.traces import Traces
-from urnstream.kernels.jit import Floats, Int64s
 
 _BINS = 20
 
@@ -36,7 +35,7 @@ class Scorer:
         self._ring_of, self._ring_count = np.zeros(0, np.int64), 0  # from 1, so that 0 is none
         self._rings, self._totals = np.zeros(0, np.int32), np.zeros((0, 2), np.int64)
 
-    def take(self, reader: Reader, cells: Cells) -> None:
+    def take(self, reader: CellReader, cells: Cells) -> None:
         pairs = 1 + int(max(cells.shown[0].max(), cells.counted[0].max()))
         self._own = grown(self._own, pairs)
         self._clocks = grown(self._clocks, len(reader.keys) + 1)
@@ -60,7 +59,7 @@ class Scorer:
             self._traces.take(cells, ordinals, events, banded=reader.model.intervals)
 
     def _score_intervals(
-        self, reader: Reader, cells: Cells, p: Floats, ordinals: Int64s, scores: Floats
+        self, reader: CellReader, cells: Cells, p: Floats, ordinals: Int64s, scores: Floats
     ) -> None:
         horizon, tail = reader.model.horizon, (1 - reader.model.level) / 2
         pairs, labels = cells.shown

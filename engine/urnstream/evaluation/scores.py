@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from urnstream.errors import UrnstreamError
+from urnstream.base.arrays import Floats
+from urnstream.base.errors import UrnstreamError
 from urnstream.evaluation import kernels, page
+from urnstream.evaluation.forecasts import Watch, read_forecasts, require_writable
 from urnstream.evaluation.kernels import CHECKS, EVENTS, WEIGHT
 from urnstream.evaluation.means import RunningMeans
-from urnstream.evaluation.reading import Watch, read_forecasts, require_writable
 from urnstream.evaluation.scorer import Scorer
 from urnstream.evaluation.traces import Traces
-from urnstream.kernels.jit import Floats
-from urnstream.loop import PathLike, Summary
-from urnstream.settings import Settings, gather
+from urnstream.pipeline.loop import PathLike, Summary
+from urnstream.pipeline.settings import Settings, gather
 
 NAMES = {
     "model": "model",

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import entr, softmax
 
-from urnstream.kernels.jit import Floats, Int64s, kernel
-from urnstream.model import MAX_WEIGHT, MIN_PRIOR, Span
+from urnstream.base.arrays import Floats, Int64s
+from urnstream.kernels.runtime.jit import kernel
+from urnstream.model.settings import MAX_WEIGHT, MIN_PRIOR, Span
 
 MAX_STRENGTH = 1000  # where keys are all alike the best strength is infinite, and none could learn
 _MIN_STRENGTH = 0.01

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from urnstream.evaluation.reading import Cells
-from urnstream.kernels.jit import Floats, Int64s
+from urnstream.base.arrays import Floats, Int64s
+from urnstream.evaluation.forecasts import Cells
 
 _CANDIDATES = 100  # the leaders can change, so more keys are followed than will be drawn
 _POINTS = 400

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from urnstream.errors import UrnstreamError, quoted
-from urnstream.kernels.jit import Floats
-from urnstream.model import as_number
+from urnstream.base.arrays import Floats
+from urnstream.base.errors import UrnstreamError, quoted
+from urnstream.model.settings import as_number
 
 
 def rows(**arrays: ArrayLike) -> tuple[tuple[int, ...], list[Floats]]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from urnstream.errors import UrnstreamError, listed
-from urnstream.settings import Names, split
+from urnstream.base.errors import UrnstreamError, listed
+from urnstream.pipeline.settings import Names, split
 
 
 def column_names(given: Names) -> list[str]:

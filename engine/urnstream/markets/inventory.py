@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from urnstream.decoder import Decoder, numbers
-from urnstream.errors import UrnstreamError
-from urnstream.events import Outcomes
-from urnstream.kernels.jit import Floats, Int32s, Int64s
-from urnstream.keys import KeyIndex
-from urnstream.side_files import read_table
+from urnstream.base.arrays import Floats, Int32s, Int64s
+from urnstream.base.errors import UrnstreamError
+from urnstream.events.decoder import Decoder, numbers
+from urnstream.events.key_index import KeyIndex
+from urnstream.events.outcomes import Outcomes
+from urnstream.pipeline.side_files import read_table
 
 
 class Inventory:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from urnstream.kernels.jit import Floats
-from urnstream.kernels.prices import fill_edges, fill_implied, fill_kelly
+from urnstream.base.arrays import Floats
+from urnstream.kernels.pricing.prices import fill_edges, fill_implied, fill_kelly
 from urnstream.markets import checks
-from urnstream.model import check_choice
+from urnstream.model.settings import check_choice
 
 METHODS = ("multiplicative", "power", "shin")
 

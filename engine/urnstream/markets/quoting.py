@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from urnstream.errors import UrnstreamError, quoted
-from urnstream.kernels.jit import Floats, Int64s
-from urnstream.kernels.prices import GUESSES, fill_quotes
+from urnstream.base.arrays import Floats, Int64s
+from urnstream.base.errors import UrnstreamError, quoted
+from urnstream.kernels.pricing.prices import GUESSES, fill_quotes
 from urnstream.markets import checks
-from urnstream.model import as_number
+from urnstream.model.settings import as_number
 
 # In hundredths: each step, and the odds up to which it applies.
 _BETFAIR = (

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from urnstream.errors import UrnstreamError
-from urnstream.kernels.jit import Floats, Int64s
+from urnstream.base.arrays import Floats, Int64s
+from urnstream.base.errors import UrnstreamError
 from urnstream.markets import checks
-from urnstream.model import check_horizon, check_level
-from urnstream.posterior import Posterior
+from urnstream.model.posterior import Posterior
+from urnstream.model.settings import check_horizon, check_level
 
 _MOST_SPLITS = 2_000_000
 _SAMPLED_CELLS = 6_000_000

@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.errors import UrnstreamError
-from urnstream.events import Events
-from urnstream.kernels.jit import Floats, Int32s
-from urnstream.kernels.watching import BLEND_NOTES, DRAWS, fill_ages, fill_strengths
-from urnstream.markets import checks, testing
+from urnstream.base.arrays import Floats, Int32s
+from urnstream.base.errors import UrnstreamError
+from urnstream.events.fields import Events
+from urnstream.kernels.pricing.signals import BLEND_NOTES, DRAWS, fill_ages, fill_strengths
+from urnstream.markets import alarms, checks
 from urnstream.markets.columns import column_names, in_outcome_order
 from urnstream.markets.inventory import Inventory
 from urnstream.markets.odds import beta_edges, kelly, net_odds, read_book
 from urnstream.markets.quoting import Terms
-from urnstream.model import Model, Span
-from urnstream.records import Records
-from urnstream.rows import Extras, Forecasts, Form
-from urnstream.settings import Settings, in_panels
-from urnstream.side_files import WatchedFile
+from urnstream.model.settings import Model, Span
+from urnstream.pipeline.settings import Settings, in_panels
+from urnstream.pipeline.side_files import WatchedFile
+from urnstream.state.records import Records
+from urnstream.state.rows import Extras, Forecasts, RowLayout
 
 _ODDS_COLUMNS = ("market", "odds", "edge", "confidence", "stake")
 _ALARM_COLUMNS = {"alarm_log_factor": pa.float64(), "alarm_p": pa.float64(), "alarm": pa.bool_()}
@@ -62,7 +62,7 @@ class Signals:
         slots: Int32s,
         events: Events,
         out: Forecasts,
-        form: Form,
+        form: RowLayout,
         clock: int,
     ) -> Callable[[], Extras]:
         """Do what depends on earlier events, and return the rest, which any thread may do."""
@@ -87,8 +87,8 @@ class Signals:
             by_row.append(self._strengths(records, market, out.earlier[0], events))
         if settings.alarm:
             name = zlib.crc32(repr((self._model.outcomes, self._null.tolist())).encode()) + 1.0
-            test = (name, self._null, settings.alarm_level or 0.01, testing.STRENGTH)
-            by_row += testing.continued(notes, *test, slots, seq, events.outcomes)
+            test = (name, self._null, settings.alarm_level or 0.01, alarms.STRENGTH)
+            by_row += alarms.continued(notes, *test, slots, seq, events.outcomes)
         inventory, labels = self._inventory, records.labels.texts()
 
         def finish() -> Extras:
@@ -130,7 +130,7 @@ class Signals:
         self,
         events: Events,
         out: Forecasts,
-        form: Form,
+        form: RowLayout,
         quoted: NDArray[np.bool_],
         inventory: Inventory | None,
         labels: pa.Array,

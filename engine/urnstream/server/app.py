@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp
 
-from urnstream.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError
 from urnstream.server.engine import Engine
 from urnstream.server.lanes import Lane
 from urnstream.server.lookups import Lookups
@@ -47,22 +47,22 @@ def create_app(engine: Engine, closing: Callable[[], bool]) -> ASGIApp:
     async def forecast(asked: Annotated[OneKey, Query()]) -> Response:
         """The fields of the key's output row, or its long `rows`, and whether it was `seen`."""
         lane = slow if asked.horizon or asked.level else quick
-        return await lane.ask(lambda reader: _json(reader.forecasts([asked.key], asked)[0]))
+        return await lane.ask(lambda answerer: _json(answerer.forecasts([asked.key], asked)[0]))
 
     @app.post("/forecasts")
     async def forecasts(asked: ManyKeys) -> Response:
         """A list of what /forecast gives, in the order asked, all as of one moment."""
-        return await slow.ask(lambda reader: _json(reader.forecasts(asked.keys, asked)))
+        return await slow.ask(lambda answerer: _json(answerer.forecasts(asked.keys, asked)))
 
     @app.post("/probability")
     async def probability(asked: FutureCounts) -> Response:
         """The Dirichlet-multinomial `probability` of exactly these counts in the next events."""
-        return await slow.ask(lambda reader: _json(reader.probability(asked.key, asked.counts)))
+        return await slow.ask(lambda answerer: _json(answerer.probability(asked.key, asked.counts)))
 
     @app.get("/keys")
     async def keys(asked: Annotated[Search, Query()]) -> Response:
         """A page of `keys`, each with its `seq`, and the `total` that match."""
-        return await slow.ask(lambda reader: _json(reader.keys(asked)))
+        return await slow.ask(lambda answerer: _json(answerer.keys(asked)))
 
     @app.get(
         "/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}}

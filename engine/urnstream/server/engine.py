@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from prometheus_client import Histogram
 
-from urnstream.server.reader import Reader
+from urnstream.server.answers import Answerer
 
 _RATE_SECONDS = 5
 _LATENCY_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
@@ -22,7 +22,7 @@ class Engine:
     """One thread keeps it up to date, and the server's threads read it."""
 
     def __init__(self) -> None:
-        self.reader: Reader | None = None
+        self.answerer: Answerer | None = None
         self.accepted = self.keys = 0
         self.latency = Histogram(
             "urnstream_latency_seconds",
@@ -33,14 +33,14 @@ class Engine:
         self._samples: deque[tuple[float, int]] = deque(maxlen=_RATE_SECONDS + 1)
 
     def health(self) -> Health:
-        if self.reader is None:
+        if self.answerer is None:
             return Health(False, "starting", "The state is being opened.")
         return Health(True, "ok")
 
     def status(self) -> dict[str, Any]:
         then, earlier = self._samples[0] if self._samples else (0, 0)
         rate = max(0, self.accepted - earlier) / max(time.monotonic() - then, 1)
-        model = self.reader.state.model if self.reader else None
+        model = self.answerer.state.model if self.answerer else None
         return self.health()._asdict() | {
             "accepted": self.accepted,
             "rejected": {},

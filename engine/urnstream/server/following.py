@@ -6,12 +6,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from urnstream import checkpoint
-from urnstream.errors import UrnstreamError
-from urnstream.kernels.layout import SEQ
+from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints import format as checkpoint
+from urnstream.kernels.counting.layout import SEQ
+from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine, Health
-from urnstream.server.reader import Reader
-from urnstream.state import DirichletState
+from urnstream.state.dirichlet import DirichletState
 
 _POLL_SECONDS = 0.2
 _SHARE_OF_TIME = 0.1
@@ -53,6 +53,6 @@ class Following(Engine):
         found = file.stat()
         if (stamp := (file, found.st_ino, found.st_mtime_ns)) != self._loaded:
             state = DirichletState.load(file)
-            self.reader = Reader(state, checkpoint.read_header(file).job)
+            self.answerer = Answerer(state, checkpoint.read_header(file).job)
             self.accepted, self.keys = int(state.records.head(SEQ).sum()), len(state)
             self._loaded, self._written_at = stamp, found.st_mtime

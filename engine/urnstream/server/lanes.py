@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 
+from urnstream.server.answers import Answerer, Busy
 from urnstream.server.engine import Engine
-from urnstream.server.reader import Busy, Reader
 
 Result = TypeVar("Result")
 RETRY = {"Retry-After": "1"}
@@ -21,14 +21,16 @@ class Lane:
         self._engine, self._room = engine, room
         self._thread = ThreadPoolExecutor(1, name)
 
-    async def ask(self, question: Callable[[Reader], Result]) -> Result:
-        if (reader := self._engine.reader) is None:
+    async def ask(self, question: Callable[[Answerer], Result]) -> Result:
+        if (answerer := self._engine.answerer) is None:
             raise HTTPException(503, "The engine is starting. Try again.", RETRY)
         if not self._room:
             raise HTTPException(429, "Too many requests are waiting. Try again.", RETRY)
         self._room -= 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, question, reader)
+            return await asyncio.get_running_loop().run_in_executor(
+                self._thread, question, answerer
+            )
         except Busy:
             raise HTTPException(503, "The engine is holding the state. Try again.", RETRY) from None
         finally:

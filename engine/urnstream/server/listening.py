@@ -12,7 +12,7 @@ from ipaddress import ip_address
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from urnstream.errors import UrnstreamError, quoted
+from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.server.app import create_app
 from urnstream.server.engine import Engine
 from urnstream.server.guard import PATIENCE_SECONDS, Guard

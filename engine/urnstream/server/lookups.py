@@ -13,10 +13,10 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from urnstream.labels import MAX_LABEL_BYTES
+from urnstream.base.labels import MAX_LABEL_BYTES
+from urnstream.server.answers import Answer
 from urnstream.server.lanes import Lane
 from urnstream.server.questions import Options
-from urnstream.server.reader import Answer
 
 _PLAIN = re.compile(rb"key=([^&]{1,%d})" % MAX_LABEL_BYTES)
 _DEFAULTS = Options()
@@ -52,6 +52,6 @@ class Lookups:
 
     async def _answers(self, keys: list[str]) -> Sequence[Answer | None]:
         try:
-            return await self._lane.ask(lambda reader: reader.forecasts(keys, _DEFAULTS))
+            return await self._lane.ask(lambda answerer: answerer.forecasts(keys, _DEFAULTS))
         except Exception:  # each then takes the ordinary route, which reports what is wrong
             return [None] * len(keys)

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from urnstream.labels import MAX_LABEL_BYTES
-from urnstream.model import MAX_HORIZON
+from urnstream.base.labels import MAX_LABEL_BYTES
+from urnstream.model.settings import MAX_HORIZON
 
 Key = Annotated[str, Field(max_length=MAX_LABEL_BYTES)]
 

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.errors import UrnstreamError
-from urnstream.kernels.jit import Int32s, Int64s
-from urnstream.kernels.layout import STREAM_CLOCK
-from urnstream.kernels.watching import DRAWS, fill_ages
+from urnstream.base.arrays import Int32s, Int64s
+from urnstream.base.errors import UrnstreamError
+from urnstream.kernels.counting.layout import WATERMARK
+from urnstream.kernels.pricing.signals import DRAWS, fill_ages
 from urnstream.markets.inventory import Inventory
 from urnstream.markets.quoting import Quotes, Terms
-from urnstream.model import Model, Span
-from urnstream.records import Records
-from urnstream.rows import Forecasts
-from urnstream.side_files import WatchedFile
+from urnstream.model.settings import Model, Span
+from urnstream.pipeline.side_files import WatchedFile
+from urnstream.state.records import Records
+from urnstream.state.rows import Forecasts
 
 
 class Quoter:
@@ -45,7 +45,7 @@ class Quoter:
         seen, notes, ages = seq > 0, np.zeros((len(slots), DRAWS)), np.empty(len(slots))
         if records.notes.shape[1]:
             notes[seen] = records.notes[slots[seen], :DRAWS]
-        clock = max(at, int(records.marks[STREAM_CLOCK]))
+        clock = max(at, int(records.counters[WATERMARK]))
         fill_ages(notes, np.arange(len(slots), dtype=np.int32), seq, times, clock, ages)
         return seen & (ages <= self._stale)
 

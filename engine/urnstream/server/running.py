@@ -4,9 +4,9 @@ import re
 import time
 from typing import Any
 
-from urnstream.loop import Summary
+from urnstream.pipeline.loop import Summary
+from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine, Health
-from urnstream.server.reader import Reader
 
 STUCK_SECONDS = 30.0
 # A reason quotes the record, so it cannot be a metric's label. How it begins gives one.
@@ -25,8 +25,8 @@ class Running(Engine):
         self._latency_seconds: float | None = None
 
     def watch(self, summary: Summary) -> None:
-        if self.reader is None:
-            self._summary, self.reader = summary, Reader(summary.state, summary.job)
+        if self.answerer is None:
+            self._summary, self.answerer = summary, Answerer(summary.state, summary.job)
             self._sample()
         self._beat, self.accepted = time.monotonic(), summary.accepted
         if self._sample() or not summary.state.model.expire:  # with expiry, counting takes a pass

@@ -10,10 +10,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine
 from urnstream.server.lanes import RETRY, Lane
 from urnstream.server.questions import Subscription
-from urnstream.server.reader import Reader
 
 MAX_SUBSCRIBERS = 64
 _PAUSE_SECONDS = 0.2
@@ -39,9 +39,9 @@ class Subscriptions:
     async def _events(self, asked: Subscription) -> AsyncGenerator[bytes, None]:
         sent: dict[str, int] = {}
 
-        def changes(reader: Reader) -> bytes:
+        def changes(answerer: Answerer) -> bytes:
             chunks = []
-            for answer in reader.forecasts(asked.key, asked):
+            for answer in answerer.forecasts(asked.key, asked):
                 if sent.get(answer["key"]) != hash(text := msgspec.json.encode(answer)):
                     sent[answer["key"]] = hash(text)
                     chunks.append(b"data: %b\n\n" % text)

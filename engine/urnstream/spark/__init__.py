@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from urnstream.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError
 
 if not (find_spec("pyspark") and find_spec("pandas")):
     raise UrnstreamError("Spark needs the spark extra. In a clone, run: pip install '.[spark]'")

@@ -12,14 +12,14 @@ from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import AtomicType, IntegralType, StringType, StructType
 
-from urnstream import checkpoint
-from urnstream.errors import UrnstreamError
-from urnstream.labels import SINGLE_KEY
-from urnstream.saved import header_of
+from urnstream.base.errors import UrnstreamError
+from urnstream.base.labels import SINGLE_KEY
+from urnstream.checkpoints import format as checkpoint
+from urnstream.checkpoints.restoring import header_of
+from urnstream.checkpoints.store import Store
 from urnstream.spark import parcels
 from urnstream.spark.task import Job, Task, conformed, keys_of
-from urnstream.state import DirichletState
-from urnstream.store import Store
+from urnstream.state.dirichlet import DirichletState
 
 Batches = Iterable[pa.RecordBatch]
 

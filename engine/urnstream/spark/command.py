@@ -21,14 +21,14 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from urnstream import checkpoint
-from urnstream.commit import commit
+from urnstream.base.errors import UrnstreamError, quoted
+from urnstream.checkpoints import format as checkpoint
 from urnstream.contract import Position
-from urnstream.errors import UrnstreamError, quoted
-from urnstream.feed import REJECTS
-from urnstream.outputs import rejects_target
-from urnstream.recovery import Opened, recover
-from urnstream.settings import Settings
+from urnstream.pipeline.commit import commit
+from urnstream.pipeline.destinations import rejects_target
+from urnstream.pipeline.feed import REJECTS
+from urnstream.pipeline.recovery import Recovered, recover
+from urnstream.pipeline.settings import Settings
 from urnstream.spark import parcels
 from urnstream.spark.parcels import packed, unpacked
 from urnstream.spark.spool import EVENTS_PER_PAGE, ORDER, Spool
@@ -110,7 +110,7 @@ def _session(master: str) -> Iterator[SparkSession]:
         spark.stop()
 
 
-def _run(spark: SparkSession, opened: Opened, spool: Spool, groups: int) -> Iterator[bytes]:
+def _run(spark: SparkSession, opened: Recovered, spool: Spool, groups: int) -> Iterator[bytes]:
     """Write the rows in input order, and then give the final counts in parcels."""
     state, wants_rows, saves = opened.state, bool(opened.settings.output), bool(opened.store)
     kept = [*opened.schema][len(opened.schema) - len(spool.fields.keep) + 1 :]
@@ -156,7 +156,7 @@ def _work(
             yield pa.record_batch([[counts_page + group], [parcel]], _RESULTS)
 
 
-def _commit_start(opened: Opened, position: Position) -> None:
+def _commit_start(opened: Recovered, position: Position) -> None:
     """So that after a crash there is a checkpoint to cut the outputs back to."""
     if opened.store:
         write = opened.store.begin(opened.state, whole=False)
@@ -164,7 +164,7 @@ def _commit_start(opened: Opened, position: Position) -> None:
         commit(opened, position, prepared, write, counted=False, lasting=True)
 
 
-def _finish(opened: Opened, position: Position, counts: Iterator[bytes], counted: bool) -> None:
+def _finish(opened: Recovered, position: Position, counts: Iterator[bytes], counted: bool) -> None:
     """Commit, with counts that are never all in memory."""
     first, write = next(counts), None  # by when every row has been written
     if store := opened.store:

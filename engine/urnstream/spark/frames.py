@@ -12,16 +12,16 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
-from urnstream.errors import UrnstreamError, listed, quoted
-from urnstream.events import Fields
-from urnstream.labels import TEXT
+from urnstream.base.errors import UrnstreamError, listed, quoted
+from urnstream.base.labels import TEXT
+from urnstream.events.fields import Fields
 from urnstream.markets.columns import column_names
 from urnstream.markets.stage import Signals
-from urnstream.rows import Form
-from urnstream.settings import gather, in_panels, split
+from urnstream.pipeline.settings import gather, in_panels, split
 from urnstream.spark import batch, streaming
 from urnstream.spark.task import Job, Task, require_independent_keys
-from urnstream.state import DirichletState
+from urnstream.state.dirichlet import DirichletState
+from urnstream.state.rows import RowLayout
 
 _SIGNALS = tuple(in_panels("Quotes", "Odds"))
 _OPTIONS = ("weight", "time", "counts", "keep", "emit", "layout", "top", "time_format", "timezone")
@@ -64,7 +64,7 @@ def forecasts(
     numbers = column_names(settings.odds) + column_names(settings.inventory)
     fields = dataclasses.replace(fields, numbers=numbers)
     fields.check(model)
-    form = Form.checked(model, settings.emit, settings.layout, settings.top)
+    form = RowLayout.checked(model, settings.emit, settings.layout, settings.top)
     if any(getattr(settings, name) for name in _SIGNALS):
         signals = Signals(settings, model)
         form = dataclasses.replace(form, stage=signals if _adds_columns(signals) else None)

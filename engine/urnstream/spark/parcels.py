@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from pyspark.sql import Column
 from pyspark.sql import functions as sql
 
-from urnstream import blocks, checkpoint
-from urnstream.checkpoint import Header
-from urnstream.kernels.jit import Int64s
-from urnstream.labels import TEXT
-from urnstream.state import DirichletState
+from urnstream.base.arrays import Int64s
+from urnstream.base.labels import TEXT
+from urnstream.checkpoints import format as checkpoint
+from urnstream.checkpoints.format import Header
+from urnstream.state import record_rows
+from urnstream.state.dirichlet import DirichletState
 
 PARCELS = pa.schema({"group": pa.int32(), "parcel": pa.binary()})
 PARCELS_DDL = "group int, parcel binary"
@@ -59,7 +60,7 @@ def starting_counts(state: DirichletState, groups: int) -> list[tuple[int, bytes
     with state.lock:
         return [
             (group, packed(part))
-            for block in blocks.blocks(state.records)
+            for block in record_rows.blocks(state.records)
             for group, part in split(pa.table(block), groups_of(block["key"], groups))
         ]
 

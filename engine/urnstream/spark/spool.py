@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from urnstream.arrays import to_arrow
+from urnstream.base.arrays import to_arrow
+from urnstream.base.errors import UrnstreamError
+from urnstream.base.labels import TEXT
 from urnstream.contract import Position
-from urnstream.errors import UrnstreamError
-from urnstream.events import Events, Fields
-from urnstream.feed import MAX_BATCH_ROWS, Step
-from urnstream.labels import TEXT
+from urnstream.events.fields import Events, Fields
+from urnstream.events.times import TIMESTAMP
 from urnstream.markets.columns import column_names
-from urnstream.ordering import sorted_steps
-from urnstream.recovery import Opened
-from urnstream.settings import split
+from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
+from urnstream.pipeline.ordering import sorted_steps
+from urnstream.pipeline.recovery import Recovered
+from urnstream.pipeline.settings import split
 from urnstream.spark import parcels
-from urnstream.times import TIMESTAMP
 
 ORDER = "urnstream_order"
 EVENTS_PER_PAGE = 250_000
@@ -29,7 +29,7 @@ _ENTRIES = pa.schema({"group": pa.int32(), "step": pa.int64(), "parcel": pa.bina
 class Spool:
     """A Parquet file of parcels. Step −1 is the starting counts, and the others are events."""
 
-    def __init__(self, opened: Opened, folder: Path, groups: int) -> None:
+    def __init__(self, opened: Recovered, folder: Path, groups: int) -> None:
         self._opened, self._groups, settings = opened, groups, opened.settings
         self.path = folder / "events.parquet"
         self.accepted = self.rejected = 0

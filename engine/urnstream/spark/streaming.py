@@ -14,13 +14,13 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 from pyspark.sql.types import StructType
 
-from urnstream.arrays import contiguous
-from urnstream.errors import UrnstreamError
-from urnstream.model import Model
+from urnstream.base.arrays import contiguous
+from urnstream.base.errors import UrnstreamError
+from urnstream.model.settings import Model
 from urnstream.spark import parcels
 from urnstream.spark.parcels import packed, unpacked
 from urnstream.spark.task import Job, Task, conformed, keys_of
-from urnstream.state import DirichletState
+from urnstream.state.dirichlet import DirichletState
 
 GROUPS = 64
 _STATE = "groups int, settings string, counts binary"

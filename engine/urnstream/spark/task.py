@@ -10,19 +10,18 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
-from urnstream import blocks
-from urnstream.arrays import contiguous
-from urnstream.decoder import Decoder
-from urnstream.errors import UrnstreamError, quoted
-from urnstream.events import Fields
-from urnstream.kernels.layout import NO_TIME
-from urnstream.labels import SINGLE_KEY, TEXT, as_text, joined
-from urnstream.model import Model
-from urnstream.rows import Form
-from urnstream.settings import Settings
+from urnstream.base.arrays import NO_TIME, contiguous
+from urnstream.base.errors import UrnstreamError, quoted
+from urnstream.base.labels import SINGLE_KEY, TEXT, as_text, joined
+from urnstream.events.decoder import Decoder
+from urnstream.events.fields import Fields
+from urnstream.events.times import EPOCHS, TimeReader
+from urnstream.model.settings import Model
+from urnstream.pipeline.settings import Settings
 from urnstream.spark.parcels import packed, unpacked
-from urnstream.state import DirichletState
-from urnstream.times import EPOCHS, TimeReader
+from urnstream.state import record_rows
+from urnstream.state.dirichlet import DirichletState
+from urnstream.state.rows import RowLayout
 
 
 def require_independent_keys(settings: Settings, adaptive: object, expire: object) -> None:
@@ -49,7 +48,7 @@ class Job:
 
     model: Model
     fields: Fields
-    form: Form
+    form: RowLayout
     schema: pa.Schema
     """Of the rows, as the engine makes them."""
     held: bool
@@ -85,7 +84,9 @@ class Task:
         """Take records that were kept under `model`, by default the job's."""
         self._job.model.require_same_counting(model := model or self._job.model)
         for block in unpacked(parcel).to_batches():
-            blocks.put(self._state.records, blocks.converted(block, model, self._job.model))
+            record_rows.put(
+                self._state.records, record_rows.converted(block, model, self._job.model)
+            )
 
     def check(self, nothing: pa.Table) -> None:
         """Refuse, on the driver, the types of column that every executor would refuse."""
@@ -122,9 +123,9 @@ class Task:
         looks_back = job.form.before or bool(job.form.stage and job.form.stage.needs_earlier)
         held = job.held or (looks_back and job.fields.time is not None)
         records.reserve(len(records), hold=held)
-        slots, step = np.arange(len(records)), blocks.rows_per_block(records)
+        slots, step = np.arange(len(records)), record_rows.rows_per_block(records)
         for start in range(0, max(len(slots), 1), step):
-            yield packed(blocks.take(records, slots[start : start + step], None, held))
+            yield packed(record_rows.take(records, slots[start : start + step], None, held))
 
     def _time_reader(self, table: pa.Table) -> TimeReader:
         # A task sees only some of the dates, so it must not guess their spelling from them.

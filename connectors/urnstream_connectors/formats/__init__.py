@@ -1,0 +1,1 @@
+"""From bytes to columns and back, for every transport."""

@@ -1,0 +1,53 @@
+"""What the text formats share: lines, the limit on a record, and the result of parsing a chunk."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from urnstream_connectors.formats.binary import Indices
+
+MAX_RECORD_BYTES = 16 << 20
+BOM = "\ufeff".encode()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The whole records at the start of some bytes."""
+
+    records: pa.Table
+    unreadable: Mapping[int, str]
+    starts: Indices
+    ends: Indices
+    used: int
+    """The bytes that need not be seen again."""
+    found: Callable[[], Sequence[str]]
+
+
+class Parser(Protocol):
+    start: int
+    """The offset in the file at which records begin."""
+
+    def parse(self, data: bytes, final: bool) -> Chunk:
+        """`data` begins between records. Unless it is `final`, it may end within one."""
+
+
+class Malformed(Exception):
+    """The record at the start of the data leaves the rest of the file in doubt."""
+
+
+def line_bounds(data: bytes, final: bool) -> Indices:
+    r"""Zero, then the end of each whole line, whether that is LF, CRLF or CR.
+
+    >>> line_bounds(b"a\nb\r\nc\rd", final=False).tolist()
+    [0, 2, 5, 7]
+    """
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == ord("\n")
+    if b"\r" in data:
+        ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
+    if final and data:
+        ends[-1] = True
+    return np.append(0, np.flatnonzero(ends) + 1)

@@ -1,0 +1,241 @@
+"""Reads CSV records: the regular ones with Arrow, in bulk, and the others with `csv`.
+
+Arrow gets only records that both would read alike, so a record's result does not depend on its
+neighbours.
+"""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from urnstream_connectors.formats import binary
+from urnstream_connectors.formats.binary import Flags, Indices
+from urnstream_connectors.formats.chunks import BOM, MAX_RECORD_BYTES, Chunk, Malformed, line_bounds
+from urnstream_connectors.formats.csv_header import Header
+from urnstream_connectors.formats.json_records import NOT_UTF8
+from urnstream_connectors.formats.names import fold
+
+MAX_RECORD_LINES = 10_000
+_QUOTE = ord('"')
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+
+
+class _Unfinished(Exception):
+    """The record goes on past the data that has arrived."""
+
+
+class CsvParser:
+    def __init__(self, header: Header, columns: Sequence[str], origin: str) -> None:
+        self.start = header.end
+        self._columns = list(columns)
+        self._names = header.names
+        self._delimiter = header.delimiter
+        self._places = header.places(columns, origin)
+        self._wanted = [fold(column) for column in columns]
+        names = [name.strip().encode().lower() for name in header.names]
+        self._not_data = binary.pack([b"", b"\x1a", *names])
+        mark = re.escape(header.delimiter)
+        self._beside_quote = np.isin(np.arange(256), list(f'"\r\n{header.delimiter}'.encode()))
+        self._space_before = re.compile(rf'(?:^|{mark}) +"'.encode())
+        self._space_after = re.compile(rf'" +(?={mark}|[\r\n]|$)')
+
+    def parse(self, data: bytes, final: bool) -> Chunk:
+        bounds = line_bounds(data, final)
+        firsts, afters, bulk = self._in_bulk(data, bounds)
+        # For each line, the line after the record that starts there. Zero where none does.
+        after = np.zeros(len(bounds), np.int64)
+        after[firsts] = afters
+        loose = np.flatnonzero(np.append(0, afters) != np.append(firsts, len(bounds) - 1))
+        singles: dict[int, Sequence[bytes | None]] = {}
+        reasons: dict[int, str] = {}
+        dropped = np.zeros(len(bounds), np.bool_)
+        line, end = 0, len(bounds) - 1
+        for start in np.append(0, afters)[loose].tolist():
+            line = max(line, start)
+            while line < end and not after[line]:
+                try:
+                    count, fields = self._split(data, bounds[line:], final)
+                    values = self._values(fields)
+                except _Unfinished:
+                    end = line
+                    break
+                except Malformed:
+                    if not line:
+                        raise
+                    end = line  # the records before it are delivered first
+                    break
+                except csv.Error:
+                    count, values = 1, "a quote is not closed, or is followed by more text"
+                if count > 1:
+                    dropped[line + 1 : line + count] = True
+                if isinstance(values, str):
+                    reasons[line], values = values, [None] * len(self._columns)
+                if values:
+                    singles[line], after[line] = values, line + count
+                line += count
+        dropped[end:] = True
+        kept = (after > 0) & ~dropped
+        lines = np.flatnonzero(kept)
+        columns = bulk
+        if singles or len(lines) != len(firsts):
+            row = np.where(kept, kept.cumsum() - 1, -1)
+            bulk_rows, single_rows = row[firsts], row[list(singles)]
+            packed = [binary.pack([v[i] for v in singles.values()]) for i in range(len(bulk))]
+            columns = [
+                binary.scatter([(bulk_rows, many), (single_rows, few)], len(lines))
+                for many, few in zip(bulk, packed, strict=True)
+            ]
+            reasons = dict(zip(row[list(reasons)].tolist(), reasons.values(), strict=True))
+        table = pa.table([column.view(pa.string()) for column in columns], self._columns)
+        starts, ends = bounds[lines], bounds[after[lines]]
+        return Chunk(table, reasons, starts, ends, int(bounds[end]), lambda: self._names)
+
+    def _in_bulk(self, data: bytes, bounds: Indices) -> tuple[Indices, Indices, list[pa.Array]]:
+        """The first line, the line after, and the values of each regular record."""
+        edges, regular = self._delimit(data, bounds)
+        texts = binary.cut(data, bounds[edges])
+        if BOM[:1] in data:  # left by joining files; Arrow drops only one that comes first
+            regular &= ~binary.to_flags(pc.starts_with(texts, BOM))
+        texts = binary.select(texts, regular)
+        width = len(self._names)
+        fields = self._with_arrow(texts, width)
+        if fields is None and len(texts):
+            counts = self._count_fields(texts)
+            # Some programs end every row with a delimiter, but not the header.
+            width = int(np.clip(np.bincount(counts).argmax(), width, 2 * width))
+            regular[regular] = counts == width
+            fields = self._with_arrow(binary.select(texts, counts == width), width)
+        if fields is None:
+            return edges[:0], edges[:0], [binary.pack([])] * len(self._columns)
+        ordinary = self._ordinary(fields)
+        regular[regular] = ordinary
+        columns = [binary.select(fields[place], ordinary) for place in self._places]
+        return edges[:-1][regular], edges[1:][regular], columns
+
+    def _delimit(self, data: bytes, bounds: Indices) -> tuple[Indices, Flags]:
+        """The lines at which records seem to start, and which of those are properly quoted."""
+        edges = np.arange(len(bounds))
+        regular = np.ones(len(bounds) - 1, np.bool_)
+        if b'"' not in data:
+            return edges, regular
+        codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+        places = np.flatnonzero(codes[1:] == _QUOTE)
+        # A quote may open after a delimiter or a quote, and close before one.
+        may_open, may_close = (
+            self._beside_quote[codes[places]],
+            self._beside_quote[codes[places + 2]],
+        )
+        quotes = np.searchsorted(places, bounds)
+        even = np.flatnonzero(quotes & 1 == 0)
+        longest, whole = np.diff(even, append=len(bounds)).max(), quotes[even[-1]]
+        if longest <= MAX_RECORD_LINES and may_open[:whole:2].all() and may_close[1:whole:2].all():
+            return even, regular[: len(even) - 1]
+        line = np.repeat(edges[:-1], np.diff(quotes))
+        closes = (np.arange(len(line)) - quotes[line]) & 1
+        regular[line[~np.where(closes, may_close[: len(line)], may_open[: len(line)])]] = False
+        return edges, regular & (np.diff(quotes) & 1 == 0)
+
+    def _count_fields(self, texts: pa.Array) -> Indices:
+        data, bounds = binary.unpack(texts)
+        marks = data == ord(self._delimiter)
+        marks &= binary.unquoted(data)
+        counts: Indices = np.add.reduceat(marks, bounds[:-1], dtype=np.int32) + 1
+        return counts
+
+    def _with_arrow(self, texts: pa.Array, width: int) -> dict[int, pa.Array] | None:
+        """The wanted fields and any beyond the header's, if every record has `width` fields."""
+        data, _ = binary.unpack(texts)
+        names = [str(place) for place in sorted({*self._places, *range(len(self._names), width)})]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=list(map(str, range(width))),
+                    use_threads=False,
+                    block_size=len(data) + 1,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=False
+                ),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=names, column_types=dict.fromkeys(names, pa.binary())
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != len(texts):
+            return None
+        return {int(name): table[name].combine_chunks() for name in names}
+
+    def _ordinary(self, fields: dict[int, pa.Array]) -> Flags:
+        """False for a record that may be empty, a header, too long or not UTF-8."""
+        first = pc.ascii_trim_whitespace(fields[self._places[0]].view(pa.string()))
+        odd = binary.to_flags(pc.is_in(pc.ascii_lower(first).view(pa.binary()), self._not_data))
+        for place, values in fields.items():
+            if place >= len(self._names):
+                odd |= np.diff(binary.unpack(values)[1]) > 0
+            try:
+                if binary.unpack(values)[0].max(initial=0) > 127:
+                    values.cast(pa.string())
+            except pa.ArrowInvalid:
+                odd |= _matches(values, r"[\x80-\xff]")
+        return ~odd
+
+    def _split(self, data: bytes, bounds: Indices, final: bool) -> tuple[int, list[str]]:
+        """The number of lines and the fields of the record at the first bound."""
+        first = data[bounds[0] : bounds[1]].removeprefix(BOM)
+        text = first.decode(errors="surrogateescape")
+        if '"' not in text:
+            return 1, next(csv.reader([text], delimiter=self._delimiter))
+
+        count = 1
+
+        def lines() -> Iterator[str]:
+            nonlocal count
+            yield text
+            # Only a line with a quote can end the record, so go straight to the next one.
+            last = bounds[min(len(bounds) - 1, MAX_RECORD_LINES)]
+            while (quote := data.find(b'"', start := bounds[count], last)) >= 0:
+                count = int(bounds.searchsorted(quote, "right"))
+                yield data[start : bounds[count]].decode(errors="surrogateescape")
+            full = len(bounds) > MAX_RECORD_LINES or len(data) - bounds[0] >= MAX_RECORD_BYTES
+            if not (final or full):
+                raise _Unfinished
+
+        spaced = bool(self._space_before.search(first))
+        rows = csv.reader(lines(), delimiter=self._delimiter, strict=True, skipinitialspace=spaced)
+        try:
+            fields = next(rows)
+        except csv.Error:
+            count, tight = 1, [self._space_after.sub('"', text)]
+            rows = csv.reader(tight, delimiter=self._delimiter, strict=True, skipinitialspace=True)
+            fields = next(rows)
+        if count > 1 and len(fields) < len(self._names):
+            raise csv.Error  # more likely two stray quotes, with good records between them
+        return count, fields
+
+    def _values(self, fields: list[str]) -> list[bytes | None] | str:
+        """The wanted values, nothing for a row that is not a record, or why it is unreadable."""
+        if not "".join(fields).strip(" \t\x1a"):  # Ctrl-Z ends some files from Windows
+            return []
+        names = [fold(field) for field in fields]
+        if all(name in names for name in self._wanted):
+            if [names[place] for place in self._places if place < len(names)] != self._wanted:
+                raise Malformed("a second header has the columns in other places; split the file")
+            return []
+        if any(names[len(self._names) :]):
+            return f"{len(fields)} fields, but the header has {len(self._names)}"
+        try:
+            return [fields[i].encode() if i < len(fields) else None for i in self._places]
+        except UnicodeError:
+            return NOT_UTF8
+
+
+def _matches(texts: pa.Array, pattern: str) -> Flags:
+    return binary.to_flags(pc.match_substring_regex(texts, pattern))

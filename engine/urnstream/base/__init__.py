@@ -1,0 +1,1 @@
+"""What every layer needs: errors, arrays, labels, threads and durable files."""

@@ -1,0 +1,63 @@
+"""Work spread over the cores, in order and with a bound on what waits."""
+
+import gc
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+from typing import TypeVar
+
+import pyarrow as pa
+
+from urnstream.base.errors import UrnstreamError, quoted
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_parallel(
+    jobs: Iterable[Callable[[], Result]], workers: int | None = None
+) -> Iterator[Result]:
+    """Each job's result. Jobs are drawn on this thread while the earlier ones run on others."""
+    jobs = iter(jobs)
+    first = list(islice(jobs, 2))
+    workers = (_workers() if _workers() > 1 else 0) if workers is None else workers
+    if len(first) < 2 or workers < 1:
+        yield from (job() for job in chain(first, jobs))
+        return
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for job in chain(first, jobs):
+            running.append(pool.submit(job))
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """The function of each item in turn, with the next under way on another thread."""
+    return in_parallel((partial(function, item) for item in items), min(1, _workers() - 1))
+
+
+@contextmanager
+def responsive() -> Iterator[None]:
+    """Keep the interpreter's own pauses short, for a live feed."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(0.0005)  # or a busy thread holds up an event for 5 ms at each turn
+    gc.freeze()  # or a full collection walks all that numba and Arrow have loaded
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(interval)
+
+
+def _workers() -> int:
+    given = os.environ.get("URNSTREAM_THREADS") or str(pa.cpu_count())
+    if not given.isdecimal():
+        raise UrnstreamError(f"URNSTREAM_THREADS is {quoted(given)}. Give a whole number.")
+    return int(given)

@@ -1,0 +1,60 @@
+"""Merging saved states, with the positions that they have read to."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from urnstream import plugins
+from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints import format as checkpoint
+from urnstream.checkpoints.restoring import header_of
+from urnstream.checkpoints.store import Store
+from urnstream.contract import Position
+from urnstream.state.dirichlet import DirichletState
+from urnstream.state.record_rows import blocks
+
+
+def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
+    """Merge in order, under the first state's settings, into a `.parquet` file or a new folder."""
+    files = [checkpoint.newest(path).resolve() for path in paths]
+    if len(set(files)) < len(files):
+        raise UrnstreamError("A state is named twice, and would be counted twice. Name each once.")
+    if {target.resolve(), target.resolve().parent} & {*files, *(path.resolve() for path in paths)}:
+        raise UrnstreamError(f"The output {target} would overwrite an input. Give a new path.")
+    if target.is_file() and not _is_saved_state(target):
+        raise UrnstreamError(f"{target} exists, and is not a saved state. Give a new path.")
+    headers = [checkpoint.read_header(file) for file in files]
+    sources: dict[str, Position] = {}
+    for path, header in zip(paths, headers, strict=True):
+        for name, position in header.sources.items():
+            if plugins.overlap(name, position, sources.setdefault(name, {})):
+                raise UrnstreamError(
+                    f"{path} has read input that an earlier state has read too, so its events "
+                    "would be counted twice. Merge states that were built from different input."
+                )
+            sources[name] |= position
+
+    outcomes = dict.fromkeys(label for header in headers for label in header.settings["outcomes"])
+    state = DirichletState.load(files[0], outcomes=list(outcomes))
+    for file in files[1:]:
+        state.merge(DirichletState.load(file))
+
+    header = replace(header_of(state.records), sources=sources)
+    if target.suffix == ".parquet" and not target.is_dir():
+        checkpoint.write(target, header, blocks(state.records))
+        return state
+    with closing(Store(target)) as store:
+        if store.newest_first():
+            raise UrnstreamError(f"{target} already holds a state. Give a new folder.")
+        store.begin(state, whole=True)(header)
+    return state
+
+
+def _is_saved_state(path: Path) -> bool:
+    """As opposed to a log, or to a checkpoint that a run may depend on."""
+    try:
+        return not checkpoint.read_header(path).job
+    except checkpoint.DamagedCheckpoint:
+        return False

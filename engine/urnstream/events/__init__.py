@@ -1,0 +1,1 @@
+"""From columns of raw values to events that are safe to count."""

@@ -1,0 +1,101 @@
+"""What an event is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+
+from urnstream.base.arrays import Floats, Int32s, Int64s
+from urnstream.base.errors import UrnstreamError, listed
+from urnstream.model.settings import Model
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The names of the columns that make an event."""
+
+    key: Sequence[str]
+    outcome: str | None
+    time: str | None
+    weight: str | None
+    counts: Sequence[str]
+    """In place of `outcome` and `weight`: a column for each outcome."""
+    keep: Sequence[str]
+    numbers: Sequence[str] = ()
+    """For signals. A value that is no number is NaN, and does not spoil its event."""
+
+    @classmethod
+    def of(cls, key: Any, outcome: Any, time: Any, weight: Any, counts: Any, keep: Any) -> Self:
+        key, counts, keep = (
+            [names] if isinstance(names, str) else [*map(str, names or ())]
+            for names in (key, counts, keep)
+        )
+        if not counts and outcome is None:
+            raise UrnstreamError("Which column says what happened? Give --outcome COL.")
+        return cls(
+            key, None if counts else outcome, time, weight, counts, list(dict.fromkeys(keep))
+        )
+
+    def check(self, model: Model) -> None:
+        for name in model.durations if self.time is None else ():
+            raise UrnstreamError(f"{name} in time needs the events' times. Give --time COL.")
+        if self.counts and (self.weight or model.adaptive or model.markets):
+            raise UrnstreamError(
+                "counts cannot go with weight, adaptive, markets or open. Drop one."
+            )
+        if self.counts and len(self.counts) != len(model.outcomes):
+            raise UrnstreamError(
+                f"counts is {listed(self.counts)}. Give one for each of {listed(model.outcomes)}."
+            )
+
+    def names(self) -> list[str]:
+        given = [
+            *self.key,
+            self.outcome,
+            self.time,
+            self.weight,
+            *self.counts,
+            *self.keep,
+            *self.numbers,
+        ]
+        return list(dict.fromkeys(name for name in given if name is not None))
+
+
+@dataclass(frozen=True)
+class Events:
+    """Valid events. `weights` and `times` are empty where there is no such column.
+
+    Where rows hold counts, the outcomes are −1 and `weights` has a column for each outcome.
+    """
+
+    keys: pa.Array
+    outcomes: Int32s
+    weights: Floats
+    times: Int64s
+    kept: Sequence[pa.Array] = ()
+    numbers: Floats = field(default_factory=lambda: np.empty((0, 0)))
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def __getitem__(self, rows: slice) -> "Events":
+        parts: tuple[Any, ...] = (self.keys, self.outcomes, self.weights, self.times)
+        keys, outcomes, weights, moments = (part[rows] for part in parts)
+        return Events(
+            keys,
+            outcomes,
+            weights,
+            moments,
+            [column[rows] for column in self.kept],
+            self.numbers[rows],
+        )
+
+
+class Receiver(Protocol):
+    """What validation needs of a state."""
+
+    model: Model
+
+    def admit(self, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, dict[int, str]]: ...

@@ -1,0 +1,117 @@
+"""Events from a caller's table, all valid or none."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import date
+from functools import cache, partial
+from types import NoneType
+from typing import Any
+
+import pyarrow as pa
+
+from urnstream.base.errors import UrnstreamError, listed, quoted
+from urnstream.base.labels import TEXT, as_label
+from urnstream.base.threads import in_parallel
+from urnstream.events.decoder import Decoder
+from urnstream.events.fields import Events, Fields, Receiver
+from urnstream.events.times import EPOCHS, DateClues, TimeReader
+
+_ROWS_PER_JOB = 200_000
+
+
+def decode_table(
+    source: Any,
+    fields: Fields,
+    state: Receiver,
+    time_format: str | None,
+    timezone: str | None,
+) -> tuple[list[Events], list[pa.Field]]:
+    """The events, and the fields of the columns to keep."""
+    fields.check(state.model)
+    table = columns_of(source, fields.names())
+
+    @cache
+    def settle() -> str | None:
+        clues = DateClues()
+        # A program's numbers are epochs, even those that look like 20240131.
+        kind = table[fields.time].type
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            return EPOCHS
+        clues.add(table[fields.time].combine_chunks())
+        return clues.spelling()
+
+    reader = TimeReader(time_format, timezone, settle)
+
+    # Open mode numbers new labels, and checks how many there are, over the whole table at once.
+    step = len(table) + 1 if state.model.open else _ROWS_PER_JOB
+
+    def decode(start: int) -> Events:
+        decoder = Decoder(table.slice(start, step), tidy=False)
+        events = decoder.events(fields, state, reader)
+        if decoder.problems:
+            row = min(decoder.problems)
+            raise UrnstreamError(f"Row {start + row}: {decoder.problems[row]} Nothing was counted.")
+        return events
+
+    parts = in_parallel(partial(decode, start) for start in range(0, len(table), step))
+    return list(parts), [table.field(name) for name in fields.keep]
+
+
+def names_of(source: Any) -> list[str]:
+    return list(getattr(source, "column_names", getattr(source, "columns", source)))
+
+
+def columns_of(source: Any, names: list[str]) -> pa.Table:
+    """The named columns alone, so that others cost nothing and cannot fail to convert."""
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    convert: Callable[[Any], Any]
+    if isinstance(source, Mapping) or (pandas and isinstance(source, pandas.DataFrame)):
+        found, convert = list(source.keys()), _from_values
+    elif polars and isinstance(source, polars.DataFrame):
+        found, convert = (
+            source.columns,
+            lambda series: series.to_arrow(compat_level=polars.CompatLevel.newest()),
+        )
+    elif hasattr(source, "__arrow_c_stream__"):
+        source = pa.table(source)
+        found, convert = source.column_names, lambda column: column
+    else:
+        raise UrnstreamError(
+            f"The events are a {type(source).__name__}. "
+            "Give an Arrow, pandas or Polars table, or a dict of columns."
+        )
+
+    def column(name: str) -> pa.ChunkedArray:
+        if found.count(name) > 1:
+            raise UrnstreamError(f"There are two columns named {name!r}. Rename one.")
+        if name in found:
+            return convert(source[name])
+        parent, *path = name.split(".")
+        if parent in found:
+            with suppress(pa.ArrowException):
+                return pa.compute.struct_field(convert(source[parent]), path)
+        raise UrnstreamError(f"There is no column {name!r}. The columns are {listed(found, 50)}.")
+
+    columns = {name: column(name) for name in names}
+    if len({len(values) for values in columns.values()}) > 1:
+        raise UrnstreamError(f"The columns {listed(names)} differ in length. Give whole rows.")
+    return pa.table(columns)
+
+
+def _from_values(values: Any) -> pa.Array:
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise UrnstreamError(f"A column is {quoted(values)}. Give a list of values.")
+    kinds = set(map(type, values)) if str(getattr(values, "dtype", "object")) == "object" else set()
+    # Arrow would bend a mixture to its first value's type, and a datetime to the first one's zone.
+    if len(kinds - {NoneType}) < 2 and not any(issubclass(kind, date) for kind in kinds):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(values, from_pandas=True)
+    return pa.array(map(_spelled, values), TEXT)
+
+
+def _spelled(value: Any) -> str | None:
+    if isinstance(value, str | date):
+        return str(value)
+    missing = value is None or repr(value) in ("nan", "np.float64(nan)", "<NA>")
+    return None if missing else as_label(value, "value")

@@ -1,0 +1,1 @@
+"""What an event does to its key's record."""

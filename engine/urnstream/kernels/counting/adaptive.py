@@ -1,0 +1,279 @@
+"""Learning a shared prior, and how fast to forget, from the events so far.
+
+An expert forecasts (n + s·centre)/(Σn + s). Its counts n come from one of a key's eight lanes,
+which forget at different rates. Its row gives a strength s and a centre: the pooled mean, or that
+mean tilted by how the key has differed from it. A key trusts an expert by a shared weight times a
+factor of its own. Weights and factors are stored less 1, so that fresh state is all zeros.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from urnstream.base.arrays import Floats
+from urnstream.kernels.runtime.jit import inlined
+from urnstream.kernels.runtime.lanes import WIDTH, if_below, lane, load, spread, store, with_lane
+
+EVENT_LIVES = (2.0, 8.0, 32.0, 128.0, 512.0, math.inf)
+TIME_LIVES = (1.0, 16.0)  # in mean gaps between a key's events, so that no scale need be given
+POOL_LIVES = (4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0, 16384.0, math.inf)  # in events of any key
+STRENGTHS = (2.0, 8.0, 32.0, 512.0, 4.0, 16.0, 128.0)
+PLAIN_ROWS = 4  # these centre on the pooled mean, and the rest on the tilted one
+TILT_LANE = 4  # the half-life of 512
+TILT_EVENTS = 4.0  # an outcome must be expected about this often before it tilts
+KEY_RATE = 0.5  # half of Bayes' rule, which jumps to one expert when a blend would do better
+KEY_SHARE = 0.003  # a key's factors return to 1 over a few hundred events
+SHARED_RATE = 6.0  # over the root of the events so far
+MIN_RATE = 0.03  # so that the shared weights can follow a stream that changes
+FLOOR = 0.00003  # so that a discarded expert can come back
+GAP_EVENTS = 4096.0  # the memory of the mean gap
+_NEGLIGIBLE = 1e-100  # added to decaying counts, which would otherwise go subnormal, and slow
+
+ROWS = len(STRENGTHS)
+EXPERTS = ROWS * WIDTH
+_KEPT = np.exp2(-1 / np.array([*EVENT_LIVES, math.inf, math.inf]))
+_FASTER = int(TIME_LIVES[1] / TIME_LIVES[0])  # a whole power, so one exp2 serves both lanes
+_POOL_KEPT = np.exp2(-1 / np.array(POOL_LIVES))
+
+# A key has its factors and two fields. An outcome has its lanes and the count that the pool
+# expected, both without the key's latest timestamp, and then what that timestamp will add to each.
+STARTED, CLOCK, KEY_FIELDS = range(EXPERTS, EXPERTS + 3)
+EXPECTED, NEW, NEW_EXPECTED, OUTCOME_FIELDS = range(WIDTH, WIDTH + 4)
+# The pool has a view (the experts' weights, its own rates' weights, the mean event weight and the
+# mean gap) as it is now, then as it stood before its latest timestamp. Its counts come twice too.
+UNIT, GAP, VIEW = range(EXPERTS + WIDTH, EXPERTS + WIDTH + 3)
+EVENTS, GAPS, TIMED, STAMP, POOL_FIELDS = range(2 * VIEW, 2 * VIEW + 5)
+POOL_OUTCOME_FIELDS = 2 * WIDTH
+# Working space: SCRATCH numbers, then OUTCOME_SCRATCH for each outcome, starting with its lanes.
+_SCALE, SCRATCH = EXPERTS, EXPERTS + WIDTH
+_EXPECTED, _BASE, _MEAN, _TILTED, OUTCOME_SCRATCH = range(WIDTH, WIDTH + 5)
+
+
+@inlined
+def _sum(x: Any) -> Any:
+    low = (lane(x, 0) + lane(x, 1)) + (lane(x, 2) + lane(x, 3))
+    return low + ((lane(x, 4) + lane(x, 5)) + (lane(x, 6) + lane(x, 7)))
+
+
+@inlined
+def _nudged(weights: Any, step: Any) -> Any:
+    """weights · (1 + step), at most halved or doubled, since a rare outcome has a steep slope."""
+    return weights * (1.0 + if_below(step, -0.5, -0.5, if_below(step, 1.0, step, 1.0)))
+
+
+@inlined
+def _gap(pool: Floats, memory: Floats, seconds: float) -> float:
+    """The distance from the key's last event, or −1. Without times, the pool's events count."""
+    timed = not math.isnan(seconds)
+    if memory[STARTED] != 1 + timed or (pool[TIMED] and not timed):
+        return -1.0
+    return float(abs((seconds if timed else pool[EVENTS]) - memory[CLOCK]))
+
+
+@inlined
+def _prepare(
+    pool: Floats, memory: Floats, prior: Floats, view: int, tied: bool, gap: float, scratch: Floats
+) -> tuple[Any, float]:
+    """Fill the key's aged counts, the pooled mean m and the tilted mean t. With pooled counts N,
+
+        base ∝ N(∞) + prior;   m = Σ weight(r) · (N(r) + Σprior · base)/(ΣN(r) + Σprior)
+        t ∝ m · (seen + TILT_EVENTS)/(expected + TILT_EVENTS), where `expected` sums the past m
+
+    Return each lane's total, and the doubt in m as a guide to the long run:
+
+        doubt = Σ(m − base)²/Σ base(1 − base) + 1/(ΣN(∞) + Σprior)
+    """
+    unit, first = pool[view + UNIT] or 1.0, POOL_FIELDS + tied * WIDTH
+    kept, added = (load(_KEPT, 0), spread(1.0)) if gap else (spread(1.0), spread(0.0))
+    if gap > 0 and pool[view + GAP]:
+        slow = math.exp2(-min(gap / (pool[view + GAP] * TIME_LIVES[1]), 20.0))
+        added = with_lane(with_lane(added, slow**_FASTER, WIDTH - 2), slow, WIDTH - 1)
+        kept = kept * added
+    strength, n, pooled = 0.0, spread(0.0), spread(0.0)
+    for i in range(len(prior)):
+        own, at = KEY_FIELDS + i * OUTCOME_FIELDS, SCRATCH + i * OUTCOME_SCRATCH
+        counts = load(memory, own) * kept + memory[own + NEW] * added
+        store(scratch, at, counts)
+        expected = memory[own + EXPECTED] * lane(kept, TILT_LANE)
+        scratch[at + _EXPECTED] = expected + memory[own + NEW_EXPECTED] * lane(added, TILT_LANE)
+        strength, n = strength + unit * prior[i], n + counts
+        pooled = pooled + load(pool, first + i * POOL_OUTCOME_FIELDS)
+    scale = 1.0 / (pooled + strength)
+    store(scratch, _SCALE, scale)
+    weights = (1.0 + load(pool, view + EXPERTS)) * scale * (1 / WIDTH)
+    tilts = swing = variance = 0.0
+    for i in range(len(prior)):
+        at, counts = SCRATCH + i * OUTCOME_SCRATCH, load(pool, first + i * POOL_OUTCOME_FIELDS)
+        base = (lane(counts, WIDTH - 1) + unit * prior[i]) * lane(scale, WIDTH - 1)
+        mean, even = _sum(weights * (counts + strength * base)), unit * TILT_EVENTS
+        tilt = mean * ((scratch[at + TILT_LANE] + even) / (scratch[at + _EXPECTED] + even))
+        scratch[at + _BASE], scratch[at + _MEAN] = strength * base, mean
+        scratch[at + _TILTED], tilts = tilt, tilts + tilt
+        swing, variance = swing + (mean - base) ** 2, variance + base * (1 - base)
+    for i in range(len(prior)):
+        scratch[SCRATCH + i * OUTCOME_SCRATCH + _TILTED] *= 1 / tilts
+    return n * (1 / unit), swing / max(variance, 1e-9) + unit * lane(scale, WIDTH - 1)
+
+
+@inlined
+def _forecast(
+    pool: Floats,
+    memory: Floats,
+    prior: Floats,
+    view: int,
+    tied: bool,
+    gap: float,
+    counts: Floats,
+    learned_prior: Floats,
+    scratch: Floats,
+) -> tuple[float, float, float, float]:
+    """Fill α's two parts. Return α₀, 1/Σtrust, and p's shares for the two centres.
+
+    p is the mean of the experts' forecasts, by trust. With A and H the arithmetic and harmonic
+    means of their α₀ (A alone is too sure, and H too wary), and b the centres' share of p,
+
+        1/α₀ = 1/√(A·H) + b² · doubt
+
+    The last term keeps intervals honest while p follows a passing swing of the pooled mean.
+    """
+    n, doubt = _prepare(pool, memory, prior, view, tied, gap, scratch)
+    trusts = shares = plains = tilts = sizes = spread(0.0)
+    for row in range(ROWS):
+        trust = (1.0 + load(pool, view + row * WIDTH)) * (1.0 + load(memory, row * WIDTH))
+        inverse = 1.0 / (n + STRENGTHS[row])
+        store(scratch, row * WIDTH, inverse)
+        trusts, shares = trusts + trust, shares + trust * inverse
+        sizes = sizes + trust * (n + STRENGTHS[row])
+        if row < PLAIN_ROWS:
+            plains = plains + trust * inverse * STRENGTHS[row]
+        else:
+            tilts = tilts + trust * inverse * STRENGTHS[row]
+    per_trust = 1 / _sum(trusts)
+    plain, tilted = _sum(plains) * per_trust, _sum(tilts) * per_trust
+    total = 1 / (math.sqrt(_sum(shares) / _sum(sizes)) + (plain + tilted) ** 2 * doubt)
+    shares = shares * (total * per_trust / (pool[view + UNIT] or 1.0))
+    for i in range(len(prior)):
+        at = SCRATCH + i * OUTCOME_SCRATCH
+        counts[i] = _sum(shares * load(scratch, at))
+        learned_prior[i] = total * (plain * scratch[at + _MEAN] + tilted * scratch[at + _TILTED])
+    return total, per_trust, plain, tilted
+
+
+@inlined
+def blend(
+    pool: Floats,
+    memory: Floats,
+    prior: Floats,
+    seconds: float,
+    counts: Floats,
+    learned_prior: Floats,
+    scratch: Floats,
+) -> None:
+    """Fill a key's effective counts and prior, in events of average weight. Their sum is its α.
+
+    At the latest timestamp, this leaves that timestamp's counts out, and reads the pool as it
+    stood before. NaN takes in everything, which is what a forecast after an event wants.
+    """
+    tied, gap = pool[TIMED] != 0 and seconds == pool[STAMP], _gap(pool, memory, seconds)
+    _forecast(pool, memory, prior, tied * VIEW, tied, gap, counts, learned_prior, scratch)
+
+
+@inlined
+def learn(
+    pool: Floats,
+    memory: Floats,
+    prior: Floats,
+    outcome: int,
+    weight: float,
+    seconds: float,
+    counts: Floats,
+    learned_prior: Floats,
+    scratch: Floats,
+) -> None:
+    """Fill the α that the event is scored against, score it, and count it unless its weight is 0.
+
+    Each weight follows the slope g of ln p(outcome): weight ← weight · (1 + rate · g), and then
+    gives up a little to an even spread. For a key's factor, g = p(expert)/p − 1.
+    """
+    timed, gap = not math.isnan(seconds), _gap(pool, memory, seconds)
+    tied = pool[TIMED] != 0 and seconds == pool[STAMP]
+    total, per_trust, plain, tilted = _forecast(
+        pool, memory, prior, 0, tied, gap, counts, learned_prior, scratch
+    )
+    if weight == 0:
+        return
+    if timed and not tied:
+        if not pool[TIMED]:
+            pool[GAP] = pool[GAPS] = 0.0  # they were in events
+        pool[TIMED], pool[STAMP] = 1.0, seconds
+        for j in range(0, UNIT, WIDTH):
+            store(pool, VIEW + j, load(pool, j))
+        pool[VIEW + UNIT], pool[VIEW + GAP] = pool[UNIT], pool[GAP]
+        for i in range(POOL_FIELDS, POOL_FIELDS + len(prior) * POOL_OUTCOME_FIELDS, 2 * WIDTH):
+            store(pool, i + WIDTH, load(pool, i))
+    heed = min(weight / (pool[UNIT] or weight), 1.0)  # a heavy event is still one draw
+    rate = heed * min(max(SHARED_RATE / math.sqrt(1 + pool[EVENTS]), MIN_RATE), 1.0)
+    at = SCRATCH + outcome * OUTCOME_SCRATCH
+    per_p = total / (counts[outcome] + learned_prior[outcome])
+    seen = load(scratch, at) * (1 / (pool[UNIT] or 1.0))
+    mean, tilt = scratch[at + _MEAN], scratch[at + _TILTED]
+    sums = pulls = spread(0.0)
+    for row in range(ROWS):
+        j, centre = row * WIDTH, mean if row < PLAIN_ROWS else tilt
+        slope = (seen + STRENGTHS[row] * centre) * load(scratch, j) * per_p - 1.0
+        factor = (1.0 + load(memory, j)) * (EXPERTS * per_trust)
+        store(memory, j, (factor * (1.0 + heed * KEY_RATE * slope) - 1.0) * (1 - heed * KEY_SHARE))
+        shared = _nudged(1.0 + load(pool, j), rate * factor * slope)
+        store(pool, j, shared)
+        sums = sums + shared
+    scale, remains = EXPERTS / _sum(sums), 1 - rate * FLOOR
+    for j in range(0, EXPERTS, WIDTH):
+        store(pool, j, (load(pool, j) * scale - 1.0) * remains)
+    for i in range(len(prior)):
+        own, at = KEY_FIELDS + i * OUTCOME_FIELDS, SCRATCH + i * OUTCOME_SCRATCH
+        pooled, hit = POOL_FIELDS + i * POOL_OUTCOME_FIELDS, 1.0 if i == outcome else 0.0
+        # ∂p/∂m. The tilted mean is normalised, so every outcome has a say.
+        pull = plain * hit + tilted * tilt * (hit - scratch[at + _TILTED]) / scratch[at + _MEAN]
+        pulls = pulls + pull * (load(pool, pooled + tied * WIDTH) + scratch[at + _BASE])
+        added = weight * (hit + _NEGLIGIBLE)
+        store(pool, pooled, load(pool, pooled) * load(_POOL_KEPT, 0) + added)
+        store(memory, own, load(scratch, at))
+        memory[own + EXPECTED], waits = scratch[at + _EXPECTED], gap == 0
+        memory[own + NEW] = waits * memory[own + NEW] + added
+        expected = weight * scratch[at + _MEAN]
+        memory[own + NEW_EXPECTED] = waits * memory[own + NEW_EXPECTED] + expected
+    slope = (pulls * load(scratch, _SCALE) - plain * mean) * per_p
+    rates = _nudged(1.0 + load(pool, EXPERTS), rate * slope)
+    store(pool, EXPERTS, (rates * (WIDTH / _sum(rates)) - 1.0) * remains)
+    if gap > 0:  # one absurd gap must not set the scale for long, so it is capped
+        pool[GAPS] = min(pool[GAPS] + 1, GAP_EVENTS)
+        pool[GAP] += (min(gap, GAP_EVENTS * pool[GAP] or gap) - pool[GAP]) / pool[GAPS]
+    if timed or not pool[TIMED]:
+        memory[STARTED], memory[CLOCK] = 1 + timed, seconds if timed else pool[EVENTS]
+    pool[EVENTS] += 1
+    pool[UNIT] += (weight - pool[UNIT]) / pool[EVENTS]
+
+
+def learned(pool: Floats, outcomes_count: int) -> dict[str, Any]:
+    """The long-run pooled mean, and the medians by shared weight of strength and half-life."""
+
+    def median(values: Any, weights: Floats) -> float:
+        order = np.argsort(values)
+        return float(values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]])
+
+    counts = pool[POOL_FIELDS + WIDTH - 1 :: POOL_OUTCOME_FIELDS][:outcomes_count]
+    weights = 1 + pool[:EXPERTS].reshape(ROWS, WIDTH)
+    by_events, by_time = np.split(weights.sum(axis=0), [len(EVENT_LIVES)])
+    half_life, unit = median(EVENT_LIVES, by_events), "events"
+    if by_time.sum() > by_events.sum() and pool[GAP]:
+        half_life = median(TIME_LIVES, by_time) * float(pool[GAP])
+        unit = "seconds" if pool[TIMED] else "events of any key"
+    pooled = median(POOL_LIVES, 1 + pool[EXPERTS:UNIT])
+    return {
+        "mean": (counts / counts.sum()).tolist() if counts.any() else None,
+        "strength": median(STRENGTHS, weights.sum(axis=1)),
+        "half_life": half_life if half_life < math.inf else None,
+        "half_life_unit": unit,
+        "pool_half_life": pooled if pooled < math.inf else None,
+    }

@@ -1,0 +1,1 @@
+"""Quotes, edges, stakes and alarms."""

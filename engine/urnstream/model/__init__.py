@@ -1,0 +1,1 @@
+"""The model's settings, and its distributions for one key."""

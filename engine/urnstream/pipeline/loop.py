@@ -1,0 +1,218 @@
+"""The loop: read and decode, count and forecast, write, and now and then commit."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from urnstream.base.threads import responsive
+from urnstream.contract import Lag
+from urnstream.pipeline.commit import Commits, Committer
+from urnstream.pipeline.destinations import rejects_target
+from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
+from urnstream.pipeline.ordering import sorted_steps
+from urnstream.pipeline.recovery import Recovered, recover
+from urnstream.pipeline.settings import Settings, gather
+from urnstream.state.dirichlet import DirichletState
+
+PathLike = str | os.PathLike[str]
+
+_CELLS_PER_BATCH = 2_000_000
+_OWN_OUTCOMES = 100  # a guess, since keys differ
+_ROWS_WORTH_A_THREAD = 5000
+
+
+@dataclass
+class Summary:
+    """What a run has done so far."""
+
+    state: DirichletState
+    rejects: str
+    """Where the records that were set aside are."""
+    rows: pa.Table
+    """The forecasts for the latest batch."""
+    accepted: int = 0
+    rejected: int = 0
+    unusable_odds: int = 0
+    """Events that were counted, but whose odds gave no signals."""
+    unusable_inventory: int = 0
+    first_reject: str | None = None
+    seconds: float = 0.0
+    progress: float | None = None
+    finished: bool = False
+    """Whether the input's end was reached."""
+    set_aside: pa.Table | None = None
+    """The rejects of the latest batch."""
+    job: dict[str, Any] = field(default_factory=dict)
+    """The settings that a restart would inherit."""
+    commits: Commits = field(default_factory=Commits)
+    lag: Callable[[], Lag | None] | None = None
+    latencies: deque[float] = field(default_factory=lambda: deque(maxlen=64))
+    """For recent batches, the seconds from being decoded to being written."""
+
+
+def replay(
+    inputs: PathLike | Sequence[PathLike] | None = None,
+    *,
+    config: PathLike | None = None,
+    watch: Callable[[Summary], None] = lambda _: None,
+    **settings: Any,
+) -> Summary:
+    """Do what `urnstream replay` does. The settings have the names of its options."""
+    return drive(gather({"inputs": inputs, **settings}, config), follow=False, watch=watch)
+
+
+def run(
+    source: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    stop: threading.Event | None = None,
+    watch: Callable[[Summary], None] = lambda _: None,
+    **settings: Any,
+) -> Summary:
+    """Do what `urnstream run` does, until `stop` is set. `watch` is called after each read."""
+    return drive(
+        gather({"inputs": source, **settings}, config), follow=True, stop=stop, watch=watch
+    )
+
+
+def drive(
+    settings: Settings,
+    *,
+    follow: bool,
+    stop: threading.Event | None = None,
+    watch: Callable[[Summary], None] = lambda _: None,
+) -> Summary:
+    """Run until the input ends or `stop` is set, and commit. `watch` is called after each batch."""
+    stop = stop or threading.Event()
+    with ExitStack() as cleanup:
+        opened = recover(settings, follow, stop, cleanup)
+        if follow:
+            cleanup.enter_context(responsive())
+        return _Loop(opened, follow, cleanup).run(stop, watch)
+
+
+class _Loop:
+    """While batches are large, the next is read and the last is written on threads of their own."""
+
+    def __init__(self, opened: Recovered, follow: bool, cleanup: ExitStack) -> None:
+        settings = opened.settings
+        self._opened, self._follow = opened, follow
+        self._reader, self._writer, committing = (
+            cleanup.enter_context(ThreadPoolExecutor(1, name))
+            for name in ("read", "write", "commit")
+        )
+        self._committer = Committer(opened, settings.checkpoint_every, follow, committing)
+        self._writing: Future[Any] | None = None
+        self._position = opened.feed.reader.position()
+        self._started, self._uncommitted = settings.sort, False  # a sort commits only at its end
+        self._no_rows = pa.Table.from_batches([], opened.schema)
+        self._summary = Summary(opened.state, rejects_target(settings), self._no_rows)
+        self._summary.job, self._summary.commits = opened.header.job, self._committer.commits
+        self._summary.lag = getattr(opened.feed.source, "lag", None)
+
+    def run(self, stop: threading.Event, watch: Callable[[Summary], None]) -> Summary:
+        state, feed, summary = self._opened.state, self._opened.feed, self._summary
+        own = state.model.markets  # then validation reads the state, so it cannot run ahead
+        limit = min(
+            MAX_BATCH_ROWS, _CELLS_PER_BATCH // (_OWN_OUTCOMES if own else len(state.outcomes))
+        )
+        read = partial(feed.read, limit, state, self._refresh_files)
+        if sort := self._opened.settings.sort:
+            read = partial(next, sorted_steps(read, state, limit), None)
+        began, ahead, failure = time.monotonic(), None, None
+        # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
+        while not failure and (ahead or not stop.is_set()):
+            step = ahead.result() if ahead else read()
+            if step is None:
+                summary.finished = True
+                break
+            busy = len(step.events) >= min(_ROWS_WORTH_A_THREAD, limit // 2)
+            failure = step.failure
+            ahead = (
+                self._reader.submit(read)
+                if busy and not (own or failure or stop.is_set())
+                else None
+            )
+            self._process(step, busy)
+            # A replay that has accepted nothing may be a mistake, which must stay repeatable.
+            ready = self._uncommitted and (self._follow or summary.accepted) and not sort
+            if self._committer.due() and ready:
+                self._commit(last=False)
+            summary.seconds, summary.progress = time.monotonic() - began, step.progress
+            watch(summary)
+
+        if sort and not summary.finished:
+            return summary  # no position in the input stands for part of the sorted events
+        if (
+            self._follow
+            or summary.accepted
+            or (summary.finished and self._opened.may_end_idle(self._position, summary.rejected))
+        ):
+            self._commit(last=True)
+            self._committer.wait()
+        elif summary.finished:
+            raise feed.nothing_accepted()
+        if failure:
+            raise failure
+        summary.seconds = time.monotonic() - began
+        return summary
+
+    def _refresh_files(self) -> None:
+        for file in self._opened.files:
+            if file.refresh():
+                self._uncommitted = True
+
+    def _process(self, step: Step, busy: bool) -> None:
+        opened, summary = self._opened, self._summary
+        summary.rows, summary.set_aside, began = self._no_rows, step.rejects, time.monotonic()
+        if opened.store and not self._started and (len(step.events) or self._follow):
+            # So that there is always a checkpoint of this run to go back to.
+            self._started = True
+            self._commit(last=False)
+            self._committer.wait()
+        if len(step.events) or len(step.rejects):
+            rows = summary.rows = opened.state.count([step.events], opened.form, opened.schema)
+            self._wait_for_writer()
+            if busy:
+                self._writing = self._writer.submit(self._write, rows, step.rejects, began)
+            else:
+                self._write(rows, step.rejects, began)
+        self._uncommitted |= len(step.events) > 0 or step.position != self._position
+        self._position = step.position
+        summary.accepted += len(step.events)
+        summary.rejected += len(step.rejects)
+        summary.unusable_odds = getattr(opened.form.stage, "unusable_odds", 0)
+        summary.unusable_inventory = getattr(opened.form.stage, "unusable_inventory", 0)
+        if len(step.rejects) and summary.first_reject is None:
+            summary.first_reject = "{position}: {reason}".format(**step.rejects[:1].to_pylist()[0])
+
+    def _write(self, rows: pa.Table, rejects: pa.Table, began: float) -> None:
+        self._opened.outputs.write(rows, rejects)
+        self._summary.latencies.append(time.monotonic() - began)
+
+    def _wait_for_writer(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _commit(self, *, last: bool) -> None:
+        self._committer.wait()
+        writing = self._writing
+
+        def cut() -> Any:
+            if writing:
+                writing.result()  # rows that failed to be written must never be committed
+            return self._opened.outputs.prepare(last=last)
+
+        self._writing = self._writer.submit(cut)
+        counted = self._summary.accepted > 0
+        self._committer.begin(self._position, self._writing.result, counted=counted, whole=last)
+        self._uncommitted = False

@@ -1,0 +1,161 @@
+"""Opening the state, the source and the sinks at one checkpoint."""
+
+import dataclasses
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from urnstream import plugins
+from urnstream.base.errors import UrnstreamError, listed
+from urnstream.base.labels import SINGLE_KEY, TEXT
+from urnstream.checkpoints import format as checkpoint
+from urnstream.checkpoints.format import DamagedCheckpoint, Header
+from urnstream.checkpoints.restoring import header_of
+from urnstream.checkpoints.store import Store
+from urnstream.contract import Position, Uncommitted
+from urnstream.markets.stage import Signals
+from urnstream.pipeline.destinations import written_paths
+from urnstream.pipeline.feed import Feed
+from urnstream.pipeline.inheritance import fields_of, inherit, inheritable, same_job
+from urnstream.pipeline.outputs import Outputs
+from urnstream.pipeline.settings import Settings, in_panels
+from urnstream.pipeline.side_files import WatchedFile
+from urnstream.state.dirichlet import DirichletState
+from urnstream.state.rows import RowLayout
+
+log = logging.getLogger("urnstream")
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """Everything that the loop needs, at the same position."""
+
+    settings: Settings
+    """With what they inherit from the checkpoint."""
+    state: DirichletState
+    feed: Feed
+    outputs: Outputs
+    files: list[WatchedFile]
+    form: RowLayout
+    schema: pa.Schema
+    store: Store | None
+    header: Header
+    """The start of this run, as a checkpoint would describe it."""
+
+    def may_end_idle(self, position: Position, rejected: int) -> bool:
+        """Whether a replay that accepted nothing only went on with input that counted before."""
+        known = self.header.sources.get(self.feed.source.name, {})
+        new_input = self.feed.piped or position.keys() - known.keys()
+        return self.header.counted and not (rejected and new_input)
+
+
+def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -> Recovered:
+    """Open at the newest checkpoint that is sound and was committed, or at the start."""
+    plugins.check_tables(settings.connectors)
+    if not settings.state:
+        return _open(settings, follow, stop, None, None, cleanup)
+    store = Store(Path(settings.state))
+    cleanup.callback(store.close)
+    damage: UrnstreamError | None = None
+    for path in store.newest_first():
+        try:
+            if damage:
+                _require_repeatable(settings, checkpoint.read_header(path), damage)
+            opened = _open(settings, follow, stop, store, path, cleanup)
+        except DamagedCheckpoint as error:
+            damage = damage or error
+        except Uncommitted:
+            continue
+        else:
+            if damage:
+                log.warning("%s Going on from %s.", damage, path.name)
+            return opened
+    if damage:
+        raise damage
+    return _open(settings, follow, stop, store, None, cleanup)
+
+
+def _require_repeatable(settings: Settings, earlier: Header, damage: UrnstreamError) -> None:
+    """Going back is safe only if the lost stretch can be read again and its rows taken back."""
+    if earlier.inputs != settings.inputs or "-" in (*settings.inputs, settings.output):
+        raise UrnstreamError(
+            f"{damage} The one before it was reading {listed(earlier.inputs)}, and this run cannot "
+            "repeat what followed exactly. Run on those inputs with a file or Kafka output, "
+            "or delete the damaged file to go on regardless."
+        )
+
+
+def _open(
+    settings: Settings,
+    follow: bool,
+    stop: Event,
+    store: Store | None,
+    path: Path | None,
+    cleanup: ExitStack,
+) -> Recovered:
+    saved = checkpoint.read_header(path) if path else None
+    if saved and not saved.counted and not same_job(settings, saved):
+        saved = path = None  # nothing was counted, so a first attempt's mistakes bind nobody
+    settings = inherit(settings, saved.job if saved else {})
+    if settings.sort and (follow or not settings.time):
+        raise UrnstreamError(
+            "--sort needs a replay, and its times. Give --time COL, or leave it out."
+        )
+    given, fields = settings.model(), fields_of(settings)
+    with ExitStack() as opening:
+        feed = Feed(settings, fields, written_paths(settings), follow)
+        opening.callback(feed.source.close)
+        outputs = Outputs(settings, continues=bool(saved and saved.counted))
+        opening.callback(outputs.close)
+        position = saved.sources.get(feed.source.name) if saved else None
+
+        known = saved.settings["outcomes"] if saved else []
+        finds = settings.finds_outcomes() and not (follow or (saved and saved.settings["markets"]))
+        if finds:
+            named = list(given["prior"]) if isinstance(given.get("prior"), dict) else []
+            given["outcomes"] = feed.find_outcomes(known or sorted(named), position, stop)
+        elif settings.finds_outcomes() and not saved:
+            raise UrnstreamError("A live source needs its labels named. Give --outcomes a,b,c.")
+        state = DirichletState.load(path, **given) if path else DirichletState(**given)
+        if known and (added := set(state.outcomes) - set(known)):
+            log.warning("The state gains the outcomes %s.", listed(sorted(added)))
+        if len(state) and not fields.key and SINGLE_KEY not in state:
+            raise UrnstreamError("The state has keys of its own. Give their columns in --key.")
+        fields.check(state.model)
+        if saved and saved.settings == state.model.settings():
+            state.records.changed[:] = False
+        files = [
+            WatchedFile(settings.markets, partial(state.set_markets, encoding=settings.encoding))
+        ]
+
+        form = RowLayout.checked(state.model, settings.emit, settings.layout, settings.top)
+        if any(
+            getattr(settings, name) not in (None, False) for name in in_panels("Quotes", "Odds")
+        ):
+            signals = Signals(settings, state.model)
+            form = dataclasses.replace(form, stage=signals)
+            files.append(signals.file)
+        kept = [pa.field(name, TEXT) for name in fields.keep]
+        schema = form.schema(state.model, fields.time is not None, kept)
+        schema = schema.with_metadata({"urnstream": repr(form)})
+        if not finds:
+            feed.reader.open(position)
+        outputs.open(schema, saved.sinks if saved else {})
+        if store:
+            store.continue_from(path, saved)
+        cleanup.push(opening.pop_all())
+    header = replace(
+        header_of(state.records),
+        counted=bool(saved and saved.counted),
+        job=inheritable(settings),
+        inputs=settings.inputs,
+        sources=saved.sources if saved else {},
+        sinks=saved.sinks if saved else {},
+    )
+    return Recovered(settings, state, feed, outputs, files, form, schema, store, header)
