@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from urnstream.base.arrays import Int32s
+
 Position = dict[str, Any]
 """Plain JSON. It is kept in checkpoints, so it must hold no secret."""
 
@@ -48,6 +50,10 @@ class Batch:
     """The names of all the fields in these records, for messages."""
     progress: float | None = None
     """The share of the input that has been read, where that is known."""
+    partitions: Int32s | None = None
+    """Each record's partition, where several are read side by side. Numbers are small, and last."""
+    behind: Sequence[int] = ()
+    """The partitions that still have unread records after this batch. They hold the watermark."""
 
 
 class Lag(NamedTuple):
@@ -62,6 +68,7 @@ class Source(Protocol):
 
     It may also have `acknowledge(position)`, which another thread calls after each commit, and
     `lag()`, which a server's thread calls, and which gives a `Lag` or None without waiting.
+    Its `already_counted`, if any, is the number of records that it has passed over as counted.
     """
 
     name: str

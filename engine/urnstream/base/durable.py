@@ -1,10 +1,22 @@
 """Files that survive a crash."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from urnstream.base.errors import UrnstreamError
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    """Refuses an address, which would otherwise make a folder with a name such as `s3:`."""
+    if address := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", os.fspath(given)):
+        raise UrnstreamError(
+            f"A {address[1]}:// address cannot be used here. Give a path on this machine."
+        )
+    return Path(given)
 
 
 @contextmanager

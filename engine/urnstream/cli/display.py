@@ -70,6 +70,8 @@ def show_summary(summary: Summary, settings: Settings) -> None:
 
 def show_counts(summary: Summary) -> None:
     log.info("%s", _counts(summary))
+    if summary.already_counted:
+        log.info("%s records skipped as already counted.", f"{summary.already_counted:,}")
     if summary.rejected:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
     if summary.unusable_odds:

@@ -76,6 +76,10 @@ class Events:
     times: Int64s
     kept: Sequence[pa.Array] = ()
     numbers: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    partitions: Int32s = field(default_factory=lambda: np.empty(0, np.int32))
+    """Empty where the stream has only one."""
+    behind: Sequence[int] = ()
+    """The partitions that have more events waiting."""
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -90,6 +94,8 @@ class Events:
             moments,
             [column[rows] for column in self.kept],
             self.numbers[rows],
+            self.partitions[rows],
+            self.behind,
         )
 
 

@@ -1,6 +1,7 @@
 """Reading a source, with a memory that spares a second pass most of its parsing."""
 
 from collections import deque
+from dataclasses import replace
 
 from urnstream.contract import Batch, Position, Source
 
@@ -63,5 +64,5 @@ class BatchCache:
         self._room -= max(records.nbytes, _LEAST_ROW_BYTES * len(records), _LEAST_BATCH_BYTES)
         self._keeping = self._room >= 0 and not batch.unreadable
         if self._keeping:
-            bare = Batch(records, lambda _: [], origin=batch.origin, progress=batch.progress)
+            bare = replace(batch, locate=lambda _: [], found=tuple)
             self._kept.append((bare, self._source.position()))

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from urnstream import plugins
@@ -81,6 +82,10 @@ class Feed:
             return None
         batch, problems, events = read
         rows = sorted(problems)
+        if batch.partitions is not None:
+            partitions = np.delete(batch.partitions, rows)
+            behind = sorted({*batch.behind, *np.unique(partitions).tolist()})
+            events = replace(events, partitions=partitions, behind=behind)
         if rows and self._settings.on_error == "fail":
             [(where, text)] = batch.locate(rows[:1])
             failure = UrnstreamError(

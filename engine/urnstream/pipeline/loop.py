@@ -41,6 +41,8 @@ class Summary:
     """The forecasts for the latest batch."""
     accepted: int = 0
     rejected: int = 0
+    already_counted: int = 0
+    """Records that were passed over, since the state had counted them in an earlier run."""
     unusable_odds: int = 0
     """Events that were counted, but whose odds gave no signals."""
     unusable_inventory: int = 0
@@ -132,6 +134,7 @@ class _Loop:
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
         while not failure and (ahead or not stop.is_set()):
             step = ahead.result() if ahead else read()
+            summary.already_counted = getattr(feed.source, "already_counted", 0)
             if step is None:
                 summary.finished = True
                 break
