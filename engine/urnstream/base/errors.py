@@ -1,10 +1,34 @@
 """The errors that a user can put right."""
 
 from collections.abc import Iterable
+from typing import Literal, Self
+
+Code = Literal["unreadable", "missing", "outcome", "key", "time", "weight"]
+"""What is wrong with a record that is set aside. Programs and metrics rely on these names."""
 
 
 class UrnstreamError(ValueError):
     """A mistake in the input or the settings. The message names the value and the remedy."""
+
+
+class Reason(str):
+    """The words that say why a record is set aside, with a code for programs to sort it by.
+
+    >>> code_of(Reason("The key 'a' is closed.", "key")), code_of("not a JSON object")
+    ('key', 'unreadable')
+    """
+
+    code: Code
+
+    def __new__(cls, text: str, code: Code = "unreadable") -> Self:
+        reason = super().__new__(cls, text)
+        reason.code = code
+        return reason
+
+
+def code_of(reason: str) -> Code:
+    """Plain text, as a source gives for a record that it cannot parse, is `unreadable`."""
+    return reason.code if isinstance(reason, Reason) else "unreadable"
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -6,7 +6,7 @@ import time as wall_clock
 import numpy as np
 
 from urnstream.base.arrays import NO_TIME
-from urnstream.base.errors import UrnstreamError, quoted
+from urnstream.base.errors import Code, Reason, UrnstreamError, quoted
 from urnstream.base.labels import MAX_LABEL_BYTES, as_bytes
 from urnstream.events import times
 from urnstream.model.settings import MAX_WEIGHT, Model, as_number
@@ -39,22 +39,24 @@ def weight_complaint(weight: object, noun: str = "weight") -> str:
     remedy = f"Give a number from 0 to {MAX_WEIGHT:g}."
     if isinstance(weight, str) and re.fullmatch(r"\s*[1-9][\d.]*[, ]\d{3}[\d.,]*\s*", weight):
         remedy = "Say what its marks mean: --decimal comma or --decimal point."
-    return f"The {noun} is {quoted(weight)}. {remedy}"
+    return Reason(f"The {noun} is {quoted(weight)}. {remedy}", "weight")
 
 
 def time_complaint(time: object) -> str:
-    return f"The time is {quoted(time)}. {times.ADVICE}"
+    return Reason(f"The time is {quoted(time)}. {times.ADVICE}", "time")
 
 
 def future_complaint(time: object) -> str:
-    return (
+    return Reason(
         f"The time {quoted(time)} is in the future, and would age the key's counts away. "
-        "Check the clock and --timezone."
+        "Check the clock and --timezone.",
+        "time",
     )
 
 
-def length_complaint(text: object, noun: str) -> str:
-    return f"The {noun} {quoted(text)} is too long. Keep it within {MAX_LABEL_BYTES:,} bytes."
+def length_complaint(text: object, noun: Code) -> str:
+    remedy = f"Keep it within {MAX_LABEL_BYTES:,} bytes."
+    return Reason(f"The {noun} {quoted(text)} is too long. {remedy}", noun)
 
 
 def latest_time(model: Model) -> float:

@@ -19,7 +19,7 @@ from urnstream.base.arrays import (
     text_lengths,
     to_arrow,
 )
-from urnstream.base.errors import quoted
+from urnstream.base.errors import Code, Reason, quoted
 from urnstream.base.labels import MAX_LABEL_BYTES, SINGLE_KEY, TEXT, as_text, joined
 from urnstream.events import times
 from urnstream.events.checks import (
@@ -84,7 +84,8 @@ class Decoder:
         if texts.null_count:
             missing = texts.is_null().to_numpy(zero_copy_only=False)
             missing &= blank is None
-            self.refuse(missing, texts, lambda _: f"{quoted(name)} is missing. Give it a value.")
+            reason = Reason(f"{quoted(name)} is missing. Give it a value.", "missing")
+            self.refuse(missing, texts, lambda _: reason)
             texts = texts.cast(TEXT).fill_null(blank or "")
         return texts
 
@@ -94,7 +95,7 @@ class Decoder:
         keys = joined([self.labels(name) for name in names])
         return self._bounded(keys, "key")
 
-    def _bounded(self, texts: pa.Array, noun: str) -> pa.Array:
+    def _bounded(self, texts: pa.Array, noun: Code) -> pa.Array:
         if text_lengths(getattr(texts, "dictionary", texts)).max(initial=0) > MAX_LABEL_BYTES:
             too_long = text_lengths(texts.cast(TEXT)) > MAX_LABEL_BYTES
             self.refuse(too_long, texts, partial(length_complaint, noun=noun))

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from urnstream.base.arrays import Int32s, to_arrow, values_of
-from urnstream.base.errors import listed, quoted
+from urnstream.base.errors import Reason, listed, quoted
 from urnstream.base.labels import TEXT, folded
 from urnstream.events.key_index import KeyIndex
 
@@ -50,4 +50,5 @@ class Outcomes:
         return indices, dict(zip(rows.tolist(), map(reasons.__getitem__, unknown), strict=True))
 
     def complaint(self, label: object) -> str:
-        return f"The outcome {quoted(label)} is not one of the outcomes {self._listed}."
+        text = f"The outcome {quoted(label)} is not one of the outcomes {self._listed}."
+        return Reason(text, "outcome")

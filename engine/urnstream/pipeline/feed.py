@@ -19,9 +19,10 @@ from urnstream.events.decoder import Decoder
 from urnstream.events.fields import Events, Fields, Receiver
 from urnstream.events.times import DateClues, TimeReader
 from urnstream.pipeline.batch_cache import BatchCache
+from urnstream.pipeline.rejects import NO_REJECTS, rejects_table
+from urnstream.pipeline.rejects import REJECTS as REJECTS
 from urnstream.pipeline.settings import Settings
 
-REJECTS = pa.schema({"position": TEXT, "text": TEXT, "reason": TEXT})
 MAX_BATCH_ROWS = 131_072
 MAX_FOUND_OUTCOMES = 1000
 
@@ -93,11 +94,10 @@ class Feed:
                 "Mend it, or use --on-error skip to set it aside."
             )
             position = self.reader.position(unread=len(batch.records) - rows[0])
-            return Step(events[: rows[0]], _NO_REJECTS, position, batch.progress, failure)
-        rejects = _NO_REJECTS
+            return Step(events[: rows[0]], NO_REJECTS, position, batch.progress, failure)
+        rejects = NO_REJECTS
         if rows:
-            columns = [*zip(*batch.locate(rows), strict=True), [problems[row] for row in rows]]
-            rejects = pa.table(columns, schema=REJECTS)
+            rejects = rejects_table(batch.locate(rows), [problems[row] for row in rows])
         return Step(events, rejects, self.reader.position(), batch.progress, None)
 
     def find_outcomes(
@@ -176,9 +176,6 @@ class Feed:
         while batch := self.reader.read(MAX_BATCH_ROWS):
             self._clues[batch.origin].add(contiguous(batch.records[self._fields.time]))
         self.reader.open(position)
-
-
-_NO_REJECTS = pa.Table.from_batches([], REJECTS)
 
 
 def _refuse_twins(labels: set[str]) -> None:

@@ -1,26 +1,21 @@
 """The engine of `urnstream run`, as its loop reports it after each read."""
 
-import re
 import time
-from typing import Any
+from typing import Any, get_args
 
+from urnstream.base.errors import Code
 from urnstream.pipeline.loop import Summary
 from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine, Health
 
 STUCK_SECONDS = 30.0
-# A reason quotes the record, so it cannot be a metric's label. How it begins gives one.
-_REASON = re.compile(
-    r"The (?P<outcome>outcome) |The (?P<key>key) |The (?P<time>time) "
-    r"|The (?P<weight>weight|count) |(?P<missing>.* is missing\. )"
-)
 
 
 class Running(Engine):
     def __init__(self) -> None:
         super().__init__()
         self._summary: Summary | None = None
-        self._rejected = dict.fromkeys([*_REASON.groupindex, "unreadable"], 0)
+        self._rejected = dict.fromkeys(get_args(Code), 0)
         self._beat = time.monotonic()
         self._latency_seconds: float | None = None
 
@@ -35,9 +30,8 @@ class Running(Engine):
             self._latency_seconds = summary.latencies.popleft()
             self.latency.observe(self._latency_seconds)
         if summary.set_aside:
-            for reason in summary.set_aside["reason"].value_counts().to_pylist():
-                match = _REASON.match(reason["values"])
-                self._rejected[(match and match.lastgroup) or "unreadable"] += reason["counts"]
+            for code in summary.set_aside["code"].value_counts().to_pylist():
+                self._rejected[code["values"]] += code["counts"]
 
     def health(self) -> Health:
         if self._summary is None:
