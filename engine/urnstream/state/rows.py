@@ -76,6 +76,10 @@ class RowLayout:
     top: int | None = None
     stage: Stage | None = field(default=None, repr=False)
 
+    def __repr__(self) -> str:
+        """Checkpoints hold a digest of this text, to know their outputs by."""
+        return f"Form(before={self.before}, wide={self.wide}, top={self.top})"
+
     @classmethod
     def checked(cls, model: Model, emit: str | None, layout: str | None, top: int | None) -> Self:
         needs_long = model.markets or top is not None
