@@ -61,7 +61,9 @@ def test_predict():
         (0, 0.5, 1),
     ]
     assert "Not seen" in done.stderr
-    assert "75.0%" in on_terminal("predict", "state")
+    assert all(p in on_terminal("predict", "state", "a") for p in ("75.0%", "25.0%"))
+    top = on_terminal("predict", "state", "a", "--top", "1")
+    assert ("75.0%" in top, "25.0%" in top) == (True, False)
 
 
 def test_merge_adds_states_and_remembers_what_they_read():

@@ -1,6 +1,5 @@
 """Parquet output: one file, or with a state a folder of parts that can grow."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,13 @@ import pyarrow.parquet as pq
 
 from urnstream.base.durable import draft_of, publish, replacing, sync
 from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints.ownership import PART, claim, kind_of_table, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
 from urnstream_connectors.files.standard_output import standard_output
 
 _ROW_GROUP_BYTES = 16 << 20
 _REWRITTEN_BYTES_PER_PART = 256 << 20
-_PART = re.compile(r"part-(\d+)\.parquet")
 
 
 def _writer(file: Any, schema: pa.Schema) -> pq.ParquetWriter:
@@ -91,6 +90,8 @@ class ParquetFile:
             raise UrnstreamError(f"{self._path} is a folder. Give its --state, or another name.")
 
     def open(self, schema: pa.Schema, position: Position | None) -> None:
+        if not self._stream:
+            require_replaceable(self._path, kind_of_table(schema.names))
         self._part = _Part(self._path, schema, self._stream)
 
     def write(self, rows: pa.Table) -> None:
@@ -100,6 +101,8 @@ class ParquetFile:
 
     def prepare(self, *, last: bool = False) -> Prepared:
         if last and self._part and self._needed:
+            if not self._stream:
+                claim(self._path, None)
             self._part.finish(durable=False)
         return Prepared({})
 
@@ -125,7 +128,7 @@ class ParquetFolder:
     def open(self, schema: pa.Schema, position: Position | None) -> None:
         self._schema, self._columns = schema, columns_digest(schema, "parquet")
         self._start_part(0)
-        if position := resumable(self._request, position, self._columns):
+        if position := resumable(self._request, position, schema, self._columns):
             self._cut_back(position["size"])
 
     def write(self, rows: pa.Table) -> None:
@@ -162,7 +165,7 @@ class ParquetFolder:
             writer.write_table(rows)
 
     def _parts(self) -> dict[int, Path]:
-        names = (_PART.fullmatch(path.name) for path in sorted(self._folder.iterdir()))
+        names = (PART.fullmatch(path.name) for path in sorted(self._folder.iterdir()))
         return {int(name[1]): self._folder / name[0] for name in names if name}
 
     def _make_ready(self) -> None:
@@ -175,7 +178,9 @@ class ParquetFolder:
 
     def _drop_from(self, row: int) -> None:
         later = [path for first, path in self._parts().items() if first >= row]
-        for path in [*later, *self._folder.glob(".part-*")]:
+        claim(self._folder, self._request.state)
+        drafts = self._folder.glob(f".part-{'[0-9]' * 15}.parquet.*")
+        for path in [*later, *drafts]:
             path.unlink()
         sync(self._folder)
         self._ready = True

@@ -1,10 +1,11 @@
 """Choosing the sink for a path."""
 
-import os
 import sys
 from pathlib import Path
 
+from urnstream.base.durable import local_path
 from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints.ownership import SHARED_REJECTS, sink_name
 from urnstream.contract import Sink, SinkRequest
 
 _FORMATS = {
@@ -19,7 +20,7 @@ _CODECS = {".gz": "gzip", ".zst": "zstd"}
 
 
 def create(request: SinkRequest) -> Sink:
-    path = Path(request.target)
+    path = local_path(request.target)
     stream = request.target == "-" or path.is_fifo() or path.is_char_device()
     codec = _CODECS.get(path.suffix.lower())
     suffix = (path.with_suffix("") if codec else path).suffix.lower()
@@ -29,8 +30,7 @@ def create(request: SinkRequest) -> Sink:
             f"The name {path} gives no format. End it in .csv, .jsonl or .parquet "
             "(text may add .gz or .zst), or give --output-format."
         )
-    # Relative to the state, so that the two can be moved together.
-    name = f"file:{os.path.relpath(path.resolve(), (request.state or Path()).resolve())}"
+    name = sink_name(path, request.state or Path())
     if form == "parquet":
         from urnstream_connectors.files.parquet_sink import ParquetFile, ParquetFolder
 
@@ -40,6 +40,10 @@ def create(request: SinkRequest) -> Sink:
             )
         return ParquetFolder(name, request) if request.state else ParquetFile(name, request, stream)
 
+    from urnstream_connectors.files.shared_rejects import SharedRejects
     from urnstream_connectors.files.text_sink import TextFile, TextStream
 
-    return TextStream(request, form, codec) if stream else TextFile(name, request, form, codec)
+    if stream:
+        return TextStream(request, form, codec)
+    shared = request.target == SHARED_REJECTS and request.only_if_used and not request.state
+    return (SharedRejects if shared else TextFile)(name, request, form, codec)

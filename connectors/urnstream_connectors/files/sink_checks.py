@@ -7,6 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints.ownership import (
+    kind_of_table,
+    require_replaceable,
+    require_resumable,
+)
 from urnstream.contract import Position, SinkRequest
 
 
@@ -15,18 +20,19 @@ def columns_digest(schema: pa.Schema, form: str) -> int:
     return zlib.crc32(repr((form, schema.metadata, form == "jsonl" or schema.names)).encode())
 
 
-def resumable(request: SinkRequest, position: Position | None, columns: int) -> Position | None:
+def resumable(
+    request: SinkRequest, position: Position | None, schema: pa.Schema, columns: int
+) -> Position | None:
     """The position to go on from, or None to start the output afresh."""
     path = Path(request.target)
     present = any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
-    if position is None:
-        if present and request.continues:
-            raise UrnstreamError(
-                f"{path} exists, and this state did not write it, or has counted events that it "
-                "missed. Move it, or give another name."
-            )
-        return None
-    if not position["size"]:
+    if position is None and present and request.continues:
+        raise UrnstreamError(
+            f"{path} exists, and this state did not write it, or has counted events that it "
+            "missed. Move it, or give another name."
+        )
+    if position is None or not position["size"]:
+        require_replaceable(path, kind_of_table(schema.names), request.state)
         return None
     if not present:
         logging.getLogger("urnstream").warning("%s is gone, so it starts again from here.", path)
@@ -37,6 +43,8 @@ def resumable(request: SinkRequest, position: Position | None, columns: int) -> 
             "option such as --emit, --layout, --keep or --quotes has changed. "
             "Give a new output, and the state will carry on into it."
         )
+    if request.state:
+        require_resumable(path, position["size"], request.state)
     return position
 
 

@@ -1,5 +1,6 @@
 """CSV and JSON Lines output."""
 
+import logging
 import os
 import zlib
 from functools import partial
@@ -9,7 +10,9 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from urnstream.base.durable import sync
+from urnstream.base.errors import UrnstreamError
 from urnstream.base.threads import in_parallel
+from urnstream.checkpoints.ownership import claim, kind_of_table, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
 from urnstream_connectors.files.standard_output import standard_output
@@ -72,26 +75,29 @@ class TextFile:
         self._request, self._form, self._codec = request, form, codec
         self._path = Path(request.target)
         self._file: BinaryIO | None = None
+        self._removed_earlier = False
+        if self._path.is_dir():
+            raise UrnstreamError(f"{self._path} is a folder. Give the name of a file.")
 
     def open(self, schema: pa.Schema, position: Position | None) -> None:
         self._schema, self._columns = schema, columns_digest(schema, self._form)
-        if position := resumable(self._request, position, self._columns):
+        if position := self._resumable(position):
             self._file = self._path.open("r+b")
             if self._position(position["size"]) != position:
                 raise altered(self._path)
+            claim(self._path, self._request.state)
             self._file.truncate(position["size"])
             self._file.seek(position["size"])
 
     def write(self, rows: pa.Table) -> None:
         header = self._file is None
         if self._file is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._path.open("w+b")
+            self._file = self._create()
         _write(rows, self._file, self._form, self._codec, header)
 
     def prepare(self, *, last: bool = False) -> Prepared:
         if self._file is None and self._request.only_if_used:
-            self._path.unlink(missing_ok=True)
+            self._remove_earlier()
             return Prepared({"size": 0})
         if self._file is None:
             self.write(self._schema.empty_table())
@@ -108,6 +114,23 @@ class TextFile:
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+    def _resumable(self, position: Position | None) -> Position | None:
+        return resumable(self._request, position, self._schema, self._columns)
+
+    def _create(self) -> BinaryIO:
+        # Checked again, since a live run's first reject may come days after it began.
+        require_replaceable(self._path, kind_of_table(self._schema.names), self._request.state)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        claim(self._path, self._request.state)
+        return self._path.open("w+b")
+
+    def _remove_earlier(self) -> None:
+        """Once, so that an earlier run's rejects are not taken for this one's."""
+        if not self._removed_earlier and self._path.exists():
+            self._path.unlink()
+            logging.getLogger("urnstream").info("Removed an earlier run's %s.", self._path)
+        self._removed_earlier = True
 
     def _position(self, size: int) -> Position:
         assert self._file

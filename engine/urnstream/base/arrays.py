@@ -1,7 +1,6 @@
 """Between NumPy and Arrow without copies."""
 
 import os
-import resource
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
@@ -82,15 +81,22 @@ def grown(array: NDArray[Any], rows: int) -> NDArray[Any]:
         return array
     factor = 2
     # A copy doubles the memory in use, so a large array takes enough addresses to need few more.
-    if (
-        array.nbytes >= _LARGE_BYTES
-        and resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
-    ):
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        factor = max(2, min(32, memory // 2 // array.nbytes))
+    if array.nbytes >= _LARGE_BYTES:
+        factor = max(2, min(32, _free_addresses() // array.nbytes))
     larger = np.zeros((max(rows, factor * len(array)), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
+
+
+def _free_addresses() -> int:
+    """How many bytes an array may reserve at no cost, if it leaves them unwritten."""
+    if os.name != "posix":
+        return 0  # Windows charges for memory when it is reserved
+    import resource
+
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        return 0
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:

@@ -46,7 +46,9 @@ def publish(draft: Path, path: Path) -> None:
 
 def sync(path: Path) -> None:
     """Put a file, or a folder's list of names, on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if os.name == "nt" and path.is_dir():
+        return  # Windows cannot open a folder, and flushes only a file that is open for writing
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -18,6 +18,10 @@ from urnstream.base.errors import UrnstreamError, quoted
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# While it reads CSV on the main thread, Arrow takes over SIGINT and SIGTERM, and hands one back
+# only if it learns of it before a read ends well. Our reads are short, so Python keeps its signals.
+pa.enable_signal_handlers(False)
+
 
 def in_parallel(
     jobs: Iterable[Callable[[], Result]], workers: int | None = None

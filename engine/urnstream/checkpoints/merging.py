@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from urnstream import plugins
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
+from urnstream.checkpoints.ownership import Kind, require_replaceable, require_state_folder
 from urnstream.checkpoints.restoring import header_of
 from urnstream.checkpoints.store import Store
 from urnstream.contract import Position
@@ -23,8 +24,10 @@ def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
         raise UrnstreamError("A state is named twice, and would be counted twice. Name each once.")
     if {target.resolve(), target.resolve().parent} & {*files, *(path.resolve() for path in paths)}:
         raise UrnstreamError(f"The output {target} would overwrite an input. Give a new path.")
-    if target.is_file() and not _is_saved_state(target):
-        raise UrnstreamError(f"{target} exists, and is not a saved state. Give a new path.")
+    if target.is_dir():
+        require_state_folder(target)
+    else:
+        require_replaceable(target, Kind.SAVED_STATE)
     headers = [checkpoint.read_header(file) for file in files]
     sources: dict[str, Position] = {}
     for path, header in zip(paths, headers, strict=True):
@@ -50,11 +53,3 @@ def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
             raise UrnstreamError(f"{target} already holds a state. Give a new folder.")
         store.begin(state, whole=True)(header)
     return state
-
-
-def _is_saved_state(path: Path) -> bool:
-    """As opposed to a log, or to a checkpoint that a run may depend on."""
-    try:
-        return not checkpoint.read_header(path).job
-    except checkpoint.DamagedCheckpoint:
-        return False

@@ -128,6 +128,7 @@ def show_forecasts(
     level: float | None = None,
     at: str | None = None,
     title: str | None = None,
+    top: int | None = None,
 ) -> None:
     model = state.model
     headings = ["key", "events", "outcome", "p"]
@@ -154,14 +155,15 @@ def show_forecasts(
     )
     asked = (horizon, level) if model.intervals else (None, None)
     for key in keys[:_SHOWN_KEYS]:
-        for line in _lines(state.predict_many([key], *asked, at=at, layout="long").to_pylist()):
+        rows = state.predict_many([key], *asked, at=at, layout="long", top=top).to_pylist()
+        for line in _lines(rows, top or _SHOWN_OUTCOMES):
             table.add_row(*map(printable, line))
         table.add_section()
     console.print(table)
 
 
-def _lines(rows: list[dict[str, Any]]) -> Iterator[list[str]]:
-    hidden = max(0, len(rows) - _SHOWN_OUTCOMES)
+def _lines(rows: list[dict[str, Any]], most: int) -> Iterator[list[str]]:
+    hidden = max(0, len(rows) - most)
     rows = sorted(rows, key=lambda row: -row["p"])[:-hidden] if hidden else rows
     for row in rows:
         first = row is rows[0]

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
+from urnstream.base.durable import local_path
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.cli import quality, serving
 from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
@@ -124,7 +125,7 @@ def _drive(
 
 @app.command()
 def predict(
-    state: Annotated[Path, typer.Argument(help="A --state folder, or a saved state's file.")],
+    state: Annotated[str, typer.Argument(help="A --state folder, or a saved state's file.")],
     keys: Annotated[
         list[str] | None, typer.Argument(metavar="KEY", help="Default: every key.")
     ] = None,
@@ -147,10 +148,11 @@ def predict(
     from urnstream.pipeline.outputs import write_once
     from urnstream.state.dirichlet import DirichletState
 
-    if output and state.resolve() in (Path(output).resolve(), Path(output).resolve().parent):
+    path = local_path(state)
+    if output and path.resolve() in (Path(output).resolve(), Path(output).resolve().parent):
         raise UrnstreamError(f"The output {output} would be written over the state. Give another.")
     startup.prepare()
-    loaded = DirichletState.load(state, intervals=intervals)
+    loaded = DirichletState.load(path, intervals=intervals)
     if unseen := [key for key in keys or () if key not in loaded]:
         known = listed(display.busiest_keys(loaded, 3))
         log.warning("Not seen, so given the prior: %s. Keys look like %s.", listed(unseen), known)
@@ -159,16 +161,17 @@ def predict(
         forecasts = loaded.predict_many(keys or None, *asked, at=at, layout=layout, top=top)
         write_once(forecasts, output or "-", gather({"output_format": output_format}))
     else:
-        display.show_forecasts(display.stdout, loaded, keys or loaded.keys(), horizon, level, at)
+        shown = keys or loaded.keys()
+        display.show_forecasts(display.stdout, loaded, shown, horizon, level, at, top=top)
 
 
 @app.command()
 def merge(
     states: Annotated[
-        list[Path], typer.Argument(metavar="STATE", help="Folders or files, earliest first.")
+        list[str], typer.Argument(metavar="STATE", help="Folders or files, earliest first.")
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="STATE", help="A .parquet file or a folder.")
+        str, typer.Option("--output", "-o", metavar="STATE", help="A .parquet file or a folder.")
     ],
 ) -> None:
     """Add up the counts of several states. The first one's prior is counted, once."""
@@ -176,7 +179,7 @@ def merge(
     from urnstream.cli import startup
 
     startup.prepare()
-    merged = merge_saved(states, output)
+    merged = merge_saved([*map(local_path, states)], local_path(output))
     log.info("Merged %d states into %s: %s keys.", len(states), output, f"{len(merged):,}")
 
 

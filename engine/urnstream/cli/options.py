@@ -3,11 +3,11 @@
 import inspect
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 
+from urnstream.base.durable import local_path
 from urnstream.base.errors import UrnstreamError
 from urnstream.pipeline.settings import Settings, gather, in_panels
 
@@ -17,7 +17,7 @@ Inputs = Annotated[
     typer.Argument(metavar="INPUT", help="Files, globs, folders, kafka://host:port/topic or -."),
 ]
 Config = Annotated[
-    Path | None,
+    str | None,
     typer.Option("--config", "-c", metavar="FILE.toml", help="Settings by name. Flags win."),
 ]
 Assignments = Annotated[
@@ -28,7 +28,7 @@ Assignments = Annotated[
 
 def settings_from(
     inputs: list[str] | None,
-    config: Path | None,
+    config: str | None,
     assignments: list[str] | None,
     flags: dict[str, Any],
 ) -> Settings:
@@ -37,7 +37,7 @@ def settings_from(
         if not (match := re.fullmatch(r"(\w+)\.([\w-]+)=(.*)", assignment)):
             raise UrnstreamError("Write --set as connector.name=value, as in kafka.start=latest.")
         tables.setdefault(match[1], {})[match[2]] = match[3]
-    return gather({**tables, "inputs": inputs or None, **flags}, config)
+    return gather({**tables, "inputs": inputs or None, **flags}, config and local_path(config))
 
 
 def settings_options(*panels: str) -> Callable[[Command], Command]:

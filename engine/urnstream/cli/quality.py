@@ -4,7 +4,6 @@ import json
 import logging
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +13,7 @@ from urnstream.cli.options import Assignments, Config, Inputs, settings_from, se
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Report = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")
+    str | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")
 ]
 _SHOWN_KEYS = 10
 

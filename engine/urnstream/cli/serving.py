@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from urnstream.base.durable import local_path
 from urnstream.base.errors import UrnstreamError, printable
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ MESSAGES = _Messages()
 
 
 def serve(
-    state: Annotated[Path, typer.Argument(help="A --state folder, or a saved state's file.")],
+    state: Annotated[str, typer.Argument(help="A --state folder, or a saved state's file.")],
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     host: Host = None,
     log_format: LogFormatOption = LogFormat.text,
@@ -62,7 +62,7 @@ def serve(
     from urnstream.server.listening import listening
 
     startup.prepare()
-    engine = Following(state)
+    engine = Following(local_path(state))
     with stop_on_signal() as stop, listening(engine, host, port):
         engine.follow(stop)
 

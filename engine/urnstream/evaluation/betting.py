@@ -11,12 +11,14 @@ from msgspec.structs import replace
 
 from urnstream.base.arrays import NO_TIME, Floats, contiguous
 from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints.ownership import Kind
 from urnstream.evaluation import page
-from urnstream.evaluation.forecasts import Watch, require_writable, scoring
+from urnstream.evaluation.forecasts import Watch, scoring
 from urnstream.evaluation.means import RunningMeans
 from urnstream.events.key_index import KeyIndex
 from urnstream.events.outcomes import Outcomes
 from urnstream.markets.checks import within
+from urnstream.pipeline.destinations import require_writable
 from urnstream.pipeline.loop import PathLike, Summary, drive
 from urnstream.pipeline.settings import Settings, gather
 
@@ -145,7 +147,7 @@ def backtest_with(
         raise UrnstreamError("A backtest needs single events and their odds. Give --odds COL,….")
     if report:
         page.require_plotly()
-        require_writable(Path(report), settings, config)
+        require_writable(report, Kind.REPORT, settings, config)
     ledger = _Ledger(settings, min_edge)
 
     def on_batch(summary: Summary) -> None:

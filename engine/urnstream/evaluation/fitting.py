@@ -13,15 +13,11 @@ from numpy.typing import NDArray
 from urnstream.base.arrays import Int64s
 from urnstream.base.durable import replacing
 from urnstream.base.errors import UrnstreamError
-from urnstream.evaluation.forecasts import (
-    CellReader,
-    Cells,
-    Watch,
-    read_forecasts,
-    require_writable,
-)
+from urnstream.checkpoints.ownership import Kind
+from urnstream.evaluation.forecasts import CellReader, Cells, Watch, read_forecasts
 from urnstream.evaluation.search import MAX_STRENGTH, Search
 from urnstream.model.settings import Span
+from urnstream.pipeline.destinations import require_writable
 from urnstream.pipeline.loop import PathLike, Summary
 from urnstream.pipeline.settings import Settings, gather, in_panels, split
 
@@ -105,7 +101,7 @@ def fit_with(
             "markets, open and expire, or compare settings with `urnstream evaluate`."
         )
     if output:
-        require_writable(Path(output), settings, config)
+        require_writable(output, Kind.FITTED, settings, config)
     sample, unset = _Sample(), dict.fromkeys(("prior", "half_life", "window", "adaptive"))
     plain = replace(settings, **unset, intervals=False, dispersion="model")
     reader, summary = read_forecasts(plain, sample.take, watch)

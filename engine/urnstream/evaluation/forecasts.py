@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,12 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from urnstream import plugins
 from urnstream.base.arrays import Floats, Int64s, contiguous, to_arrow, values_of
-from urnstream.base.errors import UrnstreamError
 from urnstream.base.labels import TEXT
-from urnstream.contract import SourceRequest
 from urnstream.events.decoder import numbers
 from urnstream.events.key_index import KeyIndex
 from urnstream.model.settings import Model
-from urnstream.pipeline.loop import PathLike, Summary, drive
+from urnstream.pipeline.loop import Summary, drive
 from urnstream.pipeline.settings import Settings, in_panels, split
 
 Watch = Callable[[Summary], None]
@@ -150,15 +146,3 @@ def read_forecasts(
 
     summary = drive(settings, follow=False, watch=on_batch)
     return reader or CellReader(settings, summary.state.model), summary
-
-
-def require_writable(path: Path, settings: Settings, config: PathLike | None) -> None:
-    """Refuse, before any work is done, a result that would replace something the run reads."""
-    if path.is_dir():
-        raise UrnstreamError(f"{path} is a folder. Give the name of a file.")
-    for other in filter(None, (config, settings.markets)):
-        if path.exists() and Path(other).exists() and path.samefile(other):
-            raise UrnstreamError(f"{other} is an input. Write the result somewhere else.")
-    if files := [name for name in settings.inputs if plugins.scheme_of(name) == "file"]:
-        # The source knows what its globs, folders and links lead to, and refuses an overlap.
-        plugins.factory("source", "file")(SourceRequest(files, [], written=[path])).close()

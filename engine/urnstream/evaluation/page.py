@@ -87,6 +87,7 @@ def axis(title: str, **details: Any) -> dict[str, Any]:
 def write(path: Path, title: str, paragraphs: Iterable[str], sections: Iterable[str]) -> None:
     """Sections go two abreast, and a closing table takes the whole width."""
     plotly = import_module("plotly.offline").get_plotlyjs()
+    # By these first lines, checkpoints/ownership.py knows a report that it may replace.
     document = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">

@@ -13,7 +13,7 @@ from urnstream.evaluation.forecasts import CellReader
 from urnstream.evaluation.kernels import EVENTS, LOG_LOSS
 from urnstream.evaluation.means import RunningMeans
 from urnstream.evaluation.page import COLOURS, axis
-from urnstream.evaluation.scores import FORECASTERS, NAMES, Evaluation
+from urnstream.evaluation.result import FORECASTERS, NAMES, Evaluation
 from urnstream.evaluation.traces import Traces
 
 _DRAWN_KEYS = 5

@@ -1,7 +1,6 @@
 """Scoring a log: every forecast against the event that came next."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,94 +9,25 @@ import pyarrow as pa
 
 from urnstream.base.arrays import Floats
 from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints.ownership import Kind
 from urnstream.evaluation import kernels, page
-from urnstream.evaluation.forecasts import Watch, read_forecasts, require_writable
+from urnstream.evaluation.forecasts import Watch, read_forecasts
 from urnstream.evaluation.kernels import CHECKS, EVENTS, WEIGHT
 from urnstream.evaluation.means import RunningMeans
+from urnstream.evaluation.report import write_report
+from urnstream.evaluation.result import FORECASTERS, Evaluation, Scores
 from urnstream.evaluation.scorer import Scorer
 from urnstream.evaluation.traces import Traces
-from urnstream.pipeline.loop import PathLike, Summary
+from urnstream.pipeline.destinations import require_writable
+from urnstream.pipeline.loop import PathLike
 from urnstream.pipeline.settings import Settings, gather
 
-NAMES = {
-    "model": "model",
-    "flat": "flat prior",
-    "pooled": "pooled frequencies",
-    "multinomial": "plain multinomial",
-    "log_loss": "log loss",
-    "brier": "Brier score",
-    "rps": "ranked probability",
-    "calibration_error": "calibration error",
-    "coverage": "coverage",
-    "width": "width",
-    "interval_score": "interval score",
-}
-FORECASTERS = ("model", "flat", "pooled")
 _SCORES = {"log_loss": kernels.LOG_LOSS, "brier": kernels.BRIER, "rps": kernels.RANKED}
 _INTERVALS = {
     "coverage": kernels.COVERED,
     "width": kernels.WIDTH,
     "interval_score": kernels.WINKLER,
 }
-
-Scores = dict[str, dict[str, dict[str, float | None]]]
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """`scores["log_loss"]["flat"]` holds a `value`, the model's `difference` from it, and `se`."""
-
-    scores: Scores
-    intervals: Scores
-    """Like `scores`, for the count intervals. It is empty if none could be checked."""
-    calibration: list[dict[str, float]]
-    by_key: pa.Table
-    """The busiest key first."""
-    notes: list[str]
-    summary: Summary
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return {
-            "events": self.summary.accepted,
-            "rejected": self.summary.rejected,
-            "keys": len(self.by_key),
-            "settings": self.summary.state.model.settings(),
-            **{n: getattr(self, n) for n in ("scores", "intervals", "calibration", "notes")},
-            "by_key": self.by_key.to_pylist(),
-        }
-
-    def tables(self, keys: int) -> Iterator[tuple[str, list[list[str]]]]:
-        """Titles and rows of text, headings first, for a terminal or a page."""
-        model = self.summary.state.model
-        yield "The next event (lower is better)", _compared(self.scores)
-        if self.intervals:
-            title = f"{100 * model.level:.10g}% intervals for counts in the next {model.horizon:,}"
-            yield title, _compared(self.intervals)
-        shown = {"log_loss": "log loss", "log_loss_flat": "flat", "log_loss_pooled": "pooled"}
-        if self.intervals:
-            shown |= {"coverage": "coverage", "coverage_multinomial": "plain", "width": "width"}
-        rows = [
-            [row["key"], f"{row['events']:,}", *(_number(name, row[name]) for name in shown)]
-            for row in self.by_key[:keys].to_pylist()
-        ]
-        yield "The busiest keys", [["key", "events", *shown.values()], *rows]
-
-
-def _number(score: str, value: float | None, sign: str = "") -> str:
-    style = ".1%" if "coverage" in score else ".1f" if score in _INTERVALS else ".4f"
-    return "–" if value is None else format(value, sign + style)
-
-
-def _compared(scores: Scores) -> list[list[str]]:
-    rows = [["score", "forecast", "value", "model − it", "± s.e."]]
-    for score, entries in scores.items():
-        for who, entry in entries.items():
-            row = [NAMES[score] * (who == "model"), NAMES[who], _number(score, entry["value"])]
-            compared = "difference" in entry
-            row += [_number(score, entry["difference"], "+") if compared else ""]
-            rows += [[*row, _number(score, entry["se"]) if compared else ""]]
-    return rows
 
 
 def evaluate(
@@ -128,7 +58,7 @@ def evaluate_with(
         )
     if report:
         page.require_plotly()
-        require_writable(Path(report), settings, config)
+        require_writable(report, Kind.REPORT, settings, config)
     traces = Traces() if report else None
     scorer = Scorer(intervals=not settings.counts, traces=traces)
     reader, summary = read_forecasts(settings, scorer.take, watch)
@@ -167,8 +97,6 @@ def evaluate_with(
     by_key = pa.table({"key": reader.keys.texts(), "events": events, **columns}).take(order)
     result = Evaluation(scores, intervals, _reliability(scorer.bins[0]), by_key, notes, summary)
     if report and traces:
-        from urnstream.evaluation.report import write_report
-
         write_report(Path(report), settings.inputs, result, means, traces, reader, order)
     return result
 

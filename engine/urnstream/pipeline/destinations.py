@@ -1,9 +1,18 @@
 """Which paths a command may write."""
 
+import os
 from pathlib import Path
 
 from urnstream import plugins
+from urnstream.base.durable import local_path
 from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints.ownership import (
+    SHARED_REJECTS,
+    Kind,
+    require_replaceable,
+    require_state_folder,
+)
+from urnstream.contract import SourceRequest
 from urnstream.pipeline.settings import Settings
 
 
@@ -15,7 +24,7 @@ def rejects_target(settings: Settings) -> str:
     output = _path(settings.output)
     if output and (output.is_file() or not output.exists()):
         return f"{output}.rejects.jsonl"
-    return "urnstream.rejects.jsonl"
+    return SHARED_REJECTS
 
 
 def written_paths(settings: Settings) -> list[Path]:
@@ -25,15 +34,38 @@ def written_paths(settings: Settings) -> list[Path]:
         raise UrnstreamError(
             "The output, the rejects and the state overlap. Give each its own path."
         )
-    for table in filter(None, (settings.markets, settings.inventory_file)):
-        if Path(table).resolve() in paths:
+    tables = [local_path(name) for name in (settings.markets, settings.inventory_file) if name]
+    for table in tables:
+        if table.resolve() in paths:
             raise UrnstreamError(f"The run would write over {table}. Give another output.")
     if any(target in settings.inputs and not _path(target) for target in {*targets} - {"-"}):
         raise UrnstreamError("The input would be fed its own output. Give another topic.")
+    if settings.state:
+        named = [*tables, *map(Path, settings.inputs)]
+        require_state_folder(local_path(settings.state), [*paths, *map(Path.resolve, named)])
     return paths
 
 
+def require_writable(
+    target: str | os.PathLike[str],
+    kind: Kind,
+    settings: Settings,
+    config: str | os.PathLike[str] | None,
+) -> None:
+    """Refuse, before any work is done, a report or a config that may not go to this file."""
+    path = local_path(target)
+    if path.is_dir():
+        raise UrnstreamError(f"{path} is a folder. Give the name of a file.")
+    for other in filter(None, (config, settings.markets)):
+        if path.exists() and Path(other).exists() and path.samefile(other):
+            raise UrnstreamError(f"{other} is an input. Write the result somewhere else.")
+    if files := [name for name in settings.inputs if plugins.scheme_of(name) == "file"]:
+        # The source knows what its globs, folders and links lead to, and refuses an overlap.
+        plugins.factory("source", "file")(SourceRequest(files, [], written=[path])).close()
+    require_replaceable(path, kind)
+
+
 def _path(target: str | None) -> Path | None:
-    return (
-        Path(target) if target and target != "-" and plugins.scheme_of(target) == "file" else None
-    )
+    if target and target != "-" and plugins.scheme_of(target) == "file":
+        return local_path(target)
+    return None

@@ -1,0 +1,199 @@
+"""Which existing files a command may replace.
+
+It may replace an empty file, or an earlier result of the kind that it writes, unless another state
+committed that result. The content tells the kind. A hidden file beside an output names its state.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from enum import StrEnum
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from urnstream.base.durable import replacing
+from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints import format as checkpoint
+
+SHARED_REJECTS = "urnstream.rejects.jsonl"
+"""The default of every run that has neither a state nor an output file."""
+PART = re.compile(r"part-(\d{15})\.parquet")
+"""A file of a Parquet output folder, named for its first row."""
+
+_HEAD_BYTES = 4 << 20
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+_JSON_NAME = re.compile(r'[{,]"((?:[^"\\]|\\.)*)":')
+_DATA = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.|$)", re.IGNORECASE)
+_REPORT = re.compile(
+    r"<!doctype html>\n<html .*\n.*Content-Security-Policy.*\n"
+    r"<title>(How good were the forecasts|Would these bets have paid)\?</title>"
+)
+_FITTED = re.compile(
+    r"# Log loss \S+, against \S+ when flat\.\n([a-z-]+ = .*\n)+prior = .*\n(half-life = .*\n)?"
+)
+
+
+class Kind(StrEnum):
+    FORECASTS = "the forecasts of a replay or a run"
+    PREDICTIONS = "the output of predict"
+    REJECTS = "a file of rejects"
+    REPORT = "a report"
+    FITTED = "a config as fit wrote it"
+    SAVED_STATE = "a saved state"
+
+
+def kind_of_table(names: Sequence[str]) -> str:
+    if {*names} - {"code"} == {"position", "text", "reason"}:
+        return Kind.REJECTS
+    if [*names[:1]] == ["key"] and {"seq", "n", "dispersion"} <= {*names}:
+        return Kind.FORECASTS if "outcome" in names else Kind.PREDICTIONS
+    return f"a table of {', '.join(names)}"
+
+
+def require_replaceable(path: Path, kind: str, state: Path | None = None) -> None:
+    """Refuse, unless a command with this state may put a result of this kind at the path."""
+    if not path.exists():
+        return
+    for file in _visible(path) if path.is_dir() else [path]:
+        if (file != path and not PART.fullmatch(file.name)) or _kind_of(file) not in (kind, None):
+            raise UrnstreamError(
+                f"{file} exists, and is not {kind}, so it is left as it is. "
+                f"Give another name, or move {path} away."
+            )
+    output = path.resolve()
+    for owner in _owners(output.parent if PART.fullmatch(output.name) else output):
+        if not (state and owner == state.resolve()):
+            raise _committed_by(owner, path)
+
+
+def require_resumable(path: Path, size: int, state: Path) -> None:
+    """Refuse to cut an output back to `size` where a copy of the state has committed more."""
+    output = path.resolve()
+    owner = _named_owner(output)
+    if owner and owner != state.resolve() and _committed_size(owner, output) > size:
+        raise _committed_by(owner, path)
+
+
+def claim(path: Path, state: Path | None) -> None:
+    """Record which state writes this output from now on, or that an earlier one no longer does."""
+    output = path.resolve()
+    if state and state.resolve() == output.parent:
+        return
+    if state or _owners(output):
+        name = os.path.relpath(state.resolve(), output.parent) if state else ""
+        # An output can be writable in a folder that is not, as when it is mounted by itself.
+        with suppress(OSError), replacing(_owner_file(output)) as file:
+            file.write(os.fsencode(name))
+    else:
+        with suppress(OSError):
+            _owner_file(output).unlink()
+
+
+def require_state_folder(folder: Path, named: Collection[Path] = ()) -> None:
+    """Refuse a new state among data, which would then be skipped as input or spoilt as a table."""
+    if not folder.is_dir() or checkpoint.numbers_in(folder):
+        return
+    for file in _visible(folder):
+        if _DATA.search(file.name) and file.resolve() not in named:
+            raise UrnstreamError(
+                f"{folder} holds other data, such as {file.name}. "
+                f"Give the state a folder of its own, such as {folder / 'state'}."
+            )
+
+
+def sink_name(output: Path, state: Path) -> str:
+    """An output's entry in a checkpoint. It is relative, so that the two can be moved together."""
+    return f"file:{os.path.relpath(output.resolve(), state.resolve())}"
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "_")))
+
+
+def _kind_of(file: Path) -> str | None:
+    """None for a file with nothing in it."""
+    if not file.is_file():
+        return "not a file"
+    with file.open("rb") as raw:
+        magic = raw.read(4)
+    try:
+        if magic == b"PAR1":
+            return _kind_of_parquet(file)
+        head = _head(file, _CODECS.get(magic[:2]))
+    except (pa.ArrowException, OSError, checkpoint.DamagedCheckpoint):
+        return "unreadable"
+    if _REPORT.match(head):
+        return Kind.REPORT
+    if _FITTED.fullmatch(head):
+        return Kind.FITTED
+    line = head.partition("\n")[0]
+    names = _JSON_NAME.findall(line) if line.startswith("{") else re.split("[,\t]", line)
+    return kind_of_table(names) if head else None
+
+
+def _kind_of_parquet(file: Path) -> str:
+    schema = pq.read_schema(file)
+    if b"urnstream.crc32" not in (schema.metadata or {}):
+        return kind_of_table(schema.names)
+    in_use = checkpoint.read_header(file).job or file.match("checkpoint-" + "[0-9]" * 12 + ".*")
+    return "a checkpoint" if in_use else Kind.SAVED_STATE
+
+
+def _head(file: Path, codec: str | None) -> str:
+    head = bytearray()
+    with pa.input_stream(file, codec) as stream:
+        try:
+            while len(head) < _HEAD_BYTES and (piece := stream.read(256)):
+                head += piece
+        except OSError:
+            if not head:  # otherwise it is an archive that a crash cut short
+                raise
+    return head.decode(errors="replace")
+
+
+def _owner_file(output: Path) -> Path:
+    return output.with_name(f".{output.name}.state")
+
+
+def _named_owner(output: Path) -> Path | None:
+    with suppress(OSError):
+        if name := os.fsdecode(_owner_file(output).read_bytes()):
+            folder = (output.parent / name).resolve()
+            return folder if checkpoint.numbers_in(folder) else None
+    return None
+
+
+def _owners(output: Path) -> list[Path]:
+    if owner := _named_owner(output):
+        return [owner]
+    if _owner_file(output).exists() and not _owner_file(output).stat().st_size:
+        return []
+    # The state may have been renamed, or the hidden file lost. Its checkpoint still tells.
+    return [folder for folder in _states_near(output) if _committed_size(folder, output)]
+
+
+def _states_near(output: Path) -> Iterator[Path]:
+    for folder in (output.parent, *output.parent.glob("*/"), *Path.cwd().glob("*/")):
+        with suppress(OSError), os.scandir(folder) as entries:
+            # Only a glance, since a neighbour may hold a million files.
+            if any(entry.name.startswith("checkpoint-") for entry in islice(entries, 100)):
+                yield folder.resolve()
+
+
+def _committed_size(state: Path, output: Path) -> int:
+    try:
+        sinks = checkpoint.open_newest(state, checkpoint.read_header).sinks
+    except (UrnstreamError, OSError):
+        return 0
+    return int(sinks.get(sink_name(output, state), {}).get("size", 0))
+
+
+def _committed_by(owner: Path, path: Path) -> UrnstreamError:
+    return UrnstreamError(
+        f"{path} holds rows that the state {owner} committed. Go on with that state, "
+        "give another name, or move the output away."
+    )
