@@ -1,4 +1,7 @@
 from contextlib import closing
+from functools import partial
+
+import pytest
 
 from kafka_support import Topic
 from support import stream, wait_until
@@ -15,3 +18,31 @@ def test_lag_is_what_the_topic_holds_unread(address, client):
         wait_until(lambda: source.lag() == (50, "messages"), 30)
         wait_until(lambda: len(source.read(1).records), 30)
         wait_until(lambda: source.lag() == (49, "messages"), 30)
+
+
+@pytest.mark.parametrize("moment", ["replay", "backlog", "burst"])
+def test_a_partition_is_behind_until_its_last_record_is_read(address, client, moment):
+    topic, unread = Topic(address, partitions=4), {0: 30, 1: 5, 3: 12}
+    producer = topic.producer(**{"transactional.id": topic.name})
+    producer.init_transactions()
+
+    def fill():
+        producer.begin_transaction()
+        for partition, count in unread.items():
+            topic.send([f'{{"key": "{partition}"}}'] * count, producer, partition=partition)
+        producer.commit_transaction()
+        assert len(topic.messages()) == 47
+
+    request = SourceRequest([topic.url], ["key"], moment != "replay", options={"client": client})
+    with closing(create(request)) as source:
+        steps = [partial(source.open, None), fill]
+        for step in steps if moment == "burst" else steps[::-1]:
+            step()
+        while any(unread.values()):
+            batch = source.read(4)
+            assert batch.partitions.tolist() == [*map(int, batch.records["key"].to_pylist())]
+            for partition in batch.partitions:
+                unread[partition] -= 1
+            if len(batch.records) == 4 or moment != "burst":
+                assert {p for p in unread if unread[p]} <= set(batch.behind) <= set(unread)
+        wait_until(lambda: not (batch := source.read(4)) or not batch.behind, 10)

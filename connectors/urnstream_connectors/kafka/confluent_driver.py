@@ -8,7 +8,7 @@ from typing import Any
 
 import confluent_kafka as client
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic
 from urnstream_connectors.kafka.options import Options
@@ -66,6 +66,14 @@ class Admin:
             self._client.poll(0)
             self._causes.pop(KafkaError._ALL_BROKERS_DOWN, None)
             raise KafkaException(next(iter(self._causes.values()), error.args[0])) from None
+
+    def ends(self, topic: str, partitions: Sequence[int]) -> dict[int, int]:
+        answers = self._client.list_offsets(
+            {TopicPartition(topic, partition): OffsetSpec.latest() for partition in partitions},
+            isolation_level=client.IsolationLevel.READ_COMMITTED,
+            request_timeout=ANSWER_SECONDS,
+        )
+        return {place.partition: answer.result().offset for place, answer in answers.items()}
 
     def create(self, topic: str, partitions: int, config: dict[str, str]) -> None:
         answers = self._client.create_topics([NewTopic(topic, partitions, config=config)])

@@ -11,6 +11,7 @@ from logging.handlers import BufferingHandler
 from operator import attrgetter
 from typing import Any
 
+from kafka.admin import OffsetSpec
 from kafka.structs import OffsetAndMetadata
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
@@ -106,6 +107,11 @@ class Admin:
         if found["error_code"]:
             raise errors.for_code(found["error_code"])()
         return Topic(str(found.get("topic_id")), len(found["partitions"]))
+
+    def ends(self, topic: str, partitions: Sequence[int]) -> dict[int, int]:
+        asked = {TopicPartition(topic, partition): OffsetSpec.LATEST for partition in partitions}
+        answers = self._client.list_partition_offsets(asked, "read_committed")
+        return {place.partition: answer.offset for place, answer in answers.items()}
 
     def create(self, topic: str, partitions: int, config: dict[str, str]) -> None:
         self._client.create_topics({topic: {"num_partitions": partitions, "configs": config}})

@@ -3,10 +3,11 @@
 import logging
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from urnstream.base.errors import UrnstreamError
@@ -18,6 +19,7 @@ from urnstream_connectors.kafka.options import read_options, split_address
 KEY, TIMESTAMP = "kafka.key", "kafka.timestamp"
 
 _MAX_MESSAGES = 20_000
+_BACKLOG_MESSAGES = 1000
 _WAIT_SECONDS = 0.1
 _WATCH_SECONDS = 2.0
 
@@ -43,8 +45,8 @@ class KafkaSource:
         self._seen: Topic | None = None
         self._ends: dict[int, int] = {}  # where a replay stops, the same in each of its passes
         self._cleanup, self._consuming = ExitStack(), ExitStack()
-        self._lag: Lag | None = None
-        self._measuring = False
+        self._latest: dict[int, int] = {}  # where the partitions ended when last asked
+        self._reachable = False
 
     def open(self, position: Position | None) -> None:
         self.close()
@@ -52,7 +54,7 @@ class KafkaSource:
         self._offsets: dict[int, int] = {}
         self._last: tuple[list[int], list[int]] = ([], [])
         self._acknowledged: dict[int, int] | None = None
-        self._stop, self._measuring = threading.Event(), False
+        self._stop, self._reachable = threading.Event(), True
         with self._cluster.connecting():
             self._admin = admin = self._cluster.admin()
             self._cleanup.callback(admin.close)
@@ -88,27 +90,34 @@ class KafkaSource:
         self._acknowledged = {p: position[n]["offset"] for p, n in names.items() if n in position}
 
     def lag(self) -> Lag | None:
-        if not self._measuring:  # only once somebody asks, since it takes a client of its own
-            self._measuring = True
-            threading.Thread(target=self._measure_lag, args=(self._stop,), daemon=True).start()
-        return self._lag
+        unread = (end - self._offsets.get(p, end) for p, end in self._latest.items())
+        return Lag(sum(max(0, count) for count in unread), "messages") if self._reachable else None
 
     def close(self) -> None:
         self._cleanup.close()
 
     def _poll(self, limit: int) -> Batch:
         messages = self._consumer.poll(limit, _WAIT_SECONDS)
-        # Transaction markers and aborted messages take offsets, but never arrive.
-        passed = self._consumer.positions() if self._ends or not messages else {}
         column = partial(self._consumer.column, messages)
         if self._ends:
             places = zip(messages, column("partition"), column("offset"), strict=True)
             messages[:] = [message for message, p, offset in places if offset < self._ends[p]]
         self._last = column("partition"), column("offset")
         self._offsets |= {p: o + 1 for p, o in dict(zip(*self._last, strict=True)).items()}
-        for p, offset in passed.items():
-            self._offsets[p] = max(self._offsets[p], min(offset, self._ends.get(p, offset)))
+        if len(messages) >= min(limit, _BACKLOG_MESSAGES) and not self._ends:
+            # A burst may have reached the other partitions too, since the watcher last looked.
+            with suppress(UrnstreamError), self._cluster.connecting():
+                if len(self._behind()) < len(self._offsets):
+                    self._latest = self._admin.ends(self._topic, list(self._offsets))
+        if self._behind() or not messages:
+            # Transaction markers and aborted messages take offsets, but never arrive.
+            for p, offset in self._consumer.positions().items():
+                self._offsets[p] = max(self._offsets[p], min(offset, self._ends.get(p, offset)))
         return self._batch(messages, *self._last)
+
+    def _behind(self) -> list[int]:
+        ends = self._ends or self._latest
+        return [p for p, offset in self._offsets.items() if offset < ends.get(p, 0)]
 
     def _assign(self) -> None:
         """Go to the saved offset of each partition that is ours, having checked that it exists."""
@@ -128,8 +137,9 @@ class KafkaSource:
         self._consumer: Consumer = self._cluster.consumer(self._topic)
         self._consuming.callback(self._consumer.close)
         limits = self._consumer.limits(ours)
+        self._latest = {p: held.stop for p, held in limits.items()}
         if not self._request.follow:
-            self._ends = self._ends or {p: held.stop for p, held in limits.items()}
+            self._ends = self._ends or self._latest
         new = not any(name.rpartition("/")[0] == self._topic for name in self._saved)
         latest = new and self._options.start == "latest"
         self._offsets = {
@@ -157,34 +167,20 @@ class KafkaSource:
         return start
 
     def _watch(self, admin: Admin, stop: threading.Event) -> None:
-        """Look for new partitions, a recreated topic or a lost broker, without holding up reads."""
-        reachable = True
+        """Look for new messages and partitions, a recreated topic or a lost broker."""
         while not stop.wait(_WATCH_SECONDS):
             try:
                 with self._cluster.doing("reach", "Waiting for it."):
                     # A broker that is starting may not know the topic yet.
                     self._seen = admin.describe(self._topic) or self._seen
+                    if self._seen == self._known:
+                        self._latest = admin.ends(self._topic, list(self._offsets))
             except UrnstreamError as error:
-                if reachable and not stop.is_set():
+                if self._reachable and not stop.is_set():
                     log.warning("%s", error)
-                reachable = False
+                self._reachable = stop.is_set()
             else:
-                reachable = True
-
-    def _measure_lag(self, stop: threading.Event) -> None:
-        while not stop.is_set():
-            with (
-                suppress(UrnstreamError),
-                self._cluster.connecting(),
-                closing(self._cluster.consumer(self._topic)) as consumer,
-            ):
-                while not stop.is_set():
-                    limits = consumer.limits(list(self._offsets)).items()
-                    behind = (held.stop - self._offsets.get(p, held.stop) for p, held in limits)
-                    self._lag = Lag(sum(max(0, count) for count in behind), "messages")
-                    stop.wait(_WATCH_SECONDS)
-            self._lag = None
-            stop.wait(_WATCH_SECONDS)
+                self._reachable = True
 
     def _commit_group(self) -> None:
         offsets, self._acknowledged = self._acknowledged, None
@@ -221,6 +217,8 @@ class KafkaSource:
             origin=self._topic,
             found=lambda: [*field_names(texts), KEY, TIMESTAMP],
             progress=sum(self._offsets.values()) / total if total else None,
+            partitions=np.array(partitions, np.int32),
+            behind=self._behind(),
         )
 
 
