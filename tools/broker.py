@@ -39,9 +39,9 @@ def any_broker():
 
 
 @contextmanager
-def local_broker():
+def local_broker(settings=None):
     with tempfile.TemporaryDirectory(prefix="kafka-") as folder:
-        broker = LocalBroker(Path(folder))
+        broker = LocalBroker(Path(folder), settings)
         try:
             broker.start()
             yield broker
@@ -85,8 +85,8 @@ def free_ports(count):
 class LocalBroker:
     """One KRaft process on loopback, with a plain listener and one for SASL over TLS."""
 
-    def __init__(self, folder):
-        self.process = None
+    def __init__(self, folder, changes=None):
+        self.process, self.data = None, folder / "data"
         self.java = [
             "java",
             "-Xmx1g",
@@ -118,7 +118,9 @@ class LocalBroker:
             "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{login} user_{USER}="{PASSWORD}";',
             "ssl.keystore.location": folder / "broker.p12",
             "ssl.keystore.password": PASSWORD,
-            "log.dirs": folder / "data",
+            "log.dirs": self.data,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": "true",
             "num.partitions": 3,
             "auto.create.topics.enable": "false",
             "broker.heartbeat.interval.ms": 500,
@@ -128,7 +130,7 @@ class LocalBroker:
             "transaction.state.log.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
-        }
+        } | (changes or {})
         self.config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         tool = ["kafka.tools.StorageTool", "format", "-t", "urnstream-test-cluster", "-c"]
         subprocess.run([*self.java, *tool, self.config], check=True, capture_output=True)

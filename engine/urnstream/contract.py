@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import pyarrow as pa
 
 from urnstream.base.arrays import Int32s
+from urnstream.base.errors import UrnstreamError
 
 Position = dict[str, Any]
 """Plain JSON. It is kept in checkpoints, so it must hold no secret."""
@@ -92,6 +93,10 @@ class Source(Protocol):
         """Let go of everything. Safe to call twice, and after a failed `open`."""
 
 
+def _refuse_row(place: str, text: str, reason: str) -> None:
+    raise UrnstreamError(f"{place}: {reason}")
+
+
 @dataclass(frozen=True)
 class SinkRequest:
     """What the engine asks of the factory behind an `urnstream.sinks` entry point."""
@@ -107,9 +112,15 @@ class SinkRequest:
     options: Mapping[str, Any] = field(default_factory=dict)
     shared: dict[str, Any] = field(default_factory=dict)
     """The same dict for all the sinks of a run, through which they can share a transaction."""
+    merged: bool = False
+    """The state was merged or saved, and has not run since. So it knows no output."""
+    single_cut: bool = False
+    """The run makes no cut before its end, however long that takes."""
+    set_aside: Callable[[str, str, str], None] = _refuse_row
+    """For `write` to call with the place, text and reason of a row that the output cannot hold."""
 
 
-def _nothing() -> None:
+def _nothing(*_: object) -> None:
     pass
 
 
@@ -126,6 +137,8 @@ class Prepared:
     """Make the rows durable."""
     commit: Callable[[], None] = _nothing
     """Make the rows final, in a sink that cannot take them back."""
+    record_input: Callable[[Mapping[str, Position]], None] = _nothing
+    """Called before `sync`, with each source's position at the cut."""
 
 
 class Uncommitted(Exception):
@@ -133,7 +146,12 @@ class Uncommitted(Exception):
 
 
 class Sink(Protocol):
-    """Takes rows, and can return to the position of a cut."""
+    """Takes rows, and can return to the position of a cut.
+
+    It may also have `check_input(sources)`, to refuse input whose rows it already holds. That gets
+    each source's position: after `open`, and then, from any thread, as more is read.
+    Its `longest_cut_seconds`, if any, bounds the time from one cut to the next.
+    """
 
     name: str
     """The entry of the checkpoint that keeps this sink's position."""

@@ -15,6 +15,7 @@ from support import Live, assert_same_state, command, wait_until
 from urnstream import DirichletState, replay
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
+from urnstream.contract import Uncommitted
 from urnstream_connectors.files import parquet_sink, text_sink
 
 LOG, STATE = Path("log.csv"), Path("state")
@@ -174,6 +175,26 @@ def test_a_restart_after_few_events(output, events):
         with Live(LOG, output=output, state=STATE, **MODEL) as live:
             live.wait_for(stop - start)
     assert_as_unbroken(output)
+
+
+def test_a_state_whose_output_disowns_every_checkpoint_never_starts_empty(monkeypatch):
+    for start in (0, 20):
+        add(start, start + 20)
+        catch_up(OUTPUTS[0])
+    kept, real = checkpoint.numbers_in(STATE), text_sink.TextFile.open
+
+    def disowning(self, schema, position):
+        if position:
+            raise Uncommitted
+        real(self, schema, position)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(text_sink.TextFile, "open", disowning)
+        with pytest.raises(UrnstreamError, match="lost rows"):
+            catch_up(OUTPUTS[0])
+    assert checkpoint.numbers_in(STATE) == kept
+    assert catch_up(OUTPUTS[0]).accepted == 0
+    assert_as_unbroken(OUTPUTS[0])
 
 
 def test_a_second_process_is_refused():

@@ -44,13 +44,15 @@ def commit(
     checkpoint that the sink disowns, and recovery takes the one before.
     """
     start, source = opened.header, opened.feed.source
+    sources = start.sources | {source.name: position}
+    opened.check_input(position)
     for sink in prepared.values():
+        sink.record_input(sources)
         sink.sync()
     if write_checkpoint:
         # An output that has missed events is forgotten, so that it cannot go on with a hole.
         sinks = {} if counted else start.sinks
         sinks = sinks | {name: sink.position for name, sink in prepared.items()}
-        sources = start.sources | {source.name: position}
         write_checkpoint(
             replace(start, counted=counted or start.counted, sources=sources, sinks=sinks)
         )
@@ -82,7 +84,9 @@ class Committer:
         self.wait()
         affordable = min(self._cost_seconds / _SHARE_OF_TIME, _LONGEST_SECONDS)
         every = self._every or max(_DEFAULT_SECONDS, affordable)
-        return time.monotonic() - self._began >= every
+        return time.monotonic() - self._began >= min(
+            every, self._opened.outputs.longest_cut_seconds
+        )
 
     def wait(self) -> None:
         if self._running:

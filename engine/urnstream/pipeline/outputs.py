@@ -1,5 +1,7 @@
 """Where a run's rows and rejects go."""
 
+import logging
+import math
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -8,10 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from urnstream import plugins
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, Sink, SinkRequest
 from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.feed import REJECTS
 from urnstream.pipeline.settings import Settings
+
+log = logging.getLogger("urnstream")
 
 
 def create_sink(target: str, settings: Settings, **details: Any) -> Sink:
@@ -35,16 +40,34 @@ def write_once(rows: pa.Table, target: str, settings: Settings) -> None:
 class Outputs:
     """The two sinks, which open, cut and close together. The one for rows is optional."""
 
-    def __init__(self, settings: Settings, *, continues: bool) -> None:
-        target = rejects_target(settings)
-        create = partial(create_sink, settings=settings, continues=continues, shared={})
-        self._rejects = create(target, only_if_used=True)
-        self._rows = settings.output and create(settings.output, format=settings.output_format)
+    def __init__(self, settings: Settings, *, continues: bool, merged: bool) -> None:
+        self._settings, self._warned = settings, False
+        create = partial(
+            create_sink,
+            settings=settings,
+            continues=continues,
+            merged=merged,
+            single_cut=settings.sort,
+            shared={},
+        )
+        self._rejects = create(rejects_target(settings), only_if_used=True)
+        self._rows = settings.output and create(
+            settings.output, format=settings.output_format, set_aside=self._set_aside
+        )
         self._sinks = [sink for sink in (self._rows, self._rejects) if sink]
+
+    @property
+    def longest_cut_seconds(self) -> float:
+        return min(getattr(sink, "longest_cut_seconds", math.inf) for sink in self._sinks)
 
     def open(self, schema: pa.Schema, positions: dict[str, Position]) -> None:
         for sink in self._sinks:
             sink.open(schema if sink is self._rows else REJECTS, positions.get(sink.name))
+
+    def check_input(self, sources: dict[str, Position]) -> None:
+        """Raise if the output already holds rows of the input up to these positions."""
+        if check := getattr(self._rows, "check_input", None):
+            check(sources)
 
     def write(self, rows: pa.Table, rejects: pa.Table) -> None:
         if self._rows and len(rows):
@@ -61,3 +84,13 @@ class Outputs:
         finally:
             if self._rows:
                 self._rows.close()
+
+    def _set_aside(self, place: str, text: str, reason: str) -> None:
+        """A row that the output cannot hold goes to the rejects. Its event stays counted."""
+        if self._settings.on_error == "fail":
+            raise UrnstreamError(f"{place}: {reason} Or use --on-error skip to set it aside.")
+        if not self._warned:
+            log.warning("%s Such rows go to %s.", reason, rejects_target(self._settings))
+            self._warned = True
+        reject = {"position": place, "text": text, "reason": reason}
+        self._rejects.write(pa.Table.from_pylist([reject], REJECTS))

@@ -48,6 +48,10 @@ class Recovered:
     header: Header
     """The start of this run, as a checkpoint would describe it."""
 
+    def check_input(self, position: Position) -> None:
+        """Raise if the output already holds rows of the input up to this position."""
+        self.outputs.check_input(self.header.sources | {self.feed.source.name: position})
+
     def may_end_idle(self, position: Position, rejected: int) -> bool:
         """Whether a replay that accepted nothing only went on with input that counted before."""
         known = self.header.sources.get(self.feed.source.name, {})
@@ -63,7 +67,8 @@ def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -
     store = Store(Path(settings.state))
     cleanup.callback(store.close)
     damage: UrnstreamError | None = None
-    for path in store.newest_first():
+    paths = store.newest_first()
+    for path in paths:
         try:
             if damage:
                 _require_repeatable(settings, checkpoint.read_header(path), damage)
@@ -78,6 +83,12 @@ def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -
             return opened
     if damage:
         raise damage
+    # Only the very first checkpoint has the empty state before it.
+    if paths and checkpoint.number_of(paths[-1]) > 1:
+        raise UrnstreamError(
+            f"The output lacks the last rows of every checkpoint in {settings.state}, so it has "
+            "lost rows that it had committed. Restore it, or give a new output."
+        )
     return _open(settings, follow, stop, store, None, cleanup)
 
 
@@ -111,7 +122,9 @@ def _open(
     with ExitStack() as opening:
         feed = Feed(settings, fields, written_paths(settings), follow)
         opening.callback(feed.source.close)
-        outputs = Outputs(settings, continues=bool(saved and saved.counted))
+        outputs = Outputs(
+            settings, continues=bool(saved and saved.counted), merged=bool(saved and not saved.job)
+        )
         opening.callback(outputs.close)
         position = saved.sources.get(feed.source.name) if saved else None
 
@@ -147,6 +160,8 @@ def _open(
         if not finds:
             feed.reader.open(position)
         outputs.open(schema, saved.sinks if saved else {})
+        sources = saved.sources if saved else {}
+        outputs.check_input(sources | {feed.source.name: feed.reader.position()})
         if store:
             store.continue_from(path, saved)
         cleanup.push(opening.pop_all())
@@ -155,7 +170,7 @@ def _open(
         counted=bool(saved and saved.counted),
         job=inheritable(settings),
         inputs=settings.inputs,
-        sources=saved.sources if saved else {},
+        sources=sources,
         sinks=saved.sinks if saved else {},
     )
     return Recovered(settings, state, feed, outputs, files, form, schema, store, header)
