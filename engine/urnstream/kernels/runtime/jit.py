@@ -1,86 +1,52 @@
 """How kernels are compiled and cached."""
 
-import os
-import zlib
+import logging
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
-from types import FunctionType
+from functools import cache
+from importlib import import_module
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.compiler import Compiler
-from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def _cache_folder() -> str:
-    # numba misses a change to a callee in another file, so the folder is named for all the sources.
-    sources = b"".join(
-        path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))
+_hooks: ModuleType | None = None
+try:
+    _hooks = import_module("urnstream.kernels.runtime.hooks")
+except (ImportError, AttributeError) as error:
+    logging.getLogger("urnstream").warning(
+        "This numba lacks a part that we use (%s), so kernels are slower and are compiled on each "
+        "run. Install a version that urnstream's requirements allow.",
+        error,
     )
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(numba.config.CACHE_DIR or home, "urnstream", f"{zlib.crc32(sources):08x}")
 
 
-CACHE_FOLDER = _cache_folder()
-
-
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without first importing numba's compiler, which takes 0.3 s."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh = partial(rtsys.initialize, context)  # numba holds its lock meanwhile
-        try:
-            return super().load_overload(signature, context)
-        finally:
-            del context.refresh
-
-
-class _Unoptimised(Compiler):  # type: ignore[misc]
-    """Leaves a function to be optimised within its caller, where its loops' lengths are known.
-
-    Vectorised on its own, a loop over three outcomes would keep masked stores, which stall.
-    """
-
-    def compile_extra(self, function: Any) -> Any:
-        library = self.state.targetctx.codegen().create_library(function.__qualname__)
-        library.enable_object_caching()
-        library._optimize_final_module = lambda: None
-        self.state.library = library
-        return super().compile_extra(function)
-
-
-def _compile(function: Function, **options: Any) -> Any:
-    return numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-
-
-def _cached(function: Function, **options: Any) -> Function:
-    compiled = _compile(function, nogil=True, **options)
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, CACHE_FOLDER
-    try:
-        compiled._cache = _QuickCache(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
-    return cast(Function, compiled)
+def _compile(
+    function: Function, *, allocates: bool, cache: bool = False, **options: Any
+) -> Function:
+    options["error_model"] = "numpy"
+    if _hooks:
+        return cast(
+            Function, _hooks.compiled(function, allocates=allocates, cache=cache, **options)
+        )
+    # Uncached, since numba's own cache would miss a change to a callee in another file.
+    return cast(Function, numba.njit(**options)(function))
 
 
 def kernel(function: Function) -> Function:
     """A loop that Python calls. It is cached on disk and releases the GIL."""
-    return _cached(function, _nrt=True)
+    return _compile(function, allocates=True, cache=True, nogil=True)
 
 
 def lean_kernel(function: Function) -> Function:
     """A kernel that allocates nothing, so that its slices need no reference counts."""
-    return _cached(function, _nrt=False)
+    return _compile(function, allocates=False, cache=True, nogil=True)
 
 
 def routine(function: Function) -> Function:
     """A function for kernels to call."""
-    # Without the setting, it would inherit that of its first caller.
-    return cast(Function, _compile(function, _nrt=True))
+    return _compile(function, allocates=True)
 
 
 def inlined(function: Function) -> Function:
@@ -88,8 +54,7 @@ def inlined(function: Function) -> Function:
 
     It counts no references, so it must not allocate or return an array.
     """
-    options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _Unoptimised}
-    return cast(Function, _compile(function, _nrt=False, **options))
+    return _compile(function, allocates=False, forceinline=True)
 
 
 @cache
@@ -105,4 +70,4 @@ def variant(function: Function, name: str, **constants: int) -> Function:
 
 def entry_point(function: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
     """A kernel's machine code for arguments like these. It does not check their types."""
-    return cast(Callable[..., Any], function.compile(tuple(map(numba.typeof, arguments))))
+    return cast(Callable[..., Any], _hooks.entry_point(function, arguments) if _hooks else function)

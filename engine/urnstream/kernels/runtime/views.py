@@ -6,7 +6,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 ON_STACK = 16
 _VECTOR = types.float64[::1]
@@ -14,16 +13,23 @@ _VECTOR = types.float64[::1]
 
 def _vector(context: Any, builder: Any, data: Any, length: Any) -> Any:
     view, size = context.make_array(_VECTOR)(context, builder), context.get_constant(types.intp, 8)
-    populate_array(view, data, [length], [size], size, meminfo=None)
+    context.populate_array(
+        view, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None
+    )
     return view._getvalue()
 
 
 def _part(typing: Any, array: Any, start: Any, length: Any) -> Any:
-    """array[start:start + length], with no check or clamp."""
+    """array[start:start + length], with no clamp, and no check unless numba's are on."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        return _vector(context, builder, builder.gep(data, [values[1]]), values[2])
+        whole = context.make_array(array)(context, builder, values[0])
+        start, length = values[1:]
+        if context.enable_boundscheck:
+            limit = builder.add(whole.nitems, length.type(1))
+            for place in (start, length, builder.add(start, length)):
+                cgutils.do_boundscheck(context, builder, place, limit)
+        return _vector(context, builder, builder.gep(whole.data, [start]), length)
 
     return _VECTOR(array, types.intp, types.intp), lower
 
