@@ -1,8 +1,11 @@
 PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
+LOWEST := .venv/lowest
+KERNEL_TESTS := tests/kernels tests/formats/test_text_rows.py tests/state/test_own_outcomes.py
+QUICK_TESTS := tests/formats tests/events tests/checkpoints tests/server tests/pipeline/test_ownership.py
 
-.PHONY: demo kafka-demo test lint bench clean
+.PHONY: demo kafka-demo test test-checked test-lowest lint bench clean
 
 demo: .venv/.installed
 	rm -rf out/demo
@@ -15,10 +18,19 @@ kafka-demo: .venv/.installed-dev
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup
 
+# The kernels' tests again, with every index checked.
+test-checked: .venv/.installed-dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 $(KERNEL_TESTS)
+
+# Quick tests that use each library, with every dependency at its lower bound.
+test-lowest: $(LOWEST)/.installed
+	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/cache $(LOWEST)/bin/pytest -n 2 $(QUICK_TESTS)
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/run.py
@@ -39,6 +51,13 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ .venv/.installed
+
+$(LOWEST)/.installed: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(BIN)/python tools/lower_bounds.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check --no-compile \
+		--constraint $(LOWEST)/constraints.txt --editable '.[test]'
+	touch $@
 
 .venv/.installed-bench: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
