@@ -13,7 +13,7 @@ from urnstream import plugins
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, Sink, SinkRequest
 from urnstream.pipeline.destinations import rejects_target
-from urnstream.pipeline.feed import REJECTS
+from urnstream.pipeline.rejects import REJECTS, open_rejects
 from urnstream.pipeline.settings import Settings
 
 log = logging.getLogger("urnstream")
@@ -61,8 +61,9 @@ class Outputs:
         return min(getattr(sink, "longest_cut_seconds", math.inf) for sink in self._sinks)
 
     def open(self, schema: pa.Schema, positions: dict[str, Position]) -> None:
-        for sink in self._sinks:
-            sink.open(schema if sink is self._rows else REJECTS, positions.get(sink.name))
+        if self._rows:
+            self._rows.open(schema, positions.get(self._rows.name))
+        self._reject_columns = open_rejects(self._rejects, positions.get(self._rejects.name))
 
     def check_input(self, sources: dict[str, Position]) -> None:
         """Raise if the output already holds rows of the input up to these positions."""
@@ -73,7 +74,7 @@ class Outputs:
         if self._rows and len(rows):
             self._rows.write(rows)
         if len(rejects):
-            self._rejects.write(rejects)
+            self._rejects.write(rejects.select(self._reject_columns))
 
     def prepare(self, *, last: bool) -> dict[str, Prepared]:
         return {sink.name: sink.prepare(last=last) for sink in self._sinks}
@@ -92,5 +93,5 @@ class Outputs:
         if not self._warned:
             log.warning("%s Such rows go to %s.", reason, rejects_target(self._settings))
             self._warned = True
-        reject = {"position": place, "text": text, "reason": reason}
-        self._rejects.write(pa.Table.from_pylist([reject], REJECTS))
+        reject = {"position": place, "text": text, "reason": reason, "code": "output"}
+        self._rejects.write(pa.Table.from_pylist([reject], REJECTS).select(self._reject_columns))
