@@ -7,7 +7,8 @@ import pytest
 
 from urnstream import DirichletState, UrnstreamError
 from urnstream.base.arrays import NO_TIME
-from urnstream.events.times import DIGITS, DateClues, TimeReader
+from urnstream.events.dates import DIGITS, DateClues
+from urnstream.events.times import TimeReader
 
 SECOND = 10**9
 MOMENT = int(datetime(2021, 3, 24, 17, 5, tzinfo=UTC).timestamp()) * SECOND

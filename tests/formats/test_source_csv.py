@@ -120,3 +120,29 @@ def test_damaged_text_reads_alike_in_bulk_or_not_and_in_any_chunks(tmp_path, mon
     monkeypatch.setattr(csv_parser.CsvParser, "_with_arrow", lambda *_: None)
     for other in (chunked, read(path)):
         assert (other.rows, other.lines, other.texts) == (whole.rows, whole.lines, whole.texts)
+
+
+@pytest.mark.parametrize("block", [5, 1000])
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ('key\tn\toutcome\na\t"open\tx\nb\tplain\ty\nc\t12"\tz\n', ["ax", "by", "cz"]),
+        ('key\tn\toutcome\na\t"\tx\nb\t"\ty\nc\t"Al" B\tz\nd\t"no\tx\n', ["ax", "by", "cz", "dx"]),
+        ('key\tn\toutcome\na\t"two\nlines"\tx\n', ["ax"]),
+        ('key,n,outcome\na,"open,x\nb,plain,y\nc,12",z\n', [None, "by", "cz"]),
+        ('key,n,outcome\na,"1 High St, Leeds\nYorks, UK",x\n', ["ax"]),
+        ('key,outcome\na,"said \\"yes\\""\nb,"x\\",\\"y"\n', ['asaid "yes"', 'bx","y']),
+        (
+            'key,outcome\na,"12\\""\nb,"\\\\ \\"y\n\\"z"\nc,"C:\\"\n',
+            ['a12"', 'b\\ "y\n"z', "cC:\\"],
+        ),
+    ],
+)
+def test_stray_and_escaped_quotes(tmp_path, monkeypatch, text, rows, block):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block)
+    assert [row and "".join(row) for row in read(write(tmp_path / "log.csv", text)).rows] == rows
+
+
+def test_a_value_that_is_a_columns_name_is_no_second_header(tmp_path):
+    path = write(tmp_path / "log.csv", 'type,result\nresult, "win"\n')
+    assert read(path, columns=["result"]).rows == [("win",)]

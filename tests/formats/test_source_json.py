@@ -45,7 +45,7 @@ def test_saved_forms(tmp_path, monkeypatch, form, name, block):
 
 
 def test_a_bad_line_costs_only_itself(tmp_path):
-    bad = ["[INFO] started", '{"key": "a', '{"key": "a"}{"key": "b"}', '{"key": [1]}', "null"]
+    bad = ["[INFO] started", '{"key": "a', '{"key": "a"} and more', '{"key": [1]}', "null"]
     result = read(write(tmp_path / "log.jsonl", "".join(f"{line}\n{LINES}" for line in bad)))
     assert result.rows == [None, *ROWS] * len(bad)
     assert result.texts[::3] == bad
@@ -114,3 +114,15 @@ def test_a_chunk_shared_between_threads_keeps_its_order_and_its_faults(monkeypat
     table, bad = JsonRecords(["a"]).parse(binary.pack(texts))
     assert table["a"].to_pylist() == [str(i) if i % 97 else None for i in range(2000)]
     assert sorted(bad) == list(range(0, 2000, 97))
+
+
+@pytest.mark.parametrize("block", [1, 7, 1000])
+@pytest.mark.parametrize("gap", ["", " "])
+def test_objects_may_share_a_line(tmp_path, monkeypatch, gap, block):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block)
+    joined = gap.join(map(json.dumps, RECORDS))
+    path = write(tmp_path / "log.json", joined)
+    first = read(path)
+    write(path, f"{joined}{joined}\n{LINES}{joined}")
+    assert (first.rows, read(path, position=first.position).rows) == (ROWS, ROWS * 3)
+    assert read(path).lines == [1, 1, 1, 1, 2, 3, 4, 4]

@@ -7,6 +7,8 @@ neighbours.
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +24,8 @@ from urnstream_connectors.formats.names import fold
 
 MAX_RECORD_LINES = 10_000
 _QUOTE = ord('"')
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_ESCAPED = re.compile(r'\\([\\"])')
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
 
@@ -42,7 +46,7 @@ class CsvParser:
         self._not_data = binary.pack([b"", b"\x1a", *names])
         mark = re.escape(header.delimiter)
         self._beside_quote = np.isin(np.arange(256), list(f'"\r\n{header.delimiter}'.encode()))
-        self._space_before = re.compile(rf'(?:^|{mark}) +"'.encode())
+        self._space_before = re.compile(rf'(?:^|{mark}) +"')
         self._space_after = re.compile(rf'" +(?={mark}|[\r\n]|$)')
 
     def parse(self, data: bytes, final: bool) -> Chunk:
@@ -102,8 +106,13 @@ class CsvParser:
         texts = binary.cut(data, bounds[edges])
         if BOM[:1] in data:  # left by joining files; Arrow drops only one that comes first
             regular &= ~binary.to_flags(pc.starts_with(texts, BOM))
-        texts = binary.select(texts, regular)
         width = len(self._names)
+        if len(edges) < len(bounds) and len(long := np.flatnonzero(np.diff(edges) > 1)):
+            # A first line that is a whole row by itself may have opened its quote by accident.
+            firsts = binary.cut(data, bounds).take(binary.to_indices(edges[long]))
+            marks = pc.count_substring(firsts, self._delimiter)
+            regular[long] &= np.array(marks) != width - 1
+        texts = binary.select(texts, regular)
         fields = self._with_arrow(texts, width)
         if fields is None and len(texts):
             counts = self._count_fields(texts)
@@ -190,35 +199,65 @@ class CsvParser:
     def _split(self, data: bytes, bounds: Indices, final: bool) -> tuple[int, list[str]]:
         """The number of lines and the fields of the record at the first bound."""
         first = data[bounds[0] : bounds[1]].removeprefix(BOM)
-        text = first.decode(errors="surrogateescape")
+        text, width = first.decode(errors="surrogateescape"), len(self._names)
         if '"' not in text:
             return 1, next(csv.reader([text], delimiter=self._delimiter))
+        too_long = None
+        # Quotes within quotes are doubled or, as Spark writes them, follow a backslash.
+        for backslashes in (False, True):
+            with suppress(csv.Error):
+                count, fields = self._quoted(text, data, bounds, final, backslashes=backslashes)
+                if not "".join(fields[width:]).strip():
+                    return count, fields
+                too_long = too_long or (count, fields)
+        # Most writers of tabs never quote, so there a quote that does not pair up is only text.
+        if self._delimiter == "\t" and text.count("\t") == width - 1:
+            return 1, text.rstrip("\r\n").split("\t")
+        if too_long:
+            return too_long
+        raise csv.Error
 
-        count = 1
+    def _quoted(
+        self, text: str, data: bytes, bounds: Indices, final: bool, *, backslashes: bool
+    ) -> tuple[int, list[str]]:
+        """As `_split`, for a record whose first line is `text`, if its quotes are in order."""
+        count, width = 1, len(self._names)
+        respelled = _with_doubled_quotes if backslashes else str
 
         def lines() -> Iterator[str]:
             nonlocal count
-            yield text
+            yield respelled(text)
             # Only a line with a quote can end the record, so go straight to the next one.
             last = bounds[min(len(bounds) - 1, MAX_RECORD_LINES)]
             while (quote := data.find(b'"', start := bounds[count], last)) >= 0:
                 count = int(bounds.searchsorted(quote, "right"))
-                yield data[start : bounds[count]].decode(errors="surrogateescape")
+                more = data[start : bounds[count]].decode(errors="surrogateescape")
+                yield respelled('"' + more)[1:]  # it begins within quotes
             full = len(bounds) > MAX_RECORD_LINES or len(data) - bounds[0] >= MAX_RECORD_BYTES
             if not (final or full):
                 raise _Unfinished
 
-        spaced = bool(self._space_before.search(first))
+        spaced = bool(self._space_before.search(text))
         rows = csv.reader(lines(), delimiter=self._delimiter, strict=True, skipinitialspace=spaced)
         try:
             fields = next(rows)
         except csv.Error:
-            count, tight = 1, [self._space_after.sub('"', text)]
+            count, tight = 1, [self._space_after.sub('"', respelled(text))]
             rows = csv.reader(tight, delimiter=self._delimiter, strict=True, skipinitialspace=True)
             fields = next(rows)
-        if count > 1 and len(fields) < len(self._names):
+        if count > 1 and (len(fields) < width or self._each_a_row(data, bounds[: count + 1])):
             raise csv.Error  # more likely two stray quotes, with good records between them
         return count, fields
+
+    def _each_a_row(self, data: bytes, bounds: Indices) -> bool:
+        """Whether these lines have just two quotes, and each has the header's width."""
+        marks = len(self._names) - 1
+        # Prose has commas, so it takes more lines and more of them on each.
+        enough = marks > 0 if self._delimiter == "\t" else marks > 1 and len(bounds) > 3
+        mark = self._delimiter.encode()
+        if not enough or data.count(b'"', bounds[0], bounds[-1]) > 2:
+            return False
+        return all(data.count(mark, *line) == marks for line in pairwise(bounds))
 
     def _values(self, fields: list[str]) -> list[bytes | None] | str:
         """The wanted values, nothing for a row that is not a record, or why it is unreadable."""
@@ -226,15 +265,26 @@ class CsvParser:
             return []
         names = [fold(field) for field in fields]
         if all(name in names for name in self._wanted):
-            if [names[place] for place in self._places if place < len(names)] != self._wanted:
+            if [names[place] for place in self._places if place < len(names)] == self._wanted:
+                return []
+            # A value may happen to be a column's name, so it takes two names to make a header.
+            if len(set(filter(None, names)).intersection(map(fold, self._names))) > 1:
                 raise Malformed("a second header has the columns in other places; split the file")
-            return []
         if any(names[len(self._names) :]):
             return f"{len(fields)} fields, but the header has {len(self._names)}"
         try:
             return [fields[i].encode() if i < len(fields) else None for i in self._places]
         except UnicodeError:
             return NOT_UTF8
+
+
+def _with_doubled_quotes(text: str) -> str:
+    """Text whose quoted parts escape with a backslash, as standard CSV would have it."""
+
+    def unescaped(escape: re.Match[str]) -> str:
+        return '""' if escape[1] == '"' else "\\"
+
+    return _QUOTED.sub(lambda quoted: _ESCAPED.sub(unescaped, quoted[0]), text)
 
 
 def _matches(texts: pa.Array, pattern: str) -> Flags:

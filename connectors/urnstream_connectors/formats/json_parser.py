@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from urnstream_connectors.formats.json_records import (
 
 # An array of objects, or objects that each take several lines, as jq prints them.
 _DOCUMENT = re.compile(rb'\s*(\[\s*[{\]n\r\n]|\{[ \t]*[\r\n]\s*")')
+_OBJECT, _JOIN = re.compile(rb"[ \t]*\{"), re.compile(rb"\}[ \t]*\{")
 
 
 class JsonParser:
@@ -35,13 +37,37 @@ class JsonParser:
         bounds, kept = (_objects if self._by_braces else _lines)(data, final)
         texts = binary.select(binary.cut(data, bounds), kept)
         table, unreadable = self._records.parse(texts)
+        if not self._by_braces:
+            # Objects may share a line. Looking only where reading failed costs other files nothing.
+            ends = np.append(bounds, len(data))
+            lines = [*np.flatnonzero(kept)[list(unreadable)], len(bounds) - 1]
+            if joins := [at for i in lines for at in _joins(data, ends[i], ends[i + 1])]:
+                bounds = np.union1d(bounds, joins)
+                kept = _not_blank(data, bounds)
+                texts = binary.select(binary.cut(data, bounds), kept)
+                table, unreadable = self._records.parse(texts)
         starts, ends = bounds[:-1][kept], bounds[1:][kept]
         return Chunk(table, unreadable, starts, ends, int(bounds[-1]), lambda: field_names(texts))
 
 
 def _lines(data: bytes, final: bool) -> tuple[Indices, Flags]:
     bounds = line_bounds(data, final)
-    return bounds, ~binary.to_flags(pc.ascii_is_space(binary.cut(data, bounds).view(pa.string())))
+    return bounds, _not_blank(data, bounds)
+
+
+def _not_blank(data: bytes, bounds: Indices) -> Flags:
+    return ~binary.to_flags(pc.ascii_is_space(binary.cut(data, bounds).view(pa.string())))
+
+
+def _joins(data: bytes, start: int, end: int) -> list[int]:
+    """The places in a line where one outermost object ends, and another follows it."""
+    if not (_JOIN.search(data, start, end) and _OBJECT.match(data, start, end)):
+        return []
+    codes = outside_strings(data[start:end])
+    braces = np.flatnonzero((codes == ord("{")) | (codes == ord("}")))
+    depth = np.cumsum(np.where(codes[braces] == ord("{"), 1, -1))
+    closed = (start + braces[depth == 0] + 1).tolist()
+    return list(takewhile(lambda place: _OBJECT.match(data, place, end), closed))
 
 
 def _objects(data: bytes, final: bool) -> tuple[Indices, Flags]:
@@ -64,6 +90,4 @@ def _objects(data: bytes, final: bool) -> tuple[Indices, Flags]:
     bounds = np.flatnonzero(is_bound)
     if len(bounds) == 1 and (doubt < len(data) or (final and data.strip())):
         raise Malformed("the braces or quotes of this JSON record do not match; mend it")
-    texts = binary.cut(data, bounds).view(pa.string())
-    blank = binary.to_flags(pc.ascii_is_space(texts))
-    return bounds, ~blank & ~np.isin(codes[bounds[:-1]], list(b"[],"))
+    return bounds, _not_blank(data, bounds) & ~np.isin(codes[bounds[:-1]], list(b"[],"))

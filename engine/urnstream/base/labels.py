@@ -1,38 +1,139 @@
 """Keys and outcomes are text. This is how other values become text."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from urnstream.base.arrays import text_bytes
 from urnstream.base.errors import UrnstreamError, quoted
 
 TEXT = pa.large_string()
 SINGLE_KEY = "all"
 MAX_LABEL_BYTES = 4096
+SPARE_ZEROS = r"(?:(\.\d*[1-9])0*|\.0+)($|[+-])"
+"""The zeros that end a fraction. Replace a match with its two groups."""
+
+_PLAIN = {TEXT, pa.string()}
+_BYTES = {*_PLAIN, pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
+_SPACES = "\xa0\u2007\u2009\u202f"  # those that do not break, and the thin one
+_INVISIBLE = "\xad\u200b\u200e\u200f\u2060\ufeff"
+_AS_SEEN = str.maketrans(_SPACES, " " * len(_SPACES), _INVISIBLE)
+DISGUISED = f"[{_SPACES}{_INVISIBLE}\u0300-\u036f]"
+"""Finds the labels that `as_seen` may change."""
+_FRACTION = re.compile(r"[+-]?\d+\.\d+")
 
 
 def as_text(column: pa.Array, name: str) -> pa.Array:
-    """The column as TEXT, or as a dictionary of TEXT. NaN becomes null, and 1.0 becomes "1"."""
-    if pa.types.is_dictionary(column.type):
+    """The column as TEXT, or as a dictionary of TEXT, with each value as its user would type it.
+
+    NaN becomes null, 1.0 becomes "1", and a time has no more decimals than it needs.
+    """
+    kind = column.type
+    if kind in _PLAIN:
+        return column.cast(TEXT)
+    if pa.types.is_dictionary(kind):
         values = as_text(column.dictionary, name)
         if values.null_count or len(values) > len(column):
             return values.take(column.indices)
         return pa.DictionaryArray.from_arrays(column.indices.cast(pa.int32()), values, safe=False)
-    if pa.types.is_floating(column.type):
-        whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
-        digits = column.cast(pa.int64(), safe=False).cast(TEXT)
-        return pc.if_else(pc.is_nan(column), None, pc.if_else(whole, digits, column.cast(TEXT)))
-    if not pa.types.is_duration(column.type):  # whose text would be a bare number of its unit
-        with suppress(pa.ArrowException):
+    if pa.types.is_run_end_encoded(kind):
+        return as_text(pc.run_end_decode(column), name)
+    if pa.types.is_floating(kind):
+        return _floats_as_text(column)
+    with suppress(pa.ArrowException):
+        if extension := extension_of(kind):
+            if extension in _EXTENSIONS:
+                return _EXTENSIONS[extension](column).cast(TEXT)
+        elif pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+            return _times_as_text(column)
+        elif not pa.types.is_duration(kind):  # whose text would be a bare number of its unit
             return column.cast(TEXT)
     raise UrnstreamError(
-        f"{name} holds {column.type} values that are not text or numbers. Use another field."
+        f"{name} holds {kind} values that are not text or numbers. Use another field."
     )
+
+
+def extension_of(kind: pa.DataType) -> str | None:
+    """The name of a type whose stored values stand for something else, such as `arrow.uuid`."""
+    return getattr(kind, "extension_name", None)
+
+
+def _floats_as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_float16(column.type):  # by its shortest spelling: 0.1, not 0.0999755859375
+        distinct, which = np.unique(column.to_numpy(zero_copy_only=False), return_inverse=True)
+        shortest = np.where(np.abs(distinct) < 1024, distinct.astype(str).astype(float), distinct)
+        column = pa.array(shortest[which])
+    whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
+    digits = column.cast(pa.int64(), safe=False).cast(TEXT)
+    return pc.if_else(pc.is_nan(column), None, pc.if_else(whole, digits, column.cast(TEXT)))
+
+
+def _times_as_text(column: pa.Array) -> pa.Array:
+    """The same whatever the column's unit, and with a zone as Python writes it."""
+    try:
+        texts = column.cast(TEXT)
+    except pa.ArrowInvalid:  # a year that has no place in its zone, which must not spoil the rest
+        if len(column) > 1:
+            halves = column[: len(column) // 2], column[len(column) // 2 :]
+            return pa.concat_arrays([*map(_times_as_text, halves)])
+        texts = column.cast(pa.timestamp(column.type.unit)).cast(TEXT)
+    if getattr(column.type, "tz", None):
+        texts = pc.replace_substring(texts, "Z", "+0000")
+        texts = pc.replace_substring_regex(texts, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+    return pc.replace_substring_regex(texts, SPARE_ZEROS, r"\1\2")
+
+
+def _uuids_as_text(column: pa.Array) -> pa.Array:
+    distinct = column.storage.dictionary_encode()
+    texts = [str(UUID(bytes=value)) for value in distinct.dictionary.to_pylist()]
+    return pa.array(texts, TEXT).take(distinct.indices)
+
+
+def _as_pandas_shows(column: pa.Array) -> pa.Array:
+    return pa.array(map(_shown, column.to_pandas(), column.is_valid().to_pylist()), TEXT)
+
+
+def _shown(value: object, present: bool) -> str | None:
+    return str(value) if present else None
+
+
+_EXTENSIONS: dict[str, Callable[[pa.Array], pa.Array]] = {
+    "arrow.uuid": _uuids_as_text,
+    "arrow.json": lambda column: column.storage,
+    "arrow.bool8": lambda column: column.storage.cast(pa.bool_()),
+    "pandas.period": _as_pandas_shows,
+    "pandas.interval": _as_pandas_shows,
+}
+
+
+def valid_text(column: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
+    """The column with null for bytes that are not UTF-8, and a flag for each such row, if any."""
+    values, nothing = getattr(column, "dictionary", column), np.zeros(0, np.bool_)
+    if values.type not in _BYTES and not pa.types.is_fixed_size_binary(values.type):
+        return column, nothing
+    raw = values.cast(pa.large_binary())
+    with suppress(pa.ArrowInvalid):
+        if text_bytes(raw).max(initial=0) > 127:
+            raw.cast(TEXT)
+        return column, nothing
+    texts = pa.array(map(_decoded, raw.to_pylist()), TEXT)
+    texts = texts if values is column else texts.take(column.indices)
+    return texts, np.array(pc.and_(texts.is_null(), column.is_valid()))
+
+
+def _decoded(value: bytes | None) -> str | None:
+    try:
+        return None if value is None else value.decode()
+    except UnicodeError:
+        return None
 
 
 def joined(parts: Sequence[pa.Array]) -> pa.Array:
@@ -51,7 +152,11 @@ def as_label(value: Any, name: str) -> str:
     """
     if type(value) is str:
         return value
-    if type(value) is int or isinstance(value, np.integer | np.str_):
+    if type(value) is int or (
+        isinstance(value, np.integer | np.str_ | UUID) and not isinstance(value, np.timedelta64)
+    ):
+        return str(value)
+    if type(value).__name__ in ("Period", "Interval"):  # of pandas, which we do not import
         return str(value)
     if isinstance(value, tuple) and value:
         parts = [as_label(part, name) for part in value]
@@ -59,16 +164,27 @@ def as_label(value: Any, name: str) -> str:
         return "|".join(escaped) if len(parts) > 1 else parts[0]
     try:
         label = as_text(pa.array([value]), name)[0].as_py()
-    except (pa.ArrowException, OverflowError):
+    except (pa.ArrowException, OverflowError, TypeError):
         label = None
     if label is None:
         raise UrnstreamError(f"The {name} is {quoted(value)}. Give text or a number.")
     return str(label)
 
 
+def as_seen(label: str) -> str:
+    r"""The plain spelling of a label: ordinary spaces, no invisible marks, and composed accents.
+
+    >>> as_seen("North\xa0End\u200b")
+    'North End'
+    """
+    return unicodedata.normalize("NFC", label.translate(_AS_SEEN)).strip() or label
+
+
 def folded(label: str) -> str:
-    """The same for spellings that differ only in letter case, or in how accents are composed."""
-    return unicodedata.normalize("NFD", label).casefold()
+    """The same for labels that differ only in case, in what cannot be seen, or as 1 and 1.0."""
+    if _FRACTION.fullmatch(label):
+        return label.rstrip("0").rstrip(".")
+    return unicodedata.normalize("NFD", label.translate(_AS_SEEN)).casefold()
 
 
 def as_bytes(label: str) -> bytes:

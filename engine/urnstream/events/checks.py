@@ -23,7 +23,7 @@ def check_weight(weight: object) -> float:
 
 def check_time(time: object, model: Model | None) -> int:
     if (moment := _TIMES.one(time)) == NO_TIME:
-        raise UrnstreamError(time_complaint(time))
+        raise UrnstreamError(_TIMES.complaint(time))
     if model and moment > wall_clock.time_ns() and moment > latest_time(model):
         raise UrnstreamError(future_complaint(time))
     return moment
@@ -40,10 +40,6 @@ def weight_complaint(weight: object, noun: str = "weight") -> str:
     if isinstance(weight, str) and re.fullmatch(r"\s*[1-9][\d.]*[, ]\d{3}[\d.,]*\s*", weight):
         remedy = "Say what its marks mean: --decimal comma or --decimal point."
     return Reason(f"The {noun} is {quoted(weight)}. {remedy}", "weight")
-
-
-def time_complaint(time: object) -> str:
-    return Reason(f"The time is {quoted(time)}. {times.ADVICE}", "time")
 
 
 def future_complaint(time: object) -> str:

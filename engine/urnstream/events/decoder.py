@@ -1,6 +1,6 @@
 """From columns of raw values to events that are safe to count."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,19 +20,28 @@ from urnstream.base.arrays import (
     to_arrow,
 )
 from urnstream.base.errors import Code, Reason, quoted
-from urnstream.base.labels import MAX_LABEL_BYTES, SINGLE_KEY, TEXT, as_text, joined
+from urnstream.base.labels import (
+    DISGUISED,
+    MAX_LABEL_BYTES,
+    SINGLE_KEY,
+    TEXT,
+    as_seen,
+    as_text,
+    joined,
+    valid_text,
+)
 from urnstream.events import times
 from urnstream.events.checks import (
     future_complaint,
     latest_time,
     length_complaint,
-    time_complaint,
     weight_complaint,
 )
 from urnstream.events.fields import Events, Fields, Receiver
 from urnstream.model.settings import MAX_WEIGHT
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_NULL_MARK = "\\N"  # as databases export a null
 
 
 class Decoder:
@@ -46,24 +55,24 @@ class Decoder:
     def events(self, fields: Fields, state: Receiver, reader: times.TimeReader) -> Events:
         """The events in the rows that have no problem."""
         refusals: dict[int, str] = {}
+        known = state if isinstance(state, Container) else ()
         if fields.outcome is None:
-            keys, indices = self.keys(fields.key), np.full(len(self._table), -1, np.int32)
+            keys, indices = self.keys(fields.key, known), np.full(len(self._table), -1, np.int32)
             weights = np.column_stack([self.weights(name, noun="count") for name in fields.counts])
         else:
-            labels, keys = self.labels(fields.outcome), self.keys(fields.key)
+            labels = self.labels(fields.outcome, named=state.model.outcomes)
+            keys = self.keys(fields.key, known)
             indices, refusals = state.admit(
                 keys, self._bounded(labels, "outcome") if state.model.open else labels
             )
             weights = self.weights(fields.weight)
         moments = self.times(fields.time, reader, latest_time(state.model))
-        self.problems = (
-            refusals | self.problems
-        )  # last, since a label may be unknown for their sake
-        kept = [contiguous(self._table[name]) for name in fields.keep]
-        if self._tidy:  # one type, whatever each file's own is
-            kept = [as_text(column, "A kept column").cast(TEXT) for column in kept]
+        # Another problem comes first: it may be why the label was refused.
+        self.problems = refusals | self.problems
+        kept = [*map(self._kept, fields.keep)]
         values = [
-            numbers(contiguous(self._table[name]), name, self._decimal) for name in fields.numbers
+            numbers(valid_text(contiguous(self._table[name]))[0], name, self._decimal)
+            for name in fields.numbers
         ]
         if self.problems:
             good = self.good_rows()
@@ -76,11 +85,11 @@ class Decoder:
     def good_rows(self) -> Int64s:
         return np.delete(np.arange(len(self._table)), list(self.problems))
 
-    def labels(self, name: str, blank: str | None = None) -> pa.Array:
-        """A column as text, with no nulls."""
-        texts = as_text(contiguous(self._table[name]), quoted(name))
+    def labels(self, name: str, blank: str | None = None, named: Container[str] = ()) -> pa.Array:
+        """A column as text, with no nulls. Among the `named` labels, a null mark is a label too."""
+        texts = as_text(self._column(name), quoted(name))
         if self._tidy:
-            texts = _trimmed(texts)
+            texts = _trimmed(texts, null_mark=_NULL_MARK not in named)
         if texts.null_count:
             missing = texts.is_null().to_numpy(zero_copy_only=False)
             missing &= blank is None
@@ -89,11 +98,23 @@ class Decoder:
             texts = texts.cast(TEXT).fill_null(blank or "")
         return texts
 
-    def keys(self, names: Sequence[str]) -> pa.Array:
+    def keys(self, names: Sequence[str], known: Container[str] = ()) -> pa.Array:
+        """Keys that look the same in a file are one, but a `known` key keeps its own spelling."""
         if not names:
             return pa.repeat(pa.scalar(SINGLE_KEY, TEXT), len(self._table))
         keys = joined([self.labels(name) for name in names])
-        return self._bounded(keys, "key")
+        return self._bounded(_plainly_spelled(keys, known) if self._tidy else keys, "key")
+
+    def _column(self, name: str) -> pa.Array:
+        column, invalid = valid_text(contiguous(self._table[name]))
+        for row in np.flatnonzero(invalid).tolist():
+            self.problems.setdefault(row, f"{quoted(name)} is not UTF-8 text. Decode it properly.")
+        return column
+
+    def _kept(self, name: str) -> pa.Array:
+        if self._tidy:  # one type, whatever each file's own is
+            return as_text(self._column(name), quoted(name)).cast(TEXT)
+        return contiguous(self._table[name])
 
     def _bounded(self, texts: pa.Array, noun: Code) -> pa.Array:
         if text_lengths(getattr(texts, "dictionary", texts)).max(initial=0) > MAX_LABEL_BYTES:
@@ -104,7 +125,7 @@ class Decoder:
     def weights(self, name: str | None, noun: str = "weight", blank: float | None = None) -> Floats:
         if name is None:
             return np.empty(0)
-        column = contiguous(self._table[name])
+        column = self._column(name)
         weights = numbers(column, name, self._decimal)
         if blank is not None:
             absent = _trimmed(as_text(column, quoted(name))).is_null()
@@ -116,9 +137,9 @@ class Decoder:
     def times(self, name: str | None, reader: times.TimeReader, latest: float = np.inf) -> Int64s:
         if name is None:
             return np.empty(0, np.int64)
-        column = contiguous(self._table[name])
+        column = self._column(name)
         moments = reader.column(column)
-        self.refuse(moments == NO_TIME, column, time_complaint)
+        self.refuse(moments == NO_TIME, column, reader.complaint)
         self.refuse(moments > latest, column, future_complaint)
         return moments
 
@@ -127,7 +148,10 @@ class Decoder:
     ) -> None:
         if bad.any():
             rows = np.flatnonzero(bad)
-            shown = values.take(to_arrow(rows)).cast(TEXT).to_pylist()
+            if pa.types.is_floating(values.type):  # as_text would hide a NaN
+                shown = values.take(to_arrow(rows)).cast(TEXT).to_pylist()
+            else:
+                shown = as_text(values, "A column").take(to_arrow(rows)).to_pylist()
             reasons = {value: complaint(value) for value in set(shown)}
             for row, value in zip(rows.tolist(), shown, strict=True):
                 self.problems.setdefault(row, reasons[value])
@@ -154,11 +178,26 @@ def numbers(column: pa.Array, name: str, decimal: str | None = None) -> Floats:
     return np.array(column.cast(pa.float64(), safe=False))
 
 
-def _trimmed(texts: pa.Array) -> pa.Array:
-    """Without surrounding spaces, and null where nothing else is left."""
+def _trimmed(texts: pa.Array, *, null_mark: bool = True) -> pa.Array:
+    """Without surrounding spaces, and null where nothing else is left, or only the null mark."""
     if pa.types.is_dictionary(texts.type):
-        values = _trimmed(texts.dictionary)
+        values = _trimmed(texts.dictionary, null_mark=null_mark)
         return as_text(pa.DictionaryArray.from_arrays(texts.indices, values, safe=False), "")
-    if text_bytes(texts).view(np.int8).min(initial=127) <= ord(" "):  # or beyond ASCII
+    codes = text_bytes(texts)
+    if codes.view(np.int8).min(initial=127) <= ord(" "):  # or beyond ASCII
         texts = pc.utf8_trim_whitespace(texts)
+    if null_mark and (codes == ord(_NULL_MARK[0])).any():
+        texts = pc.if_else(pc.equal(texts, _NULL_MARK), None, texts)
     return texts if text_lengths(texts).all() else pc.if_else(pc.equal(texts, ""), None, texts)
+
+
+def _plainly_spelled(keys: pa.Array, known: Container[str]) -> pa.Array:
+    values = getattr(keys, "dictionary", keys)
+    if text_bytes(values).max(initial=0) < 128:
+        return keys
+    if not pc.any(disguised := pc.match_substring_regex(values, DISGUISED)).as_py():
+        return keys
+    typed = values.filter(disguised).unique()
+    plain = pa.array([key if key in known else as_seen(key) for key in typed.to_pylist()], TEXT)
+    keys = keys.cast(TEXT)
+    return pc.coalesce(plain.take(pc.index_in(keys, typed)), keys)

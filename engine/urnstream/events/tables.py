@@ -1,5 +1,6 @@
 """Events from a caller's table, all valid or none."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,12 +11,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from urnstream.base.arrays import contiguous
 from urnstream.base.errors import UrnstreamError, listed, quoted
-from urnstream.base.labels import TEXT, as_label
+from urnstream.base.labels import SPARE_ZEROS, TEXT, as_label
 from urnstream.base.threads import in_parallel
+from urnstream.events.dates import DIGITS, DateClues
 from urnstream.events.decoder import Decoder
 from urnstream.events.fields import Events, Fields, Receiver
-from urnstream.events.times import EPOCHS, DateClues, TimeReader
+from urnstream.events.times import TimeReader
 
 _ROWS_PER_JOB = 200_000
 
@@ -31,17 +34,8 @@ def decode_table(
     fields.check(state.model)
     table = columns_of(source, fields.names())
 
-    @cache
-    def settle() -> str | None:
-        clues = DateClues()
-        # A program's numbers are epochs, even those that look like 20240131.
-        kind = table[fields.time].type
-        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            return EPOCHS
-        clues.add(table[fields.time].combine_chunks())
-        return clues.spelling()
-
-    reader = TimeReader(time_format, timezone, settle)
+    times = table[fields.time] if fields.time else pa.chunked_array([], TEXT)
+    reader = time_reader(times, time_format, timezone)
 
     # Open mode numbers new labels, and checks how many there are, over the whole table at once.
     step = len(table) + 1 if state.model.open else _ROWS_PER_JOB
@@ -56,6 +50,26 @@ def decode_table(
 
     parts = in_parallel(partial(decode, start) for start in range(0, len(table), step))
     return list(parts), [table.field(name) for name in fields.keep]
+
+
+def time_reader(
+    column: pa.ChunkedArray, time_format: str | None, timezone: str | None, *, lenient: bool = False
+) -> TimeReader:
+    """For a caller's column of times. Its numbers are epochs, unless they look like 20240131."""
+
+    @cache
+    def settle() -> str | None:
+        clues = DateClues()
+        clues.add(contiguous(column))
+        numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        if numeric and clues.spelling() == DIGITS and not lenient:
+            raise UrnstreamError(
+                f"Times such as {column.drop_null()[0]} may be dates or epoch numbers. Give "
+                "time_format a pattern such as '%Y%m%d', or an epoch unit such as 's'."
+            )
+        return clues.spelling()
+
+    return TimeReader(time_format, timezone, settle, lenient=lenient)
 
 
 def names_of(source: Any) -> list[str]:
@@ -103,15 +117,21 @@ def _from_values(values: Any) -> pa.Array:
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise UrnstreamError(f"A column is {quoted(values)}. Give a list of values.")
     kinds = set(map(type, values)) if str(getattr(values, "dtype", "object")) == "object" else set()
+    if any(kind.__name__ == "Period" for kind in kinds):  # which Arrow takes only in a typed column
+        with suppress(pa.ArrowException, ValueError, TypeError):
+            return pa.array(sys.modules["pandas"].array(list(values)))
     # Arrow would bend a mixture to its first value's type, and a datetime to the first one's zone.
     if len(kinds - {NoneType}) < 2 and not any(issubclass(kind, date) for kind in kinds):
-        with suppress(pa.ArrowException, OverflowError):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
             return pa.array(values, from_pandas=True)
     return pa.array(map(_spelled, values), TEXT)
 
 
 def _spelled(value: Any) -> str | None:
-    if isinstance(value, str | date):
-        return str(value)
-    missing = value is None or repr(value) in ("nan", "np.float64(nan)", "<NA>")
-    return None if missing else as_label(value, "value")
+    if isinstance(value, str):
+        return value
+    if value is None or str(value) in ("nan", "NaT", "<NA>"):
+        return None
+    if isinstance(value, date):  # as `as_label` spells it, but many times sooner
+        return re.sub(SPARE_ZEROS, r"\1\2", str(value))
+    return as_label(value, "value")

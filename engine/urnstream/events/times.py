@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -15,34 +15,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from urnstream.base.arrays import NO_TIME, Int64s, to_arrow, values_of
-from urnstream.base.errors import UrnstreamError, quoted
-from urnstream.base.labels import TEXT, as_text
+from urnstream.base.errors import Reason, UrnstreamError, quoted
+from urnstream.base.labels import as_text, extension_of
+from urnstream.events import dates
+from urnstream.events.dates import EPOCHS as EPOCHS
+from urnstream.events.dates import ORDERS, Ambiguous
 from urnstream.events.times_by_hour import read_by_hour
 
 TIMESTAMP = pa.timestamp("ns", "UTC")
-ADVICE = "Use ISO 8601 or an epoch number, between the years 1678 and 2261, or give --time-format."
-
-EPOCHS, DIGITS = "epochs", "digits"  # what a file means by a number such as 20240131
+_ADVICE = "Use ISO 8601 or an epoch number, between the years 1678 and 2261, or give --time-format."
+SPREADSHEET = "spreadsheet"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BULK_VALUES = 32  # fewer, as a live feed brings, are read sooner one by one
-_INTEGERS, _FLOATS = (int, np.integer), (float, np.floating)
+_INTEGERS, _NUMBERS = (int, np.integer), (int, float, np.integer, np.floating)
+_NOT_TIMES = (bool, np.timedelta64)  # which count as integers
+_DAY_ZERO, _DAY_MS = datetime(1899, 12, 30), 86_400_000  # of a spreadsheet
 _LIMIT = 2**63 - 1
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_STEPS = (10**11, 10**14, 10**17)  # 1e11 is the year 5138 in seconds, and 1973 in milliseconds
-_ORDERS = ("day-first", "month-first")
+_SPELLINGS = (*ORDERS, *_NANOSECONDS, SPREADSHEET)
 
 _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?")
-_NUMBER = re.compile(r"[+-]?\d{1,20}([.,]\d*)?([eE][+-]?\d\d?)?", re.ASCII)
-_YEAR_FIRST = re.compile(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?!\d)")
-_YEAR_LAST = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)(?!\d)")
-_COMPACT = re.compile(r"((?:1[89]|20)\d{6})(\d{4}|\d{6})?")
+_NUMBER = re.compile(dates.NUMBER, re.ASCII)
+_LONG_DATE = re.compile(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?!\d)")
 _CLOCK = re.compile(r"(?:T|,? +)(\d\d?)((?::\d\d){1,2})(?:[.,](\d+))? *([AP]M)? *(.*)")
 
 
 class TimeReader:
-    """Reads times. A spelling that one value leaves open is settled by `settle`, or refused.
+    """Reads times. A spelling that one value leaves open is settled by `settle`.
+
+    Failing that the value raises an error or, if the reader is `lenient`, counts as no time.
 
     >>> TimeReader().one("1970-01-01T01:00:01+01:00"), TimeReader().one(1.5)
     (1000000000, 1500000000)
@@ -53,13 +57,15 @@ class TimeReader:
         spelling: str | None = None,
         timezone: str | None = None,
         settle: Callable[[], str | None] = lambda: None,
+        *,
+        lenient: bool = False,
     ) -> None:
-        if spelling and "%" not in spelling and spelling not in (*_NANOSECONDS, *_ORDERS):
+        if spelling and "%" not in spelling and spelling not in _SPELLINGS:
             raise UrnstreamError(
-                f"time_format is {quoted(spelling)}. Give day-first, month-first, an epoch unit "
-                "(s, ms, us, ns) or a pattern such as '%d %b %Y'."
+                f"time_format is {quoted(spelling)}. Give day-first, month-first, year-first, an "
+                "epoch unit (s, ms, us, ns), spreadsheet, or a pattern such as '%d %b %Y'."
             )
-        self._spelling, self._settle = spelling or "", settle
+        self._spelling, self._settle, self._lenient = spelling or "", settle, lenient
         try:
             self._zone: tzinfo = ZoneInfo(timezone) if timezone else UTC
         except (KeyError, ValueError, OSError):
@@ -71,16 +77,29 @@ class TimeReader:
         """The time, or NO_TIME if the value is not one."""
         try:
             time = self._nanoseconds(value)
-        except UrnstreamError:
+        except UrnstreamError as error:
+            if self._lenient and isinstance(error, Ambiguous):
+                return NO_TIME
             raise
         except (ValueError, ArithmeticError, re.error):
             return NO_TIME
         return time if abs(time) <= _LIMIT else NO_TIME
 
+    def complaint(self, value: Any) -> Reason:
+        """What to say of a value that is no time."""
+        with suppress(ValueError, ArithmeticError, re.error):
+            try:
+                self._nanoseconds(value)
+            except Ambiguous as error:
+                return Reason(str(error), "time")
+        return Reason(f"The time is {quoted(value)}. {_ADVICE}", "time")
+
     def column(self, values: pa.Array) -> Int64s:
         """Each value as `one` reads it. The common forms are read a column at a time."""
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
+        if extension_of(values.type) == "pandas.period":
+            values = pa.array(values.to_pandas().dt.start_time)
         times = np.full(len(values), NO_TIME)
         kind = values.type
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
@@ -113,6 +132,8 @@ class TimeReader:
             _copy_valid(values.cast(TIMESTAMP), values_of(values.cast(TIMESTAMP), np.int64), times)
 
     def _epochs(self, values: pa.Array, times: Int64s) -> None:
+        if self._spelling == SPREADSHEET:
+            return self._spreadsheet_days(values, times)
         with suppress(pa.ArrowInvalid):
             floating = pa.types.is_floating(values.type)
             dtype = np.float64 if floating else np.int64
@@ -121,7 +142,7 @@ class TimeReader:
             by_size = np.array([*_NANOSECONDS.values()])[np.digitize(size, _UNIT_STEPS)]
             unit = _NANOSECONDS.get(self._spelling, by_size)
             plain = size < 9.2e18 / unit
-            compact = np.digitize(size, (18e6, 21e6, 18e10, 21e10, 18e12, 21e12)) % 2 == 1
+            compact = np.digitize(size, dates.COMPACT_BOUNDS) % 2 == 1
             if compact.any() and self._digits_are_dates():
                 plain &= ~compact
             numbers = np.where(plain, numbers, 0)
@@ -129,6 +150,13 @@ class TimeReader:
             # A float holds today's time to about a microsecond, so finer digits are noise.
             rest = np.rint((numbers - whole) * (unit / 1000)).astype(np.int64) * 1000
             _copy_valid(values, np.where(plain, whole * unit + rest, NO_TIME), times)
+
+    def _spreadsheet_days(self, values: pa.Array, times: Int64s) -> None:
+        """Local time, to the millisecond, which is as fine as a spreadsheet shows it."""
+        days = np.array(values.cast(pa.float64(), safe=False))
+        usable = np.abs(days) < 1e6
+        since = np.rint(np.where(usable, days, 0) * _DAY_MS).astype("timedelta64[ms]")
+        self._instants(pa.array(np.datetime64(_DAY_ZERO, "ms") + since, mask=~usable), times)
 
     def _common_texts(self, texts: pa.Array, times: Int64s) -> None:
         if "%" in self._spelling:
@@ -139,6 +167,8 @@ class TimeReader:
             (r"^-?\d{1,19}$", pa.int64(), self._epochs),
             (r"^-?\d{1,10}\.\d{1,6}$", pa.float64(), self._epochs),
         ]
+        if self._spelling == SPREADSHEET:
+            forms[-1] = (r"^\d{1,6}\.\d+$", pa.float64(), self._epochs)
         first = texts[0].as_py() if len(texts) else None
         for pattern, kind, read in sorted(
             forms, key=lambda form: not re.match(form[0], first or "")
@@ -163,12 +193,19 @@ class TimeReader:
             return self._nanoseconds(datetime(value.year, value.month, value.day))
         if isinstance(value, np.datetime64):
             return self._text(str(np.datetime_as_string(value)))
-        if isinstance(value, _INTEGERS) and not isinstance(value, bool):
-            return int(value) * self._unit(int(value))
-        if isinstance(value, _FLOATS) and not isinstance(value, bool):
-            whole = math.floor(float(value))
+        if isinstance(value, _NUMBERS) and not isinstance(value, _NOT_TIMES):
+            if self._spelling == SPREADSHEET:
+                milliseconds = round(float(value) * _DAY_MS)
+                return self._nanoseconds(_DAY_ZERO + timedelta(milliseconds=milliseconds))
+            whole = int(value) if isinstance(value, _INTEGERS) else math.floor(value)
+            if bisect_right(dates.COMPACT_BOUNDS, whole) & 1 and whole == value:
+                self._refuse_digits(whole)
             unit = self._unit(whole)
+            if whole == value:
+                return whole * unit
             return whole * unit + round((float(value) - whole) * (unit / 1000)) * 1000
+        if hasattr(value, "start_time"):  # a pandas Period
+            return self._nanoseconds(value.start_time)
         raise ValueError
 
     def _unit(self, number: int | Decimal) -> int:
@@ -180,23 +217,21 @@ class TimeReader:
             return self._nanoseconds(datetime.strptime(text, self._spelling))
         if _PLAIN_ISO.fullmatch(text):
             return self._nanoseconds(datetime.fromisoformat(text))
-        if _COMPACT.fullmatch(text) and self._digits_are_dates():
-            return self._nanoseconds(_from_digits(text))
+        if dates.COMPACT.fullmatch(text) and self._digits_are_dates():
+            return self._nanoseconds(dates.from_digits(text))
         if _NUMBER.fullmatch(text):
             number = Decimal(text.replace(",", "."))
+            if self._spelling == SPREADSHEET:
+                return self._nanoseconds(float(number))
             return int(number * self._unit(number))
-        if match := _YEAR_FIRST.match(text):
-            year, month, day = map(int, match.groups())
-        elif match := _YEAR_LAST.match(text):
-            day, month, year = map(int, match.groups())
-            if len(match[3]) == 2:
-                year += 1900 if year >= 69 else 2000
-            if self._order(text, day, month) == "month-first":
-                day, month = month, day
+        if match := _LONG_DATE.match(text):
+            day = date(*map(int, match.groups()))
+        elif match := dates.SHORT_DATE.match(text):
+            day = self._short_date(match)
         else:
             return self._nanoseconds(datetime.fromisoformat(text))
         if not (rest := text[match.end() :].upper()):
-            return self._nanoseconds(date(year, month, day))
+            return self._nanoseconds(day)
         if not (clock := _CLOCK.fullmatch(rest)):
             raise ValueError
         hours, minutes, fraction, half, zone = clock.groups("")
@@ -204,63 +239,34 @@ class TimeReader:
             raise ValueError
         hour = int(hours) % 12 + 12 * (half == "PM") if half else int(hours)
         zone = "Z" if zone in ("UTC", "GMT") else zone
-        moment = datetime.fromisoformat(f"{date(year, month, day)}T{hour:02}{minutes}{zone}")
+        moment = datetime.fromisoformat(f"{day}T{hour:02}{minutes}{zone}")
         return self._nanoseconds(moment) + int(fraction[:9].ljust(9, "0"))
 
     def _digits_are_dates(self) -> bool:
         return self._spelling not in _NANOSECONDS and self._settle() != EPOCHS
 
-    def _order(self, text: str, first: int, second: int) -> str:
-        if self._spelling in _ORDERS:
-            return self._spelling
-        if (order := self._settle()) in _ORDERS:
-            return order
-        if first == second or max(first, second) > 12 or min(first, second) == 0:
-            return "month-first" if second > 12 else "day-first"
-        raise UrnstreamError(
-            f"The date {quoted(text)} may have the day or the month first, and nothing settles "
-            "which. Give --time-format day-first or month-first."
-        )
+    def _short_date(self, short: re.Match[str]) -> date:
+        found = dates.readings(short)
+        order = self._spelling if self._spelling in ORDERS else self._settle()
+        if order in ORDERS:
+            found = {order: found[order]} if order in found else {}
+        if len(set(found.values())) > 1:
+            raise Ambiguous(dates.order_complaint(short[0], found))
+        if not found:
+            raise ValueError
+        return found.popitem()[1]
 
-
-class DateClues:
-    """What the values of one file say about how it spells its dates."""
-
-    def __init__(self) -> None:
-        self._examples: dict[str, str] = {}
-        self._votes = {EPOCHS: 0, DIGITS: 0}
-
-    def add(self, column: pa.Array) -> None:
-        texts = pc.utf8_trim_whitespace(as_text(column, "The time").cast(TEXT))
-        days = pc.utf8_replace_slice(texts, len("31/12/1999"), 2**30, ":")  # few, as times are not
-        for text in (
-            pc.if_else(pc.match_substring(texts, ":"), days, texts).unique().drop_null().to_pylist()
-        ):
-            if _NUMBER.fullmatch(text):
-                try:
-                    _from_digits(text)
-                except ValueError:
-                    self._votes[EPOCHS] += 1
-                else:
-                    self._votes[DIGITS] += 1
-            elif match := _YEAR_LAST.match(text):
-                first, second = int(match[1]), int(match[2])
-                if min(first, second) <= 12 < max(first, second) <= 31:
-                    self._examples.setdefault(_ORDERS[second > 12], text)
-
-    def spelling(self) -> str | None:
-        if len(self._examples) > 1:
-            raise UrnstreamError(
-                f"The dates {' and '.join(map(quoted, self._examples.values()))} put the day in "
-                "different places. Give --time-format day-first or month-first."
+    def _refuse_digits(self, number: int) -> None:
+        """A program's 20240131 may be a date, or a count of seconds that has come that far."""
+        try:
+            day = dates.from_digits(str(number))
+        except ValueError:
+            return
+        if self._digits_are_dates():
+            raise Ambiguous(
+                f"The time {number} may be {day.date()} or an epoch number. "
+                f"Give a date or a datetime, or the text '{number}' for that date."
             )
-        return next(iter(self._examples), max(self._votes, key=self._votes.__getitem__))
-
-
-def _from_digits(text: str) -> datetime:
-    if not (match := _COMPACT.fullmatch(text)):
-        raise ValueError
-    return datetime.fromisoformat(f"{match[1]}T{match[2] or '00'}")
 
 
 def _copy_valid(source: pa.Array, found: Int64s, times: Int64s) -> None:

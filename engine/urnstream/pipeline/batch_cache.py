@@ -19,6 +19,8 @@ class BatchCache:
         self._after: Position = {}
         self.recalled = False
         """Whether reading is still within what was kept. Those batches cannot locate records."""
+        self.resumed = False
+        """Whether the first reading began at a saved position."""
 
     def open(self, position: Position | None, *, keep: bool = False) -> None:
         """With `keep`, the first batches of this pass are kept for `start_again`."""
@@ -56,6 +58,8 @@ class BatchCache:
     def _go_to(self, position: Position | None) -> None:
         if self._opened:
             self._source.close()
+        else:
+            self.resumed = bool(position)
         self._opened = True
         self._source.open(position)
 

@@ -1,5 +1,6 @@
 """A source's records, sorted into events and rejects."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +16,12 @@ from urnstream.base.arrays import contiguous, to_arrow
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import MAX_LABEL_BYTES, TEXT, folded
 from urnstream.contract import Batch, Position, Source, SourceRequest
+from urnstream.events import dates
 from urnstream.events.decoder import Decoder
 from urnstream.events.fields import Events, Fields, Receiver
-from urnstream.events.times import DateClues, TimeReader
+from urnstream.events.times import TimeReader
 from urnstream.pipeline.batch_cache import BatchCache
-from urnstream.pipeline.rejects import NO_REJECTS, rejects_table
+from urnstream.pipeline.rejects import NO_REJECTS, explained, rejects_table
 from urnstream.pipeline.rejects import REJECTS as REJECTS
 from urnstream.pipeline.settings import Settings
 
@@ -27,6 +29,8 @@ MAX_BATCH_ROWS = 131_072
 MAX_FOUND_OUTCOMES = 1000
 
 Decoded = TypeVar("Decoded")
+
+log = logging.getLogger("urnstream")
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,9 @@ class Feed:
         self.piped = any(target == "-" or Path(target).is_fifo() for target in settings.inputs)
         self._settings, self._fields = settings, fields
         self._can_look_ahead = reread or not (follow or self.piped)
-        self._clues: dict[str, DateClues] | None = None
+        self._clues: dict[str, dates.DateClues] | None = None
+        self._origins: set[str] = set()
+        self._unseen = set(fields.keep)
         self._first_trouble: tuple[Batch, int, str] | None = None
         self._time_reader("")  # so that a bad format or zone is refused before anything is read
 
@@ -82,22 +88,26 @@ class Feed:
         if read is None:
             return None
         batch, problems, events = read
-        rows = sorted(problems)
+        rows, names = sorted(problems), self._fields.names()
         if batch.partitions is not None:
             partitions = np.delete(batch.partitions, rows)
             behind = sorted({*batch.behind, *np.unique(partitions).tolist()})
             events = replace(events, partitions=partitions, behind=behind)
         if rows and self._settings.on_error == "fail":
             [(where, text)] = batch.locate(rows[:1])
+            reason = explained(problems[rows[0]], text, names)
             failure = UrnstreamError(
-                f"{where}: {problems[rows[0]]} The record is {quoted(text, 200)}. "
+                f"{where}: {reason} The record is {quoted(text, 200)}. "
                 "Mend it, or use --on-error skip to set it aside."
             )
             position = self.reader.position(unread=len(batch.records) - rows[0])
             return Step(events[: rows[0]], NO_REJECTS, position, batch.progress, failure)
         rejects = NO_REJECTS
         if rows:
-            rejects = rejects_table(batch.locate(rows), [problems[row] for row in rows])
+            located = batch.locate(rows)
+            pairs = zip(rows, located, strict=True)
+            reasons = [explained(problems[row], text, names) for row, (_, text) in pairs]
+            rejects = rejects_table(located, reasons)
         return Step(events, rejects, self.reader.position(), batch.progress, None)
 
     def find_outcomes(
@@ -108,7 +118,7 @@ class Feed:
         spelled = {folded(label) for label in known}
 
         def new_labels(decoder: Decoder, times: TimeReader) -> set[str]:
-            column = decoder.labels(name)
+            column = decoder.labels(name, named=known)
             if labels.issuperset(filter(None, column.unique().cast(TEXT).to_pylist())) and labels:
                 return set()
             decoder.keys(self._fields.key)
@@ -138,8 +148,10 @@ class Feed:
         if self._first_trouble is None:
             return UrnstreamError(f"There are no records in {listed(self._settings.inputs)}.")
         batch, row, reason = self._first_trouble
+        [(where, text)] = batch.locate([row])
+        reason = explained(reason, text, self._fields.names())
         return UrnstreamError(
-            f"No record was accepted. The first is {batch.locate([row])[0][0]}: {reason} "
+            f"No record was accepted. The first is {where}: {reason} "
             f"The columns found are {listed(batch.found(), 50) or 'none'}."
         )
 
@@ -151,6 +163,7 @@ class Feed:
         decoder = Decoder(batch.records, tidy=True, decimal=self._settings.decimal)
         decoder.problems.update(batch.unreadable)
         try:
+            self._check_spreadsheet_days(batch)
             decoded = decode(decoder, self._time_reader(batch.origin))
         except _Unsettled:
             self._look_ahead(self.reader.position(unread=len(batch.records)))
@@ -160,7 +173,46 @@ class Feed:
             return self._next(limit, decode)
         if decoder.problems and self._first_trouble is None:
             self._first_trouble = (batch, *min(decoder.problems.items()))
+        if self._unseen and len(decoder.problems) < len(batch.records) and self._check_kept(batch):
+            return self._next(limit, decode)
         return batch, decoder.problems, decoded
+
+    def _check_spreadsheet_days(self, batch: Batch) -> None:
+        """Seconds from some start begin small. Times that begin near 45000 may as well be days."""
+        name = self._fields.time
+        if batch.origin in self._origins or not (name and len(batch.records)):
+            return
+        first = contiguous(batch.records[name][:1])
+        if not self._settings.time_format and dates.may_be_spreadsheet_days(first):
+            if self._clues is None and self._can_look_ahead:
+                raise _Unsettled
+            # A live feed is judged by its very first record, so no later one can stop it.
+            clues = self._clues and self._clues[batch.origin]
+            if clues.like_spreadsheet_days() if clues else not self.reader.resumed:
+                raise UrnstreamError(dates.spreadsheet_complaint(batch.origin))
+        self._origins.add(batch.origin)
+
+    def _check_kept(self, batch: Batch) -> bool:
+        """Refuse to keep a field that no record has. True if the batch must be read again."""
+        names, self._unseen = _absent(self._unseen, batch), set()
+        if not names or not (found := batch.found()):
+            return False
+        if self.reader.resumed or not self._can_look_ahead:  # other records may well have it
+            log.warning(
+                "No record so far has %s, which --keep names. The fields are %s.",
+                *(listed(sorted(names)), listed(found, 50)),
+            )
+            return False
+        position = self.reader.position(unread=len(batch.records))
+        while names and (later := self.reader.read(MAX_BATCH_ROWS)):
+            names = _absent(names, later)
+        if names:
+            raise UrnstreamError(
+                f"No record has {listed(sorted(names))}, which --keep names. "
+                f"The fields are {listed(found, 50)}."
+            )
+        self.reader.open(position)
+        return True
 
     def _time_reader(self, origin: str) -> TimeReader:
         def settle() -> str | None:
@@ -168,14 +220,26 @@ class Feed:
                 raise _Unsettled
             return self._clues[origin].spelling() if self._clues else None
 
-        return TimeReader(self._settings.time_format, self._settings.timezone, settle)
+        return TimeReader(self._settings.time_format, self._settings.timezone, settle, lenient=True)
 
     def _look_ahead(self, position: Position) -> None:
-        self._clues = defaultdict(DateClues)
+        self._clues = defaultdict(dates.DateClues)
         self.reader.open(None)
         while batch := self.reader.read(MAX_BATCH_ROWS):
             self._clues[batch.origin].add(contiguous(batch.records[self._fields.time]))
         self.reader.open(position)
+
+
+def _absent(names: set[str], batch: Batch) -> set[str]:
+    """Those of the names that have no value in the batch, and are not among its fields."""
+    empty = {name for name in names if batch.records[name].null_count == len(batch.records)}
+    if not empty:
+        return empty
+    # Only JSON, which comes as plain text, needs a name in its exact case.
+    found = set(batch.found())
+    loosely = {name.strip().casefold() for name in found}
+    typed = {name for name in empty if batch.records[name].type != pa.string()}
+    return empty - found - {name for name in typed if name.casefold() in loosely}
 
 
 def _refuse_twins(labels: set[str]) -> None:
@@ -184,6 +248,6 @@ def _refuse_twins(labels: set[str]) -> None:
         spellings[folded(label)].append(label)
     if twins := [label for group in spellings.values() if len(group) > 1 for label in group]:
         raise UrnstreamError(
-            f"The outcomes {listed(twins)} differ only in case or accents. In --outcomes, name one "
-            "spelling to count them together, or each of them to keep them apart."
+            f"The outcomes {listed(twins)} differ only in case, accents, spaces or final zeros. In "
+            "--outcomes, name one spelling to count them together, or each to keep them apart."
         )

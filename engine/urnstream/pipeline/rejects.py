@@ -1,11 +1,12 @@
 """The table of records that were set aside, and opening the output that takes it."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow as pa
 
-from urnstream.base.errors import UrnstreamError, code_of
+from urnstream.base.errors import Reason, UrnstreamError, code_of, quoted
 from urnstream.base.labels import TEXT
 from urnstream.contract import Position, Sink
 
@@ -18,6 +19,25 @@ def rejects_table(located: Sequence[tuple[str, str]], reasons: Sequence[str]) ->
     return pa.table(
         [*zip(*located, strict=True), reasons, [*map(code_of, reasons)]], schema=REJECTS
     )
+
+
+def explained(reason: str, text: str, names: Sequence[str]) -> str:
+    """A better reason, where a value is missing since its path leads into an array or into text."""
+    nested = [name for name in names if "." in name and reason.startswith(quoted(name))]
+    if not nested or code_of(reason) != "missing":
+        return reason
+    with suppress(ValueError, RecursionError, KeyError, TypeError):  # not JSON, or simply absent
+        value, path = json.loads(text), nested[0].split(".")
+        for depth in range(1, len(path)):
+            value, parent = value[path[depth - 1]], ".".join(path[:depth])
+            if isinstance(value, list):
+                cause = f"is an array. Give --explode {parent} to make a record of each element"
+            elif isinstance(value, str):
+                cause = "is text, not an object. Take the value out of it with --derive"
+            else:
+                continue
+            return Reason(f"{quoted(nested[0])} is missing: {quoted(parent)} {cause}.", "missing")
+    return reason
 
 
 def open_rejects(sink: Sink, position: Position | None) -> list[str]:

@@ -1,0 +1,146 @@
+"""Dates with more than one reading: settled by their file, set aside alone, or refused."""
+
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from support import Live, json_lines
+from urnstream import DirichletState, UrnstreamError, replay
+from urnstream.events.times import TimeReader
+
+JOB = {"outcome": "o", "time": "t", "outcomes": ["x"], "output": "out.parquet"}
+ISO = [f"2024-05-{day:02}" for day in range(1, 29)]
+
+
+@pytest.fixture(autouse=True, params=[3, 1000], ids=["small batches", "large batches"])
+def _batch_size(request, monkeypatch):
+    monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", request.param)
+    monkeypatch.setattr("urnstream.pipeline.feed.MAX_BATCH_ROWS", request.param)
+
+
+def log(times):
+    Path("log.csv").write_text("o,t\n" + "".join(f"x,{time}\n" for time in times))
+    return "log.csv"
+
+
+def replayed(times, **settings):
+    """The rows' times, and the times of the rejects."""
+    summary = replay(log(times), **JOB | settings)
+    rejects = json_lines(Path(summary.rejects).read_text()) if summary.rejected else []
+    assert all(reject["code"] == "time" for reject in rejects)
+    found = pq.read_table("out.parquet")["time"].to_pylist()
+    return [str(t)[:19].removesuffix(" 00:00:00") for t in found], [r["text"][2:] for r in rejects]
+
+
+def daily(count, step=1):
+    return [date(2021, 3, 1) + timedelta(days=step * i) for i in range(count)]
+
+
+@pytest.mark.parametrize("outcomes", [["x"], None])
+@pytest.mark.parametrize("stray", ["03/04/2024", "24-07-25 21:30", "1/2/24"])
+@pytest.mark.parametrize("place", [0, 9])
+def test_a_stray_date_is_set_aside_alone(stray, place, outcomes):
+    assert replayed([*ISO[:place], stray, *ISO[place:]], outcomes=outcomes) == (ISO, [stray])
+
+
+def test_a_live_feed_sets_aside_what_it_would_have_to_guess():
+    with Live(log(["03/04/2024", ISO[0], "13/04/2024", "03/04/2024", "24-07-25"]), **JOB) as live:
+        live.wait_for(2, 3)
+    reasons = [reject["reason"] for reject in json_lines(Path(live.summary.rejects).read_text())]
+    assert "2024-04-03 or 2024-03-04" in reasons[1]
+    assert "--time-format day-first or year-first" in reasons[2]
+
+
+def test_one_date_in_the_other_order_does_not_stop_its_file():
+    days = daily(40)
+    times = [f"{day:%d/%m/%Y}" for day in days]
+    assert replayed([*times, "02/13/2021"]) == ([*map(str, days)], ["02/13/2021"])
+
+
+@pytest.mark.parametrize(
+    ("times", "advice"),
+    [
+        (["01/02/2024", "03/04/2024", ISO[0]], "day-first or month-first"),
+        (["13/02/2024", "02/13/2024"] * 9, "day-first or month-first"),
+        (["24-07-25 21:30:41", "24-07-26 08:00:00"], "day-first or year-first"),
+        (["24/07/25", "24/07/26", "24/02/30"], "--time-format"),
+        (["45292", "45657.5"], "spreadsheet or s"),
+        (["45292", "45293", "0", "45294"], "spreadsheet or s"),
+    ],
+)
+def test_a_file_in_doubt_stops_with_the_advice(times, advice):
+    with pytest.raises(UrnstreamError, match=advice):
+        replayed(times)
+
+
+@pytest.mark.parametrize("pattern", ["%d/%m/%y", "%m/%d/%y", "%y-%m-%d"])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_log_in_time_order_settles_two_digit_years(pattern, direction):
+    days = daily(90, step=3)[::direction]
+    assert replayed([day.strftime(pattern) for day in days]) == ([*map(str, days)], [])
+
+
+def test_a_month_of_days_is_not_taken_for_thirty_years():
+    days = daily(30)
+    times = [*(f"{day:%d.%m.%y}" for day in days), "31.04.21"]
+    assert replayed(times) == ([*map(str, days)], ["31.04.21"])
+
+
+def test_the_time_format_settles_years_and_days():
+    assert replayed(["24-07-25 21:30:41"], time_format="year-first")[0] == ["2024-07-25 21:30:41"]
+    assert replayed(["45292"], time_format="s")[0] == ["1970-01-01 12:34:52"]
+    days, expected = ["45292", "45657.5", "45292.0416666667"], ["2024-01-01", "2024-12-31 12:00:00"]
+    for copies in (1, 20):
+        found = replayed(days * copies, time_format="spreadsheet")[0]
+        assert found == [*expected, "2024-01-01 01:00:00"] * copies
+    lima = TimeReader("spreadsheet", "America/Lima")
+    moment = pd.Timestamp("2024-01-01 17:00Z").value
+    assert lima.one(45292.5) == lima.column(pa.array([45292.5]))[0] == moment
+
+
+@pytest.mark.parametrize("seconds", [[0, 1, 2.5], [0, 45292, 45293], range(60_000, 0, -5000)])
+def test_seconds_from_a_start_stay_seconds(seconds):
+    replay(log(seconds), **JOB)
+    found = pq.read_table("out.parquet")["time"].cast(pa.int64()).to_pylist()
+    assert found == [second * 10**9 for second in seconds]
+
+
+def test_a_live_feed_is_judged_by_its_first_number():
+    with Live(log([0, 45292]), **JOB) as live:
+        live.wait_for(2)
+    with pytest.raises(UrnstreamError, match="spreadsheet"), Live(log([45292]), **JOB) as live:
+        live.wait_for(1)
+
+
+@pytest.mark.parametrize("number", [20200101, np.int32(20200101), 20200101.0, 202001011200])
+def test_a_programs_number_that_spells_a_date_is_refused(number):
+    state = DirichletState(["x"], half_life="1d")
+    table = {"key": ["a"], "outcome": ["x"], "t": [number]}
+    for call in (
+        lambda: state.update("a", "x", time=number),
+        lambda: state.predict("a", at=number),
+        lambda: state.update_many(table, time="t"),
+    ):
+        with pytest.raises(UrnstreamError, match="epoch number"):
+            call()
+    assert len(state) == 0
+    rows = state.update_many(table | {"t": [20200101]}, time="t", time_format="%Y%m%d")
+    assert rows["time"][0].as_py().date() == date(2020, 1, 1)
+    assert state.update("b", "x", time=20200199).seq == 1
+
+
+@pytest.mark.parametrize("column", [list, pd.Series, pd.Categorical])
+def test_a_period_is_the_time_at_which_it_starts(column):
+    periods = [pd.Period("2020-01"), pd.Period("2020-02")]
+    one, many = (DirichletState(["x", "y"], half_life="31d") for _ in range(2))
+    rows = many.update_many({"key": [*"aa"], "outcome": [*"xx"], "t": column(periods)}, time="t")
+    assert [t.replace(tzinfo=None) for t in rows["time"].to_pylist()] == [
+        datetime(2020, month, 1) for month in (1, 2)
+    ]
+    assert [one.update("a", "x", time=period).n for period in periods] == pytest.approx([1, 1.5])
+    assert one.predict("a", at=pd.Period("2020-03-03")).n == pytest.approx(0.75)
