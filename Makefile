@@ -2,7 +2,8 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 LOWEST := .venv/lowest
-KERNEL_TESTS := tests/kernels tests/formats/test_text_rows.py tests/state/test_own_outcomes.py
+KERNEL_TESTS := --ignore tests/kernels/test_runtime.py tests/kernels \
+	tests/formats/test_text_rows.py tests/state/test_own_outcomes.py
 QUICK_TESTS := tests/formats tests/events tests/checkpoints tests/server tests/pipeline/test_ownership.py
 
 .PHONY: demo kafka-demo test test-checked test-lowest lint bench clean

@@ -17,7 +17,7 @@ from urnstream.kernels.runtime.views import part
 
 @inlined
 def step(values, start, length):
-    return part(values, start, length).sum()
+    return part(values, start, length)[0] + 5
 
 @kernel
 def total(values, start, length):

@@ -20,15 +20,22 @@ def _vector(context: Any, builder: Any, data: Any, length: Any) -> Any:
 
 
 def _part(typing: Any, array: Any, start: Any, length: Any) -> Any:
-    """array[start:start + length], with no clamp, and no check unless numba's are on."""
+    """array[start:start + length], with no check or clamp.
+
+    Under numba's bounds checks, a part that does not fit is empty, so that indexing it raises.
+    A kernel may still take one that it never reads.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole = context.make_array(array)(context, builder, values[0])
         start, length = values[1:]
         if context.enable_boundscheck:
-            limit = builder.add(whole.nitems, length.type(1))
-            for place in (start, length, builder.add(start, length)):
-                cgutils.do_boundscheck(context, builder, place, limit)
+            # Compared as unsigned, a negative number is too large as well.
+            fits = builder.and_(
+                builder.icmp_unsigned("<=", start, whole.nitems),
+                builder.icmp_unsigned("<=", length, builder.sub(whole.nitems, start)),
+            )
+            length = builder.select(fits, length, length.type(0))
         return _vector(context, builder, builder.gep(whole.data, [start]), length)
 
     return _VECTOR(array, types.intp, types.intp), lower
