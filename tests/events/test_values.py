@@ -134,6 +134,19 @@ def test_keys_that_look_the_same_are_one():
     assert replayed("k,o\n" + "".join(f"{key},x\n" for key in keys))[0] == [("Café X", "x")] * 4
 
 
+def test_outcomes_that_look_the_same_are_one():
+    assert replayed("k,o\na,e\u0301\na,é\n")[0] == [("a", "é")] * 2
+    assert replayed("k,o\na,\uff57in\n", outcomes=["win"])[0] == [("a", "win")]
+
+
+@pytest.mark.parametrize("weight", ["1.234,5", "1\xa0234,5", "1\u202f234,5", "1'234,5"])
+def test_thousands_marks_ask_for_the_decimal_and_are_then_read(weight):
+    Path("log.csv").write_text(f"k;o;w\na;x;{weight}\n")
+    with pytest.raises(UrnstreamError, match="--decimal"):
+        replay("log.csv", weight="w", **JOB)
+    assert replay("log.csv", weight="w", decimal="comma", **JOB).state.predict("a").n == 1234.5
+
+
 def test_a_key_that_the_state_has_keeps_its_spelling():
     state = DirichletState(["x"])
     state.update("a\xa0b", "x")

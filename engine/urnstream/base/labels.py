@@ -21,13 +21,18 @@ MAX_LABEL_BYTES = 4096
 SPARE_ZEROS = r"(?:(\.\d*[1-9])0*|\.0+)($|[+-])"
 """The zeros that end a fraction. Replace a match with its two groups."""
 
-_PLAIN = {TEXT, pa.string()}
-_BYTES = {*_PLAIN, pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
+# By id, since hashing a type takes longer than checking a small batch.
+_PLAIN = {TEXT.id, pa.string().id}
+_BYTES = {
+    k.id for k in (pa.string_view(), pa.binary(), pa.binary(1), pa.large_binary(), pa.binary_view())
+}
+_NO_FLAGS = np.zeros(0, np.bool_)
 _SPACES = "\xa0\u2007\u2009\u202f"  # those that do not break, and the thin one
 _INVISIBLE = "\xad\u200b\u200e\u200f\u2060\ufeff"
 _AS_SEEN = str.maketrans(_SPACES, " " * len(_SPACES), _INVISIBLE)
 DISGUISED = f"[{_SPACES}{_INVISIBLE}\u0300-\u036f]"
 """Finds the labels that `as_seen` may change."""
+_FOLDED = _AS_SEEN | {0xFEE0 + code: code for code in range(0x21, 0x7F)}  # full-width forms
 _FRACTION = re.compile(r"[+-]?\d+\.\d+")
 
 
@@ -37,8 +42,8 @@ def as_text(column: pa.Array, name: str) -> pa.Array:
     NaN becomes null, 1.0 becomes "1", and a time has no more decimals than it needs.
     """
     kind = column.type
-    if kind in _PLAIN:
-        return column.cast(TEXT)
+    if kind.id in _PLAIN:
+        return _as_large(column)
     if pa.types.is_dictionary(kind):
         values = as_text(column.dictionary, name)
         if values.null_count or len(values) > len(column):
@@ -64,6 +69,10 @@ def as_text(column: pa.Array, name: str) -> pa.Array:
 def extension_of(kind: pa.DataType) -> str | None:
     """The name of a type whose stored values stand for something else, such as `arrow.uuid`."""
     return getattr(kind, "extension_name", None)
+
+
+def _as_large(texts: pa.Array) -> pa.Array:
+    return texts if texts.type == TEXT else texts.cast(TEXT)
 
 
 def _floats_as_text(column: pa.Array) -> pa.Array:
@@ -116,14 +125,19 @@ _EXTENSIONS: dict[str, Callable[[pa.Array], pa.Array]] = {
 
 def valid_text(column: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
     """The column with null for bytes that are not UTF-8, and a flag for each such row, if any."""
-    values, nothing = getattr(column, "dictionary", column), np.zeros(0, np.bool_)
-    if values.type not in _BYTES and not pa.types.is_fixed_size_binary(values.type):
-        return column, nothing
-    raw = values.cast(pa.large_binary())
+    if column.type.id in _PLAIN:
+        values = column = _as_large(column)
+    else:
+        values = getattr(column, "dictionary", column)
+        if values.type.id not in _PLAIN | _BYTES:
+            return column, _NO_FLAGS
+    raw = values if values.type == TEXT else values.cast(pa.large_binary())
+    if text_bytes(raw).max(initial=0) < 128:
+        return column, _NO_FLAGS
+    raw = raw.cast(pa.large_binary())
     with suppress(pa.ArrowInvalid):
-        if text_bytes(raw).max(initial=0) > 127:
-            raw.cast(TEXT)
-        return column, nothing
+        raw.cast(TEXT)
+        return column, _NO_FLAGS
     texts = pa.array(map(_decoded, raw.to_pylist()), TEXT)
     texts = texts if values is column else texts.take(column.indices)
     return texts, np.array(pc.and_(texts.is_null(), column.is_valid()))
@@ -184,7 +198,7 @@ def folded(label: str) -> str:
     """The same for labels that differ only in case, in what cannot be seen, or as 1 and 1.0."""
     if _FRACTION.fullmatch(label):
         return label.rstrip("0").rstrip(".")
-    return unicodedata.normalize("NFD", label.translate(_AS_SEEN)).casefold()
+    return unicodedata.normalize("NFD", label.translate(_FOLDED)).casefold()
 
 
 def as_bytes(label: str) -> bytes:

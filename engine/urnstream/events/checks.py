@@ -37,7 +37,9 @@ def check_key(key: str) -> bytes:
 
 def weight_complaint(weight: object, noun: str = "weight") -> str:
     remedy = f"Give a number from 0 to {MAX_WEIGHT:g}."
-    if isinstance(weight, str) and re.fullmatch(r"\s*[1-9][\d.]*[, ]\d{3}[\d.,]*\s*", weight):
+    if isinstance(weight, str) and re.fullmatch(
+        r"\s*[1-9]\d{0,2}([.,\s']\d{3})+([.,]\d*)?\s*", weight
+    ):
         remedy = "Say what its marks mean: --decimal comma or --decimal point."
     return Reason(f"The {noun} is {quoted(weight)}. {remedy}", "weight")
 

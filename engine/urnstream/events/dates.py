@@ -19,7 +19,7 @@ EPOCHS, DIGITS = "epochs", "digits"  # what a file means by a number such as 202
 
 SHORT_DATE = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)(?!\d)")
 COMPACT = re.compile(r"((?:1[89]|20)\d{6})(\d{4}|\d{6})?")
-COMPACT_BOUNDS = (18e6, 21e6, 18e10, 21e10, 18e12, 21e12)
+COMPACT_BOUNDS = tuple(century * 10**digits for digits in (6, 10, 12) for century in (18, 21))
 """In pairs: the numbers that may be a date, a date with minutes, and a date with seconds."""
 NUMBER = r"^[+-]?\d{1,20}([.,]\d*)?([eE][+-]?\d\d?)?$"
 

@@ -107,7 +107,7 @@ class Decoder:
 
     def _column(self, name: str) -> pa.Array:
         column, invalid = valid_text(contiguous(self._table[name]))
-        for row in np.flatnonzero(invalid).tolist():
+        for row in invalid.nonzero()[0].tolist():
             self.problems.setdefault(row, f"{quoted(name)} is not UTF-8 text. Decode it properly.")
         return column
 
@@ -162,7 +162,7 @@ def numbers(column: pa.Array, name: str, decimal: str | None = None) -> Floats:
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         texts = pc.utf8_trim_whitespace(as_text(column, quoted(name)).cast(TEXT))
         if decimal:
-            point, mark = (",", r"[. ]") if decimal == "comma" else (r"\.", "[, ]")
+            point, mark = (",", r"[.\pZ']") if decimal == "comma" else (r"\.", r"[,\pZ']")
             grouped = pc.match_substring_regex(
                 texts, rf"^-?[1-9]\d{{0,2}}({mark}\d{{3}})+({point}\d*)?$"
             )
@@ -186,7 +186,7 @@ def _trimmed(texts: pa.Array, *, null_mark: bool = True) -> pa.Array:
     codes = text_bytes(texts)
     if codes.view(np.int8).min(initial=127) <= ord(" "):  # or beyond ASCII
         texts = pc.utf8_trim_whitespace(texts)
-    if null_mark and (codes == ord(_NULL_MARK[0])).any():
+    if null_mark and b"\\" in codes.tobytes():
         texts = pc.if_else(pc.equal(texts, _NULL_MARK), None, texts)
     return texts if text_lengths(texts).all() else pc.if_else(pc.equal(texts, ""), None, texts)
 

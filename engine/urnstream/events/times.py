@@ -184,6 +184,8 @@ class TimeReader:
     def _nanoseconds(self, value: Any) -> int:
         if isinstance(value, str):
             return self._text(value.strip())
+        if type(value) is int or type(value) is float:
+            return self._number(value)
         if isinstance(value, datetime):
             moment = value if value.tzinfo else value.replace(tzinfo=self._zone)
             since = moment - _EPOCH
@@ -194,19 +196,21 @@ class TimeReader:
         if isinstance(value, np.datetime64):
             return self._text(str(np.datetime_as_string(value)))
         if isinstance(value, _NUMBERS) and not isinstance(value, _NOT_TIMES):
-            if self._spelling == SPREADSHEET:
-                milliseconds = round(float(value) * _DAY_MS)
-                return self._nanoseconds(_DAY_ZERO + timedelta(milliseconds=milliseconds))
-            whole = int(value) if isinstance(value, _INTEGERS) else math.floor(value)
-            if bisect_right(dates.COMPACT_BOUNDS, whole) & 1 and whole == value:
-                self._refuse_digits(whole)
-            unit = self._unit(whole)
-            if whole == value:
-                return whole * unit
-            return whole * unit + round((float(value) - whole) * (unit / 1000)) * 1000
+            return self._number(int(value) if isinstance(value, _INTEGERS) else float(value))
         if hasattr(value, "start_time"):  # a pandas Period
             return self._nanoseconds(value.start_time)
         raise ValueError
+
+    def _number(self, number: float) -> int:
+        if self._spelling == SPREADSHEET:
+            return self._nanoseconds(_DAY_ZERO + timedelta(milliseconds=round(number * _DAY_MS)))
+        whole = math.floor(number)
+        unit = self._unit(whole)
+        if whole != number:
+            return whole * unit + round((number - whole) * (unit / 1000)) * 1000
+        if bisect_right(dates.COMPACT_BOUNDS, whole) & 1:
+            self._refuse_digits(whole)
+        return whole * unit
 
     def _unit(self, number: int | Decimal) -> int:
         by_size = 10**9 // 1000 ** bisect_right(_UNIT_STEPS, abs(int(number)))
@@ -222,7 +226,7 @@ class TimeReader:
         if _NUMBER.fullmatch(text):
             number = Decimal(text.replace(",", "."))
             if self._spelling == SPREADSHEET:
-                return self._nanoseconds(float(number))
+                return self._number(float(number))
             return int(number * self._unit(number))
         if match := _LONG_DATE.match(text):
             day = date(*map(int, match.groups()))

@@ -14,7 +14,7 @@ import pyarrow as pa
 from urnstream import plugins
 from urnstream.base.arrays import contiguous, to_arrow
 from urnstream.base.errors import UrnstreamError, listed, quoted
-from urnstream.base.labels import MAX_LABEL_BYTES, TEXT, folded
+from urnstream.base.labels import MAX_LABEL_BYTES, TEXT, as_seen, folded
 from urnstream.contract import Batch, Position, Source, SourceRequest
 from urnstream.events import dates
 from urnstream.events.decoder import Decoder
@@ -141,6 +141,9 @@ class Feed:
         self.reader.start_again(start)
         if not labels:
             raise self.nothing_accepted()
+        # Of new labels that look the same, one stands for all: the plain one, if it is there.
+        new = sorted(labels - set(known), key=lambda label: (label == as_seen(label), label))
+        labels = {*known, *{as_seen(label): label for label in new}.values()}
         _refuse_twins(labels - set(known))
         return list(known) if len(labels) == len(known) else sorted(labels)
 
