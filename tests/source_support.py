@@ -14,6 +14,7 @@ class Result:
     texts: list = field(default_factory=list)
     reasons: list = field(default_factory=list)
     position: dict | None = None
+    already_counted: int = 0
 
     @property
     def lines(self):
@@ -38,6 +39,7 @@ def drain(source, limit=1000):
             result.places.append(place)
             result.texts.append(text)
     result.position = source.position()
+    result.already_counted = source.already_counted
     return result
 
 

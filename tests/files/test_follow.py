@@ -15,7 +15,7 @@ import pytest
 from source_support import read, source_for, write
 from support import COMMAND
 from urnstream.base.errors import UrnstreamError
-from urnstream_connectors.files import bookmark, changes, follow, tail
+from urnstream_connectors.files import changes, follow, succession, tail
 from urnstream_connectors.files.source import overlaps
 
 LOG = Path("log.csv")
@@ -77,6 +77,12 @@ class Following:
 
     def step(self, limit=100):
         self.keys += self.source.read(limit).records["key"].to_pylist()
+
+    def expect_at_least(self, count):
+        deadline = time.monotonic() + 10
+        while len(self.keys) < count:
+            assert time.monotonic() < deadline
+            self.step(1)
 
     def expect(self, expected):
         deadline = time.monotonic() + 10
@@ -162,7 +168,7 @@ def test_dated_and_rising_names(names):
     feed.expect(keys(4))
 
 
-def test_the_writer_goes_on_in_the_renamed_file(monkeypatch, caplog):
+def test_the_writer_goes_on_in_the_renamed_file(monkeypatch):
     feed = Following(write(LOG, HEADER + lines(1)))
     feed.expect(keys(1))
     LOG.rename("old.csv")
@@ -177,8 +183,27 @@ def test_the_writer_goes_on_in_the_renamed_file(monkeypatch, caplog):
     add(lines(2, 3), "old.csv")
     feed.expect(keys(4))
     add(lines(9, 10), "old.csv")
-    feed.step()
-    assert "Lines were added to a rotated log.csv" in caplog.text
+    feed.expect([*keys(4), "k9"])
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_lines_added_late_to_a_rotated_file_are_read_once(stopped):
+    feed = Following(write(LOG, HEADER + lines(1)))
+    for count in (1, 2):
+        feed.expect(keys(count))
+        rotate("rename")
+        add(lines(count, count + 1))
+    feed.expect(keys(3))
+    position = feed.stop() if stopped else None
+    add(lines(3, 6), "log.csv.2")
+    if stopped:
+        feed.start(position)
+    feed.expect_at_least(4)
+    feed.start(feed.stop())
+    feed.expect(keys(6))
+    add(lines(6, 7))
+    feed.expect(keys(7))
+    assert read("log.csv*", position=feed.stop()).rows == []
 
 
 def test_lines_that_were_read_between_the_copy_and_the_truncation():
@@ -233,14 +258,17 @@ def test_a_write_ends_the_wait(monkeypatch, inotify):
     assert time.monotonic() - began < 10
 
 
-def test_the_position_stays_bounded(monkeypatch):
-    monkeypatch.setattr(bookmark, "REMEMBERED_FILES", 3)
+def test_a_replay_knows_every_file_that_was_followed(monkeypatch):
+    monkeypatch.setattr(succession, "RECENT_FILES", 3)
     feed = Following(write(LOG, HEADER))
     for count in range(8):
         add(lines(count, count + 1))
         feed.expect(keys(count + 1))
         rotate("rename")
-    assert len(feed.stop()) == 4
+    position = feed.stop()
+    assert sum(bool(entry.get("opening")) for entry in position.values()) <= 3
+    result = read("log.csv*", position=position)
+    assert (result.rows, result.already_counted) == ([], 8)
 
 
 def test_replay_and_follow_take_over_from_each_other():

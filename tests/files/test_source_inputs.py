@@ -1,7 +1,12 @@
+import bz2
 import gzip
+import io
+import lzma
 import os
 import subprocess
 import sys
+import tarfile
+import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -144,3 +149,108 @@ def test_standard_input_and_files_need_neither_pandas_nor_polars(tmp_path):
     command = [sys.executable, "-c", script, tmp_path, "-"]
     output = subprocess.check_output(command, input='{"key": 1.10}', text=True)
     assert output.split() == ["a", "None", "c", "1.10"]
+
+
+def test_numbers_in_names_sort_as_numbers(tmp_path):
+    names = ["day=9/part.9.csv", "day=9/part.10.csv", "day=10/part.1.csv"]
+    for name in [*names, "_temporary/part.0.csv"]:
+        write(tmp_path / name, log(name))
+    assert keys(read(tmp_path)) == keys(read(tmp_path / "**/*.csv")) == names
+
+
+def zipped(*members):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in members:
+            archive.writestr(name, log("a"))
+    return packed.getvalue()
+
+
+def tarred():
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("log.csv"))
+    return packed.getvalue()
+
+
+ARCHIVES = {
+    "bz2": bz2.compress(log("a")),
+    "xz": lzma.compress(log("a")),
+    "lz4": pa.compress(log("a"), "lz4", asbytes=True),
+    "zip": zipped("in/", "in/log.csv", "__MACOSX/._log.csv"),
+}
+
+
+@pytest.mark.parametrize("extension", ARCHIVES)
+def test_other_archives_are_read(tmp_path, extension):
+    path = tmp_path / f"log.{extension}"
+    assert keys(read(write(path, ARCHIVES[extension]))) == ["a"]
+    with pytest.raises(UrnstreamError, match="damaged or cut short"):
+        read(write(path, ARCHIVES[extension][:-9]))
+
+
+NOT_READ = {
+    "zip archive of 2 files": zipped("a.csv", "b.csv"),
+    "Excel": zipped("[Content_Types].xml", "xl/workbook.xml"),
+    "tar archive": tarred(),
+    "7z archive": b"7z\xbc\xaf\x27\x1c\0\4",
+    "within an archive": gzip.compress(gzip.compress(log("a"))),
+}
+
+
+@pytest.mark.parametrize("kind", NOT_READ)
+def test_what_is_not_read_is_named(tmp_path, kind):
+    with pytest.raises(UrnstreamError, match=kind):
+        read(write(tmp_path / "log.csv", NOT_READ[kind]))
+
+
+@pytest.mark.parametrize(
+    ("name", "without", "own"),
+    [
+        ("part.csv", "outcome\nH\n", "outcome,key\nD,own\n"),
+        ("part.json", '{"outcome":"H"}', '{"outcome":"D","key":"own"}'),
+    ],
+)
+def test_folders_give_columns_to_text(tmp_path, name, without, own):
+    write(tmp_path / "key=a%20b" / name, without)
+    write(tmp_path / "key=c" / name, own)
+    assert read(tmp_path).rows == [("a b", "H"), ("own", "D")]
+    assert read(tmp_path, columns=["key"]).rows == [("a b",), ("own",)]
+
+
+@pytest.mark.parametrize("target", ["", "day=1", "*/*.parquet", "day=1/part.parquet"])
+@pytest.mark.parametrize(
+    ("log_file", "kind"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        ("_spark_metadata/0", "Spark streaming"),
+    ],
+)
+def test_a_table_with_a_log_is_refused(tmp_path, log_file, kind, target):
+    write(tmp_path / log_file, "{}")
+    pq.write_table(pa.table({"key": ["a"]}), write(tmp_path / "day=1/part.parquet", ""))
+    with pytest.raises(UrnstreamError, match=kind):
+        read(tmp_path / target, columns=["key"])
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_delta_encoded_parquet(tmp_path, encoding):
+    table, path = pa.table({"key": ["a", "b"], "outcome": ["H", "D"]}), tmp_path / "log.parquet"
+    pq.write_table(table, path, use_dictionary=False, column_encoding=encoding)
+    assert read(path).rows == [("a", "H"), ("b", "D")]
+
+
+@pytest.mark.parametrize(
+    ("unit", "times"), [("ns", [1_623_196_800_000_000_001]), ("us", [1, 253_402_214_400_000_000])]
+)
+def test_int96_times_are_exact_instants(tmp_path, unit, times):
+    values, path = pa.array([*times, None], pa.timestamp(unit)), tmp_path / "log.parquet"
+    table = pa.table({"t": values, "in": pa.StructArray.from_arrays([values], ["t"])})
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True)
+    source = source_for(path, columns=["t", "in.t"])
+    source.open(None)
+    for column in source.read(9).records.columns:
+        assert column.type == pa.timestamp(unit, "UTC")
+        assert column.cast(pa.int64()).to_pylist() == [*times, None]

@@ -8,7 +8,7 @@ import pytest
 
 from source_support import drain, read, source_for, write
 from urnstream.base.errors import UrnstreamError
-from urnstream_connectors.files import ledger, streams
+from urnstream_connectors.files import identity, streams
 
 TEXT = ["csv", "jsonl", "json"]
 ALL = [*TEXT, "parquet"]
@@ -55,7 +55,7 @@ def test_stopping_anywhere_loses_and_doubles_nothing(tmp_path, monkeypatch, seed
 
 @pytest.mark.parametrize("extension", ALL)
 def test_a_moved_or_gzipped_file_is_not_read_again(tmp_path, extension):
-    path = save(tmp_path / f"log.{extension}", rows(30))
+    path = save(tmp_path / f"log.{extension}", rows(300))
     first = read(path).position
     packed = write(tmp_path / f"old/x.{extension}.gz", gzip.compress(path.read_bytes()))
     for target in (path, packed, path.with_stem("moved")):
@@ -63,10 +63,11 @@ def test_a_moved_or_gzipped_file_is_not_read_again(tmp_path, extension):
             path.rename(target)
         again = read(target, position=first)
         assert (again.rows, again.position.keys()) == ([], first.keys())
+        assert again.already_counted == 300
 
 
 def test_an_unchanged_file_is_not_even_opened(tmp_path, monkeypatch):
-    monkeypatch.setattr(ledger, "_CLOCK_TICK_NS", -(10**9))
+    monkeypatch.setattr(identity, "_CLOCK_TICK_NS", -(10**9))
     path = save(tmp_path / "log.csv", rows(3))
     position = read(path).position
     monkeypatch.delattr(streams.Stream, "text")

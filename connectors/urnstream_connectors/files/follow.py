@@ -3,16 +3,19 @@
 import logging
 import os
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Lag, Position, SourceRequest
-from urnstream_connectors.files.bookmark import Bookmark, Next
+from urnstream_connectors.files.identity import place
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.rotation import version
-from urnstream_connectors.files.streams import GZIP, WAIT_SECONDS, ZSTD, reading
+from urnstream_connectors.files.streams import WAIT_SECONDS, reading
+from urnstream_connectors.files.succession import Next, Succession
 from urnstream_connectors.files.tail import Overwritten, Tail
 from urnstream_connectors.files.text_reader import TextReader, idle
+from urnstream_connectors.formats.compression import EXTENSION, SIGNATURE_BYTES, is_compressed
 from urnstream_connectors.formats.csv_header import Header
 
 log = logging.getLogger("urnstream")
@@ -33,13 +36,17 @@ class Follower:
         self._key: str | None = None
         self._quiet: tuple[int, float] | None = None
         self._unproven = False
+        self._place: Position = {}
+        self._late: tuple[str, TextReader, Position] | None = None
+        self._late_checked = 0.0
+        self.already_counted = 0
         with reading(file.name):
             magic = b""
             if os.path.exists(file.path):
                 with open(file.path, "rb") as raw:
-                    magic = raw.read(4)
-        named = file.format == "parquet" or file.path.endswith((".gz", ".zst"))
-        if named or magic.startswith((b"PAR1", GZIP, *ZSTD)):
+                    magic = raw.read(SIGNATURE_BYTES)
+        named = file.format == "parquet" or EXTENSION.search(file.path)
+        if named or magic.startswith(b"PAR1") or is_compressed(magic):
             raise UrnstreamError(
                 f"cannot follow {file.name}: only plain CSV and JSON Lines grow a line at a time; "
                 "use `urnstream replay` for Parquet and archives"
@@ -50,11 +57,13 @@ class Follower:
         with reading(self._file.name):
             if not any(entry["path"] == self._file.path for entry in (position or {}).values()):
                 os.stat(self._file.path)  # later on, it may be missing for a moment
-            self._bookmark = Bookmark(self._file, self._request.written, position)
-            self._begin(self._next())
+            self._succession = Succession(self._file, self._request.written, position)
+            self.already_counted = self._begin(self._next())
 
     def read(self, limit: int) -> Batch | None:
         with reading(self._file.name):
+            if late := self._read_late(limit):
+                return late
             if self._reader is None:
                 self._begin(self._next())
             if self._reader is None:
@@ -77,17 +86,47 @@ class Follower:
         return idle(self._columns)
 
     def position(self, unread: int = 0) -> Position:
+        if self._late is None:
+            return self._position(unread)
+        key, reader, _ = self._late
+        position, entry = self._position(0), reader.entry(unread)
+        # Its new size is recorded only at its end, so that a restart before then comes back.
+        return position | {key: position[key] | entry} if entry else position
+
+    def _read_late(self, limit: int) -> Batch | None:
+        """Lines that were added to a rotated file after it had been left."""
+        if self._late is None and time.monotonic() - self._late_checked >= QUIET_SECONDS:
+            self._late_checked = time.monotonic()
+            current = (self._tail.status.st_ino, self._key) if self._tail else (0, None)
+            with suppress(UrnstreamError):  # it is being rotated or compressed: look again later
+                found = self._succession.late(int(QUIET_SECONDS * 1e9), *current)
+                if found and (old := found.version) and found.start.key:
+                    reader = TextReader(old.file, self._columns, None, self._inherited_header())
+                    reader.open(found.start.entry)
+                    details = {"modified": old.modified_ns, "size": old.file.size}
+                    self._late = found.start.key, reader, details
+        if self._late is None:
+            return None
+        key, reader, details = self._late
+        if batch := reader.read(limit):
+            return replace(batch, origin=self._file.name, progress=None)
+        saved = self._succession.position
+        self._succession.save(saved | {key: saved[key] | (reader.entry(0) or {}) | details})
+        self._late, self._late_checked = None, 0.0
+        return None
+
+    def _position(self, unread: int) -> Position:
         entry = self._reader.entry(unread) if self._reader else None
-        saved = self._bookmark.position
+        saved = self._succession.position
         if not (entry and self._reader and self._tail):
             return saved
-        known = self._key if self._key in self._bookmark.mark["keys"] else None
-        if known and saved[known]["bytes"] == entry["bytes"] and self._bookmark.mark["inode"]:
+        known = self._key if self._key in self._succession.mark["keys"] else None
+        if known and saved[known]["bytes"] == entry["bytes"] and self._succession.mark["inode"]:
             return saved
         header, status = self._reader.header, self._tail.status
-        return self._bookmark.with_entry(
+        return self._succession.with_entry(
             self._key,
-            entry,
+            entry | self._place | {"modified": status.st_mtime_ns, "size": status.st_size},
             inode=status.st_ino,
             since=status.st_mtime_ns,
             header=header and [header.names, header.delimiter],
@@ -104,6 +143,7 @@ class Follower:
         return Lag(max(0, rotated + live.st_size - tail.bytes_read), "bytes")
 
     def close(self) -> None:
+        self._late = None
         self._drop_reader()
         if self._finished:
             self._finished.close()
@@ -113,39 +153,44 @@ class Follower:
         finished = self._finished.status.st_ino if self._finished else 0
         # A rotation takes several steps, and between them a file can seem to be missing.
         try:
-            if not (found := self._bookmark.next(finished)).gap:
+            if not (found := self._succession.next(finished)).gap:
                 return found
         except UrnstreamError:
             pass
         time.sleep(2 * WAIT_SECONDS)
-        return self._bookmark.next(finished)
+        return self._succession.next(finished)
 
-    def _begin(self, found: Next) -> None:
+    def _begin(self, found: Next) -> int:
+        """Gives the number of records that were passed over as counted."""
         if found.gap and not self._request.accept_gaps:
             raise UrnstreamError(f"{found.gap}; put the file back, or give --accept-gaps to go on")
         if found.gap:
             log.warning("Going on, although %s.", found.gap)
-            self._bookmark.note(done=True)
+            self._succession.note(done=True)
         if found.version is None:
-            return
+            return 0
         file = found.version.file
         try:
             self._tail = Tail(file)
         except FileNotFoundError:
-            return
-        if self._tail.status.st_ino != found.version.inode:
-            return self._drop_reader()
-        # After a rotation, few writers repeat the header.
-        header = self._bookmark.mark["header"]
-        inherited = Header(header[0], header[1], 0) if header else None
-        self._reader = TextReader(file, self._columns, self._tail, inherited)
-        self._reader.open(self._bookmark.position[found.key] if found.key else None)
-        self._key, self._quiet = found.key, None
-        self._unproven = file.path == self._file.path and not found.key
+            return 0
+        self._place = place(file)
+        if {self._tail.status.st_ino, self._place.get("inode")} != {found.version.inode}:
+            self._drop_reader()
+            return 0
+        self._reader = TextReader(file, self._columns, self._tail, self._inherited_header())
+        self._key, self._quiet = found.start.key, None
+        self._unproven = file.path == self._file.path and not found.start.entry
+        return self._reader.open(found.start.entry)
+
+    def _inherited_header(self) -> Header | None:
+        """After a rotation, few writers repeat the header."""
+        header = self._succession.mark["header"]
+        return Header(header[0], header[1], 0) if header else None
 
     def _overtaken(self) -> bool:
         """Whether the file was filled, copied and emptied before a record of it was read."""
-        if not self._bookmark.news(self._bookmark.others()):
+        if not self._succession.news(self._succession.others()):
             return False
         assert self._tail
         found = self._next().version
@@ -154,31 +199,26 @@ class Follower:
     def _watch_for_rotation(self) -> None:
         tail, live = self._tail, version(self._file)
         assert tail
-        if self._finished and self._finished.grown():
-            log.warning(
-                "Lines were added to a rotated %s after its writer had moved on. They are not "
-                "counted until that file is replayed into this state.",
-                self._file.name,
-            )
         if live and live.inode == tail.status.st_ino:
             self._quiet = None
         elif self._quiet is None or self._quiet[0] != tail.bytes_read:
             self._quiet = tail.bytes_read, time.monotonic()
         elif time.monotonic() - self._quiet[1] >= QUIET_SECONDS:
             # Until a later file has content, the writer may still have this one open.
-            later = self._bookmark.news(self._bookmark.others())
+            later = self._succession.news(self._succession.others())
             inode = tail.status.st_ino
             tail.ending = any(v and v.file.size and v.inode != inode for v in (live, *later))
 
     def _leave(self, *, finished: bool) -> None:
-        tail, self._bookmark.position = self._tail, self.position()
+        tail = self._tail
+        self._succession.save(self.position())
         assert tail
         if finished:
-            since = max(self._bookmark.mark["since"], tail.status.st_mtime_ns)
-            self._bookmark.note(done=True, since=since)
+            since = max(self._succession.mark["since"], tail.status.st_mtime_ns)
+            self._succession.note(done=True, since=since)
             self._tail, self._finished = self._finished, tail
             self._drop_reader()
-        elif self._bookmark.mark["done"]:
+        elif self._succession.mark["done"]:
             self._drop_reader()
         else:
             self.close()  # the file that was finished earlier is no longer the one to go on from

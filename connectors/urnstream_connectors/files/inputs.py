@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import SourceRequest
+from urnstream_connectors.files.tables import refuse_tables
+from urnstream_connectors.formats.compression import codec_name
 
 _FORMATS = {
     **dict.fromkeys(["csv", "tsv", "txt"], "csv"),
@@ -54,10 +57,11 @@ def find_inputs(request: SourceRequest) -> list[Input]:
                 name="stdin" if name == "-" else name,
                 path=name if name == "-" else os.path.abspath(name),
                 format=form or _format(name),
-                encoding=request.encoding,
+                encoding=codec_name(request.encoding),
                 size=status.st_size if regular and name != "-" else None,
             )
             inputs.setdefault(_identity(status), found)
+        refuse_tables((file.path, file.format) for file in inputs.values() if file.size)
     except OSError as error:
         raise UrnstreamError(f"cannot read {error.filename or '-'}: {error.strerror}") from None
     return list(inputs.values())
@@ -69,7 +73,7 @@ def followed_input(request: SourceRequest) -> Input | None:
     plain = len(request.targets) == 1 and name != "-" and glob.escape(name) == name
     if plain and not os.path.exists(name):
         form = _named_format(request) or _format(name)
-        return Input(name, os.path.abspath(name), form, request.encoding, 0)
+        return Input(name, os.path.abspath(name), form, codec_name(request.encoding), 0)
     inputs = [] if os.path.isdir(name) else find_inputs(request)
     if inputs and all(file.size is None for file in inputs):
         return None
@@ -81,16 +85,22 @@ def followed_input(request: SourceRequest) -> Input | None:
     return inputs[0]
 
 
+def is_encoding(name: str) -> bool:
+    try:
+        "".encode(name)
+    except LookupError:
+        return False
+    return True
+
+
 def _named_format(request: SourceRequest) -> str | None:
     """Also checks the encoding."""
     if request.format and request.format.lower() not in _FORMATS:
         raise UrnstreamError(f"unknown input format {request.format!r}; use csv, jsonl or parquet")
-    try:
-        "".encode(request.encoding)
-    except LookupError:
+    if not is_encoding(request.encoding):
         raise UrnstreamError(
             f"unknown encoding {request.encoding!r}; try --encoding cp1252 or --encoding utf-16"
-        ) from None
+        )
     return _FORMATS[request.format.lower()] if request.format else None
 
 
@@ -101,22 +111,34 @@ def _expand(target: str, state: set[Path]) -> list[str]:
         raise UrnstreamError(f"the folder {target} holds no file to read")
     if target == "-" or os.path.lexists(target) or glob.escape(target) == target:
         return [target]
-    if names := list(_walk(glob.glob(os.path.expanduser(target), recursive=True), state)):
+    pattern = os.path.expanduser(target)
+    matches, named = glob.glob(pattern, recursive=True), set(Path(pattern).parts)
+    # A wildcard does not reach into a hidden folder, such as Spark's uncommitted `_temporary`.
+    shown = [match for match in matches if not any(map(_hidden, set(Path(match).parts) - named))]
+    if names := list(_walk(shown, state)):
         return names
     raise UrnstreamError(f"no file matches {target}")
 
 
 def _walk(paths: Sequence[str], skipped: set[Path]) -> Iterator[str]:
-    for path in sorted(paths):
+    for path in sorted(paths, key=_natural):
         name = Path(path).name
-        # Spark names a partition after its column, which may begin with an underscore.
-        hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
-        if hidden or name.endswith((".rejects.jsonl", "~")):
+        if _hidden(name) or name.endswith((".rejects.jsonl", "~")):
             continue
         if not os.path.isdir(path):
             yield path
         elif Path(path).resolve() not in skipped:
             yield from _walk_folder(path, skipped)
+
+
+def _hidden(name: str) -> bool:
+    # Spark names a partition after its column, which may begin with an underscore.
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _natural(path: str) -> tuple[list[str], str]:
+    """Sorts numbers as numbers, so that part 9 comes before part 10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(40), path).split(os.sep), path
 
 
 def _walk_folder(folder: str, skipped: set[Path]) -> Iterator[str]:

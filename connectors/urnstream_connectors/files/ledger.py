@@ -1,38 +1,53 @@
-"""Remembers how far each file has been read, and knows a file again by its content."""
+"""Remembers how far each file has been read, and finds the entry that a file goes on from."""
 
 import os
-import time
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from encodings.aliases import aliases
 from itertools import chain, count
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Position
-from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.streams import Blocks, reading
-from urnstream_connectors.files.trail import EDGE_BYTES, Entry, Trail, leads, resembles
+from urnstream_connectors.files import fingerprint, identity
+from urnstream_connectors.files.fingerprint import Entry, Prefix, leads, records_of
+from urnstream_connectors.files.identity import (
+    DATED,
+    TIMED,
+    Link,
+    beyond_chance,
+    in_other_partition,
+    mostly,
+)
+from urnstream_connectors.files.inputs import Input, is_encoding
+from urnstream_connectors.files.rotation import is_rotated
+from urnstream_connectors.files.streams import Blocks
 
-BOOKMARK = "following:"
+FOLLOWED = "following:"
 """Begins the key of an entry that stands for a followed name, and not for a file."""
-_CLOCK_TICK_NS = 20_000_000
-
-Index = dict[str, dict[int, dict[str, list[str]]]]
-"""Keys, by their entries' lead, size and hash."""
+_BACKUP = re.compile(r"(~|\.bak|\.orig)$")  # an editor renames the old file, and writes a new one
 
 
 class Reader(Protocol):
     """Reads one input, in one format."""
 
-    def content(self) -> Blocks:
-        """The bytes that its entries describe."""
+    file: Input
 
+    def content(self, encoding: str) -> Blocks:
+        """The bytes that an entry made in this encoding describes."""
+
+    @property
     def sample(self) -> list[bytes]:
         """Its first records, as its entries sample them."""
 
-    def open(self, entry: Entry | None) -> None:
-        """Go to the record after those of an entry."""
+    def long_sample(self) -> list[bytes]:
+        """Many more of them, in which to look for counted records that have moved."""
+
+    def open(self, entry: Entry | None) -> int:
+        """Go to the record after those of an entry, and give their number."""
 
     def read(self, limit: int) -> Batch | None:
         """As for a source, with `progress` through this input alone."""
@@ -43,103 +58,206 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
+class Match(NamedTuple):
+    """An entry whose bytes a file begins with. The greatest is the one to go on from."""
+
+    records: int
+    link: Link
+    key: str
+    proven: bool
+    """By the content alone."""
+    encoding: str
+
+
+class Start(NamedTuple):
+    key: str | None = None
+    """The file's own entry. A new file has none, and nor has a copy."""
+    entry: Entry | None = None
+    """What has been counted of it."""
+
+
 class Ledger:
-    """An entry stands for one file in a run, so two identical files have an entry each."""
+    def __init__(self, position: Position | None, reader: Callable[[Input], Reader]) -> None:
+        self.position: Position = dict(position or {})
+        self._reader = reader
+        # Indexes, so that a file is not compared with every entry. They may list stale keys.
+        self._by_lead: dict[str, set[str]] = defaultdict(set)
+        self._by_path: dict[str, set[str]] = defaultdict(set)
+        self._by_run: dict[bytes, str] = {}
+        self._encodings: set[str] = set()
+        self.update(self.position, self.position)
 
-    def __init__(self, position: Position | None) -> None:
-        self._entries: Position = dict(position or {})
-        self._keys: dict[Input, str] = {}
+    def update(self, position: Position, changed: Iterable[str]) -> None:
+        self.position = position
+        for key in changed:
+            if not key.startswith(FOLLOWED):
+                entry = position[key]
+                self._by_lead[entry["lead"]].add(key)
+                self._by_path[entry["path"]].add(key)
+                self._by_run.update(dict.fromkeys(fingerprint.opening_runs(entry), key))
+                self._encodings.add(entry.get("encoding", "utf-8"))
 
-    def recognise(self, inputs: Sequence[Input], reader: Callable[[Input], Reader]) -> list[Input]:
-        """Pairs files with entries, and gives the files that may hold something unread."""
-        stamps = {(e["path"], e.get("stamp")): key for key, e in self._entries.items()}
-        pending = []
-        for file in inputs:
-            now = stamp(file)
-            if now and (key := stamps.get((file.path, now))):
-                self._keys[file] = key
-            else:
-                pending.append(file)
-        unpaired = self._entries.keys() - self._keys.values()
-        free = {key: self._entries[key] for key in unpaired if not key.startswith(BOOKMARK)}
-        index = index_of(free)
-        files = [file for file in pending if free and file.size is not None]
-        pairs = [
-            (free[key]["path"] != file.path, -free[key]["bytes"], order, key)
-            for order, file in enumerate(files)
-            for key in prefixes(reader(file).content(), index)
-            if not file.is_copy or free[key]["path"] == file.path
-        ]
-        for *_, order, key in sorted(pairs):
-            if key in free and files[order] not in self._keys:
-                self._keys[files[order]] = key
-                del free[key]
-        by_path = defaultdict(list)
-        for entry in free.values():
-            by_path[entry["path"]].append(entry)
-        for file in files:
-            if file not in self._keys and file.path in by_path:
-                sample = reader(file).sample()
-                if any(resembles(entry, sample) for entry in by_path[file.path]):
-                    raise UrnstreamError(
-                        f"{file.name} has changed in the part that was already counted; restore "
-                        "it, start again with a new state, or rename it if its records are all new"
+    def finish(self, key: str, position: Position, reader: Reader) -> None:
+        """A short file of this run accounts for no other, so later ones need not meet it."""
+        self.update(position, [key] if beyond_chance(position[key], reader.sample) else [])
+
+    def with_entry(self, key: str | None, entry: Entry) -> tuple[str, Position]:
+        """The entry's key, and the position in which its file has taken over its path."""
+        if key is None:
+            # Named after the file's first bytes, and kept from run to run as the file grows.
+            numbered = (f"{entry['head']}-{n}" for n in count(len(self.position) + 1))
+            keys = chain([entry["head"]], numbered)
+            key = next(key for key in keys if key not in self.position)
+        earlier = {k: self.position[k] | {"replaced": True} for k in self._at(entry["path"])}
+        return key, self.position | earlier | {key: entry}
+
+    def unchanged(self, file: Input) -> int | None:
+        """The number of its records, if the file was read to its end and not touched since."""
+        for entry in (self.position[key] for key in self._at(file.path)):
+            counted = "records" in entry or "rows" in entry
+            if counted and entry.get("stamp") and entry["stamp"] == identity.stamp(file.path):
+                return records_of(entry)
+        return None
+
+    def matches(
+        self, reader: Reader, keys: Collection[str] | None = None, once: str | None = None
+    ) -> list[Match]:
+        """The entries that the file may stand for, the best last. All were `once` at that path."""
+        if not self._by_lead:
+            return []
+        file, now, found = reader.file, identity.place(reader.file), {}
+        for encoding in self._encodings_to_try(reader):
+            for key in self._prefixes(reader, encoding, keys):
+                entry = self.position[key]
+                link = identity.link(entry, now)
+                if once and is_rotated(file.path, once):
+                    link = max(link, Link.NAME)
+                elsewhere = in_other_partition(entry, file.path)
+                if link < Link.PATH and (file.is_copy or elsewhere):
+                    continue
+                proven = beyond_chance(entry, reader.sample)
+                if (link or proven) and key not in found:
+                    found[key] = Match(records_of(entry), link, key, proven, encoding)
+        return sorted(found.values())
+
+    def counted(self, match: Match) -> Entry:
+        """The entry to open a reader at. It names the encoding in which it matched."""
+        entry: Entry = self.position[match.key]
+        return entry | {"encoding": match.encoding}
+
+    def find(self, reader: Reader, without: Collection[str] = ()) -> Start:
+        """Where to go on in a file. Some entries may be known to stand for other files."""
+        matches = [match for match in self.matches(reader) if match.key not in without]
+        for match in reversed(matches):
+            own = match.link == Link.INODE or not self._lies_elsewhere(match.key, reader.file)
+            if own or match.proven:
+                return Start(match.key if own else None, self.counted(match))
+        return Start()
+
+    def find_or_refuse(self, reader: Reader, inputs: Iterable[Input]) -> Start:
+        """As `find`, but a file that only looks like a counted one is not taken as new."""
+        file, start = reader.file, self.find(reader)
+        if start.key or file.is_copy:
+            return start
+        for key in self._at(file.path):
+            if not start.entry or records_of(start.entry) < records_of(self.position[key]):
+                self._refuse_edit(reader, key, inputs)
+        if start.entry or not self._by_run:
+            return start
+        similar = {self._by_run.get(run) for run in fingerprint.runs(reader.sample)}
+        for key in sorted(filter(None, similar)):
+            entry = self.position[key]
+            alike = fingerprint.resembles(entry, reader.sample, dated=False)
+            alike &= entry["path"] != file.path and not in_other_partition(entry, file.path)
+            if alike and beyond_chance(entry, reader.sample):
+                original = self._original(key, file)
+                if original and (part := _earlier_copy(reader, original, entry)):
+                    return Start(None, part)
+                if not original or mostly(TIMED, reader.sample):
+                    raise _edited(
+                        f"{file.name} repeats records that were already counted from "
+                        f"{entry['path']}, but is not a copy of it"
                     )
-        return pending
+        return start
 
-    def entry(self, file: Input) -> Entry | None:
-        return self._entries[self._keys[file]] if file in self._keys else None
+    def _refuse_edit(self, reader: Reader, key: str, inputs: Iterable[Input]) -> None:
+        if self.matches(reader, [key]):
+            return  # it only begins like a short file that was renamed
+        file, sample = reader.file, reader.long_sample()
+        if fingerprint.resembles(self.position[key], sample, mostly(DATED, sample)):
+            # The likeness may be chance, if the counted file is another input under a new name.
+            others = (self._reader(other) for other in inputs if other != file and other.size)
+            if mostly(TIMED, sample) or not any(self.matches(other, [key]) for other in others):
+                raise _edited(f"{file.name} has changed in the part that was already counted")
 
-    def position(self, file: Input | None = None, entry: Entry | None = None) -> Position:
-        """Every entry, with the given one for the file that is being read."""
-        entries = dict(self._entries)
-        if file and entry:
-            entries[self._key(file, entry)] = {**entry, "path": file.path}
-        return entries
+    def _at(self, path: str) -> list[str]:
+        """The entry of the last file that was read at a path. Older checkpoints have several."""
+        entries = ((key, self.position[key]) for key in sorted(self._by_path.get(path, ())))
+        return [key for key, entry in entries if entry["path"] == path and "replaced" not in entry]
 
-    def finish(self, file: Input, entry: Entry, stamp: str | None) -> None:
-        self._entries[self._key(file, entry)] = {**entry, "path": file.path, "stamp": stamp}
-
-    def _key(self, file: Input, entry: Entry) -> str:
-        return self._keys.get(file) or new_key(entry, self._entries)
-
-
-def new_key(entry: Entry, taken: Position) -> str:
-    """Named after the file's first bytes, and kept from run to run as the file grows."""
-    keys = chain([entry["head"]], (f"{entry['head']}-{n}" for n in count(2)))
-    return next(key for key in keys if key not in taken)
-
-
-def stamp(file: Input) -> str | None:
-    """Changes whenever the file does. None if it is so fresh that a change might not show."""
-    if file.size is None:
+    def _original(self, key: str, like: Input, path: str | None = None) -> Reader | None:
+        """The entry's file, if it is still at its path, or at the one given."""
+        entry = self.position[key]
+        if path is None and entry.get("replaced"):
+            return None
+        path = path or entry["path"]
+        if os.path.isfile(path):
+            with suppress(UrnstreamError):
+                form = None if "rows" in entry else "csv"  # any text format has the same content
+                reader = self._reader(replace(like, name=path, path=path, format=form))
+                untouched = entry.get("stamp") and entry["stamp"] == identity.stamp(path)
+                if untouched or self.matches(reader, [key]):
+                    return reader
         return None
-    with reading(file.name):
-        status = os.stat(file.path)
-    if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
+
+    def _lies_elsewhere(self, key: str, file: Input) -> bool:
+        """Whether the entry's file is still at its own path, or was renamed in its folder."""
+        entry = self.position[key]
+        if entry["path"] != file.path and self._original(key, file):
+            return True
+        if os.stat(file.path).st_ino != entry.get("inode"):
+            with suppress(OSError), os.scandir(os.path.dirname(entry["path"])) as folder:
+                paths = [other.path for other in folder if other.inode() == entry.get("inode")]
+                return any(
+                    self._original(key, file, path) for path in paths if not _BACKUP.search(path)
+                )
+        return False
+
+    def _encodings_to_try(self, reader: Reader) -> list[str]:
+        """So that a change of encoding does not make a counted file look new."""
+        file = reader.file
+        encodings = [file.encoding, *sorted(self._encodings)]
+        # An older checkpoint does not say which encoding it was made in.
+        old = [k for k in self._at(file.path) if not {"encoding", "rows"} & set(self.position[k])]
+        if old and not self._prefixes(reader, file.encoding, old):
+            encodings += filter(is_encoding, sorted(set(aliases.values())))
+        return list(dict.fromkeys(encodings))
+
+    def _prefixes(self, reader: Reader, encoding: str, keys: Collection[str] | None) -> list[str]:
+        def candidates(head: bytes) -> Position:
+            found = (key for lead in leads(head) for key in self._by_lead.get(lead, ()))
+            return {key: self.position[key] for key in found if keys is None or key in keys}
+
+        try:
+            return list(fingerprint.matching(reader.content(encoding), candidates))
+        except UrnstreamError:
+            if encoding == reader.file.encoding:
+                raise
+            return []
+
+
+def _earlier_copy(reader: Reader, original: Reader, entry: Entry) -> Entry | None:
+    """An entry for all of a file, if it is a copy of the start of a counted one."""
+    encoding = reader.file.encoding
+    prefix = Prefix.of(reader.content(encoding))
+    part = prefix.entry([], []) | {"encoding": encoding}
+    if prefix.size >= entry["bytes"] or not prefix.begins(original.content(encoding)):
         return None
-    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return part if beyond_chance(part, reader.sample) else None
 
 
-def index_of(entries: Position) -> Index:
-    index: Index = defaultdict(dict)
-    for key, entry in entries.items():
-        sizes = index[entry["lead"]]
-        sizes.setdefault(entry["bytes"], {}).setdefault(entry["sha256"], []).append(key)
-    return index
-
-
-def prefixes(content: Blocks, index: Index) -> Iterator[str]:
-    """The keys of the entries whose bytes the file begins with."""
-    with closing(content) as blocks:
-        data = b""
-        while len(data) < EDGE_BYTES and (block := next(blocks, b"")):
-            data += block
-        trail = Trail()
-        for sizes in (index[lead] for lead in leads(data[:EDGE_BYTES]) if lead in index):
-            for size in sorted(sizes):
-                while trail.size < size and (data := data or next(blocks, b"")):
-                    trail, data = trail.plus(data[: size - trail.size]), data[size - trail.size :]
-                if trail.size < size:
-                    return
-                yield from sizes[size].get(trail.hasher.hexdigest(), [])
+def _edited(cause: str) -> UrnstreamError:
+    return UrnstreamError(
+        f"{cause}; restore it or leave it out, start again with a new state, or, if its records "
+        "are all new, name it in the setting file.new"
+    )

@@ -9,8 +9,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from urnstream_connectors.files.inputs import Input
+from urnstream_connectors.formats.compression import EXTENSION
 
-_PACKED = re.compile(r"\.(gz|zst)$")
 _DIGITS = re.compile(r"\d+")
 _SMALLEST_DATE = 100_000
 
@@ -25,8 +25,12 @@ class Version:
 
     @property
     def label(self) -> str:
-        """Its name, which compressing does not change."""
-        return _PACKED.sub("", os.path.basename(self.file.path))
+        return plain_name(self.file.path)
+
+
+def plain_name(path: str) -> str:
+    """A file's name, as it was before any compression."""
+    return EXTENSION.sub("", os.path.basename(path))
 
 
 def version(file: Input) -> Version | None:
@@ -51,12 +55,12 @@ def beside(file: Input, inodes: Collection[int], written: Sequence[Path]) -> lis
     return list(found.values())
 
 
-def is_rotated(other: Version, file: Input) -> bool:
+def is_rotated(other: str, original: str) -> bool:
     """Going by its name: `a.csv.1`, `a.csv-20240101`, `a.1.csv`, `a-2024-01-01.csv`."""
-    path = Path(file.path)
+    path, name = Path(original), plain_name(other)
     stem, suffix = re.escape(path.stem), re.escape(path.suffix)
     inside = r"(\.\d+|[._-]\d{4}[\dT:._-]{2,})"
-    return bool(re.fullmatch(rf"{stem}({suffix}[._-]\d[\dT:._-]*|{inside}{suffix})", other.label))
+    return bool(re.fullmatch(rf"{stem}({suffix}[._-]\d[\dT:._-]*|{inside}{suffix})", name))
 
 
 def series(member: Version, others: Sequence[Version], file: Input) -> list[tuple[int, Version]]:
@@ -73,13 +77,14 @@ def series(member: Version, others: Sequence[Version], file: Input) -> list[tupl
     family = [
         other
         for other in others
-        if _DIGITS.sub("0", other.label) == shape and (other == member or is_rotated(other, file))
+        if _DIGITS.sub("0", other.label) == shape
+        and (other == member or is_rotated(other.file.path, file.path))
     ]
     family.sort(key=numbers)
     counted = len(numbers(member)) == 1 and numbers(member)[0] < _SMALLEST_DATE
-    if not (counted and is_rotated(member, file)):
+    if not (counted and is_rotated(member.file.path, file.path)):
         return [(0, other) for other in family]
-    times = [other.modified_ns for other in family if not _PACKED.search(other.file.path)]
+    times = [other.modified_ns for other in family if not EXTENSION.search(other.file.path)]
     upwards = len(times) > 1 and all(a < b for a, b in pairwise(times))
     family = family if upwards else family[::-1]
     places = [numbers(other)[0] for other in family]

@@ -1,18 +1,21 @@
 """The file source: reads its inputs one after another, each from where an earlier run stopped."""
 
+import os
 import tempfile
 import weakref
 from collections import deque
 from dataclasses import replace
 from typing import IO
 
+from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Position, Source, SourceRequest
+from urnstream_connectors.files.fingerprint import records_of, same_file
 from urnstream_connectors.files.follow import Follower
+from urnstream_connectors.files.identity import place, stamp
 from urnstream_connectors.files.inputs import Input, find_inputs, followed_input
-from urnstream_connectors.files.ledger import BOOKMARK, Ledger, Reader, stamp
+from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Reader, Start
 from urnstream_connectors.files.streams import Blocks, Stream, reading
 from urnstream_connectors.files.text_reader import TextReader, idle
-from urnstream_connectors.files.trail import same_file
 
 
 def create(request: SourceRequest) -> Source:
@@ -26,8 +29,16 @@ def overlaps(a: Position, b: Position) -> bool:
 
     Keys cannot tell: a file's key is chosen when little of it may have been written.
     """
-    ours, theirs = ([e for key, e in p.items() if not key.startswith(BOOKMARK)] for p in (a, b))
+    ours, theirs = ([e for key, e in p.items() if not key.startswith(FOLLOWED)] for p in (a, b))
     return any(same_file(one, other) for one in ours for other in theirs)
+
+
+def _declared_new(request: SourceRequest) -> set[str]:
+    """The files that the user says are new, however like a counted one they look."""
+    if unknown := sorted(request.options.keys() - {"new"}):
+        raise UrnstreamError(f"unknown setting file.{unknown[0]}; the only one is file.new")
+    names = request.options.get("new", [])
+    return set(map(os.path.abspath, names.split(",") if isinstance(names, str) else names))
 
 
 class FileSource:
@@ -39,16 +50,30 @@ class FileSource:
         self._reread = request.reread
         self._copies: dict[Input, Input] = {}
         self._spool: tuple[Blocks, IO[bytes]] | None = None
-        self._ledger = Ledger(None)
+        self._declared_new = _declared_new(request)
+        self._ledger = Ledger(None, self._reader_for)
+        self._start, self._place = Start(), Position()
+        self._resumed = False
+        self._met: set[Input] = set()
+        self._looking_ahead = False
+        self.already_counted = 0
         self._pending: deque[Input] = deque()
         self._reader: Reader | None = None
         self._stamp: str | None = None
-        self._bytes_done = self._bytes_total = 0
+        self._counted = self._bytes_done = self._bytes_total = 0
 
     def open(self, position: Position | None) -> None:
         self.close()
-        self._ledger = Ledger(position)
-        self._pending = deque(self._ledger.recognise(self._inputs, self._reader_for))
+        self._ledger = Ledger(position, self._reader_for)
+        # A resumed run goes back to the very start only to look at the dates.
+        self._looking_ahead = self._resumed and position is None
+        self._resumed |= bool(position)
+        self._pending.clear()
+        for file in self._inputs:
+            if (records := self._ledger.unchanged(file)) is None:
+                self._pending.append(file)
+            else:
+                self._pass_over(file, records)
         self._bytes_done, self._bytes_total = 0, sum(file.size or 0 for file in self._pending)
 
     def read(self, limit: int) -> Batch | None:
@@ -58,34 +83,60 @@ class FileSource:
                 if file.size is None and (self._reread or file.format == "parquet"):
                     if not self._spooled(file):
                         return idle(self._columns)
-                    place = self._inputs.index(file)
-                    file = self._pending[0] = self._inputs[place] = self._copies[file]
+                    index = self._inputs.index(file)
+                    file = self._pending[0] = self._inputs[index] = self._copies[file]
                     self._bytes_total += file.size or 0
-                self._stamp = stamp(file)  # before reading, so that a change meanwhile shows
-                self._reader = self._reader_for(file)
-                self._reader.open(self._ledger.entry(file))
+                self._reader = self._begin(file)
             if batch := self._reader.read(limit):
                 if batch.progress is None or file.size is None or not self._bytes_total:
                     return batch
                 done = self._bytes_done + min(batch.progress, 1) * file.size
                 return replace(batch, progress=done / self._bytes_total)
-            if file.size is not None and (entry := self._reader.entry(0)):
-                self._ledger.finish(file, entry, self._stamp)
+            if found := self._with_current(0, stamp=self._stamp):
+                self._ledger.finish(*found, self._reader)
             self._reader.close()
             self._reader = None
             self._bytes_done += self._pending.popleft().size or 0
         return None
 
     def position(self, unread: int = 0) -> Position:
-        # A live pipe cannot be read again, so it has no entry.
-        if self._reader is None or self._pending[0].size is None:
-            return self._ledger.position()
-        return self._ledger.position(self._pending[0], self._reader.entry(unread))
+        found = self._with_current(unread)
+        return found[1] if found else self._ledger.position
 
     def close(self) -> None:
         if self._reader:
             self._reader.close()
         self._reader = None
+
+    def _begin(self, file: Input) -> Reader:
+        # Taken before reading, so that a change meanwhile shows.
+        self._stamp, self._place = stamp(file.path), place(file)
+        reader = self._reader_for(file)
+        if file.size is None:
+            self._start = Start()
+        elif file.path in self._declared_new or self._looking_ahead:
+            self._start = self._ledger.find(reader)
+        else:
+            self._start = self._ledger.find_or_refuse(reader, self._pending)
+        self._counted = reader.open(self._start.entry)
+        self._pass_over(file, self._counted)
+        return reader
+
+    def _pass_over(self, file: Input, records: int) -> None:
+        """Only the first time that a file is met, since later passes skip this run's records."""
+        if file not in self._met and not self._looking_ahead:
+            self._met.add(file)
+            self.already_counted += records
+
+    def _with_current(self, unread: int, **details: object) -> tuple[str, Position] | None:
+        """The key and the position with the file that is being read, if it needs an entry."""
+        # A live pipe cannot be read again, so it has none.
+        if self._reader is None or self._reader.file.size is None:
+            return None
+        entry, key = self._reader.entry(unread), self._start.key
+        if entry is None or (key is None and records_of(entry) == self._counted):
+            return None
+        return self._ledger.with_entry(key, entry | self._place | details)
 
     def _reader_for(self, file: Input) -> Reader:
         if file.size is None or file.format in ("csv", "jsonl"):

@@ -1,24 +1,17 @@
 """The bytes of a file or a pipe, decompressed and in UTF-8, a block at a time."""
 
-import codecs
-import gzip
 import io
 import queue
 import threading
-import zlib
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from typing import Any
-
-import pyarrow as pa
 
 from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.files.inputs import Input
+from urnstream_connectors.formats.compression import DAMAGED, Unsupported, as_utf8, decompressed
 
 BLOCK_BYTES = 4 << 20
 WAIT_SECONDS = 0.1
-GZIP = b"\x1f\x8b"
-ZSTD = b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"
 
 Blocks = Generator[bytes, None, None]
 """An empty block means that nothing has arrived yet."""
@@ -31,7 +24,9 @@ def reading(name: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise UrnstreamError(f"cannot decode {name}: {error}; check --encoding") from None
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+    except Unsupported as error:
+        raise UrnstreamError(f"cannot read {name}: {error}") from None
+    except (OSError, *DAMAGED) as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise UrnstreamError(f"cannot read {name}: {reason}") from None
 
@@ -39,9 +34,9 @@ def reading(name: str) -> Iterator[None]:
 class Stream:
     """One pass over an input."""
 
-    def __init__(self, source: Input, *, complete: bool = True) -> None:
+    def __init__(self, source: Input, *, complete: bool = True, block_bytes: int = 0) -> None:
         """An input that is not `complete` may end within a character."""
-        self._complete = complete
+        self._complete, self._block_bytes = complete, block_bytes or BLOCK_BYTES
         self._input = source
         self.bytes_read = 0
         """Counted before decompression, to compare with the file's size."""
@@ -64,30 +59,13 @@ class Stream:
     def _decompress(self) -> Blocks:
         regular = self._input.size is not None
         with reading(self._input.name), self._open() as file:
-            magic = file.peek(4)
-            stream: Any = file
-            if magic.startswith(GZIP):
-                stream = gzip.GzipFile(fileobj=file)
-            elif magic.startswith(ZSTD):
-                stream = pa.CompressedInputStream(file, "zstd")
-            eager = not regular and isinstance(stream, io.BufferedIOBase)
-            while block := (stream.read1 if eager else stream.read)(BLOCK_BYTES):
+            for block in decompressed(file, self._block_bytes, eager=not regular):
                 self.bytes_read = file.tell() if regular else 0
                 yield block
 
     def _transcode(self) -> Blocks:
         with reading(self._input.name), closing(self._decompress()) as blocks:
-            if codecs.lookup(self._input.encoding).name in ("utf-8", "utf-8-sig"):
-                yield from blocks
-            else:
-                decode = codecs.getincrementaldecoder(self._input.encoding)(
-                    "surrogateescape"
-                ).decode
-                for block in blocks:
-                    if (text := decode(block)) or not block:
-                        yield text.encode(errors="surrogatepass")
-                if text := decode(b"", self._complete):
-                    yield text.encode(errors="surrogatepass")
+            yield from as_utf8(blocks, self._input.encoding, complete=self._complete)
 
 
 def _in_background(blocks: Blocks) -> Blocks:

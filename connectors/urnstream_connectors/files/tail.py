@@ -8,7 +8,8 @@ from io import BufferedReader
 from urnstream_connectors.files import streams
 from urnstream_connectors.files.changes import Changes
 from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.streams import GZIP, WAIT_SECONDS, ZSTD, Blocks, Stream, reading
+from urnstream_connectors.files.streams import WAIT_SECONDS, Blocks, Stream, reading
+from urnstream_connectors.formats.compression import SIGNATURE_BYTES, is_compressed
 
 _CHECKED_BYTES = 4096
 
@@ -25,16 +26,11 @@ class Tail(Stream):
         self._file = open(file.path, "rb")  # noqa: SIM115
         self.status = os.fstat(self._file.fileno())
         """As of the last read."""
-        self._packed = os.pread(self._file.fileno(), 4, 0).startswith((GZIP, *ZSTD))
+        self._packed = is_compressed(os.pread(self._file.fileno(), SIGNATURE_BYTES, 0))
         self.ending = False
         """Set to finish at the end of the file, instead of waiting there."""
         self._changes = Changes(self._file.fileno())
         self._first = self._last = b""
-
-    def grown(self) -> bool:
-        """Whether a finished file has gained bytes since the last call."""
-        earlier, self.status = self.status, os.fstat(self._file.fileno())
-        return self.status.st_size > earlier.st_size
 
     def close(self) -> None:
         self._changes.close()

@@ -4,23 +4,25 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch
-from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.streams import Blocks, Stream
-from urnstream_connectors.files.trail import (
+from urnstream_connectors.files.fingerprint import (
+    EDGE_BYTES,
     Entry,
-    Trail,
+    Prefix,
     first_records,
     last_records,
     rough_records,
 )
+from urnstream_connectors.files.inputs import Input
+from urnstream_connectors.files.streams import Blocks, Stream
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.chunks import (
     BOM,
@@ -33,17 +35,20 @@ from urnstream_connectors.formats.chunks import (
 from urnstream_connectors.formats.csv_header import Header, find_header
 from urnstream_connectors.formats.csv_parser import CsvParser
 from urnstream_connectors.formats.json_parser import JsonParser
+from urnstream_connectors.formats.names import find_column
+from urnstream_connectors.formats.partitions import partition_value, partitions_of, repeated
 
+_MATCHING_BLOCK_BYTES = 1 << 16  # small, since most files are told apart by their first bytes
 _FIRST_TWO = re.compile(rb"\s*(\S?)\s*(\S?)")
 
 
 @dataclass(frozen=True)
 class _Piece:
-    """A chunk, with its bytes and the trail up to them."""
+    """A chunk, with its bytes and the prefix up to them."""
 
     chunk: Chunk
     data: bytes
-    before: Trail
+    before: Prefix
 
     def locate(self, origin: str, first: int, rows: Sequence[int]) -> list[tuple[str, str]]:
         chosen = np.asarray(rows, np.int64) + first
@@ -75,29 +80,47 @@ class TextReader:
         """`header` applies if the file has none of its own."""
         self.header = header
         self._warn_of_header = growing is not None
-        self._file = file
+        self.file = file
         self._columns = columns
+        self._partitions = partitions_of(file.path)
+        values = {name: partition_value(self._partitions, name, file.name) for name in columns}
+        self._from_folders = {name: value for name, value in values.items() if value is not None}
+        self._count = 0  # of the records up to the last one given out
         self._stream = growing or Stream(file)
         self._blocks = self._stream.text()
         self._data = b""  # has arrived, but is not parsed yet
         self._final = False
-        self._parsed = Trail()  # up to that data
+        self._parsed = Prefix()  # up to that data
         self._start = 0
         self._pieces: Iterator[_Piece | None] = iter(())
         self._piece: _Piece | None = None
         self._rows = range(0)  # the last batch, within the piece
-        self._earlier: Trail | None = None  # up to the last record before the piece
-        self._delivered: Trail | None = None  # up to the last record given out
+        self._earlier: Prefix | None = None  # up to the last record before the piece
+        self._delivered: Prefix | None = None  # up to the last record given out
 
-    def content(self) -> Blocks:
-        return self._blocks
+    def content(self, encoding: str) -> Blocks:
+        file = replace(self.file, encoding=encoding)
+        return Stream(file, complete=False, block_bytes=_MATCHING_BLOCK_BYTES).text()
 
+    @cached_property
     def sample(self) -> list[bytes]:
-        with closing(self._blocks):
-            return rough_records(next(self._blocks, b""))
+        with closing(self.content(self.file.encoding)) as blocks:
+            return first_records(next(blocks, b"")[:EDGE_BYTES])
 
-    def open(self, entry: Entry | None) -> None:
+    def long_sample(self) -> list[bytes]:
+        with closing(Stream(self.file).text()) as blocks:
+            return rough_records(next(blocks, b""))
+
+    def open(self, entry: Entry | None) -> int:
+        if entry and entry.get("header") and not self.header:
+            self.header = Header(entry["header"][0], entry["header"][1], 0)
+        if entry and "records" not in entry:
+            entry = entry | {"records": self._records_within(entry)}
+        if entry and entry["encoding"] != self.file.encoding:
+            entry = self._entry_after(entry["records"])
+        self._count = entry["records"] if entry else 0
         self._pieces = self._parse(entry)
+        return self._count
 
     def read(self, limit: int) -> Batch | None:
         first = self._rows.stop
@@ -112,33 +135,68 @@ class TextReader:
                 return idle(self._columns)
         piece, chunk = self._piece, self._piece.chunk
         rows = self._rows = range(first, min(first + limit, len(chunk.records)))
-        trail = self._delivered if first and self._delivered else piece.before
-        done = trail.size - piece.before.size
-        self._delivered = trail.plus(piece.data[done : chunk.ends[rows[-1]]])
-        size = self._file.size
+        prefix = self._delivered if first and self._delivered else piece.before
+        done = prefix.size - piece.before.size
+        self._delivered = prefix.plus(piece.data[done : chunk.ends[rows[-1]]])
+        size, self._count = self.file.size, self._count + len(rows)
         return Batch(
-            records=chunk.records.slice(first, len(rows)),
-            locate=partial(piece.locate, self._file.name, first),
+            records=self._with_partitions(chunk.records.slice(first, len(rows))),
+            locate=partial(piece.locate, self.file.name, first),
             unreadable={i - first: why for i, why in sorted(chunk.unreadable.items()) if i in rows},
-            origin=self._file.name,
-            found=chunk.found,
+            origin=self.file.name,
+            found=lambda: [*chunk.found(), *self._partitions],
             progress=self._stream.bytes_read / size if size else None,
         )
 
     def entry(self, unread: int) -> Entry | None:
-        trail = self._delivered
+        prefix = self._delivered
         if unread and (piece := self._piece):
             kept = self._rows.stop - unread
             ends = piece.chunk.ends
-            trail = piece.before.plus(piece.data[: ends[kept - 1]]) if kept else self._earlier
-        if trail is None:
+            prefix = piece.before.plus(piece.data[: ends[kept - 1]]) if kept else self._earlier
+        if prefix is None:
             return None
-        body = max(0, self._start - (trail.size - len(trail.tail)))
-        first, last = first_records(trail.head[self._start :]), last_records(trail.tail[body:])
-        return {**trail.entry(first, last), "lines": trail.lines}
+        body = max(0, self._start - (prefix.size - len(prefix.tail)))
+        first, last = first_records(prefix.head[self._start :]), last_records(prefix.tail[body:])
+        details = {"records": self._count - unread, "encoding": self.file.encoding}
+        if self.header and not self.header.end:  # taken from the file before, by a follower
+            details["header"] = [self.header.names, self.header.delimiter]
+        return prefix.entry(first, last) | details
 
     def close(self) -> None:
         self._blocks.close()
+
+    def _from_start(self, encoding: str) -> "closing[TextReader]":
+        reader = TextReader(replace(self.file, encoding=encoding), self._columns, None, self.header)
+        reader.open(None)
+        return closing(reader)
+
+    def _records_within(self, entry: Entry) -> int:
+        count = 0
+        with self._from_start(entry["encoding"]) as reader:
+            for piece in filter(None, reader._pieces):
+                end = entry["bytes"] - piece.before.size
+                count += int(np.searchsorted(piece.chunk.starts, end))
+                if piece.chunk.ends[-1] >= end:
+                    break
+        return count
+
+    def _entry_after(self, records: int) -> Entry | None:
+        """Another encoding gives other bytes, but the same number of records."""
+        with self._from_start(self.file.encoding) as reader:
+            while reader._count < records and reader.read(records - reader._count):
+                pass
+            return reader.entry(0)
+
+    def _with_partitions(self, records: pa.Table) -> pa.Table:
+        """A folder gives its value to the records that have none of their own."""
+        if not self._from_folders:
+            return records
+        columns = dict(zip(records.column_names, records.columns, strict=True))
+        for name, value in self._from_folders.items():
+            given = repeated(value, len(records))
+            columns[name] = pc.coalesce(columns[name], given) if name in columns else given
+        return pa.table([columns[name] for name in self._columns], self._columns)
 
     def _parse(self, entry: Entry | None) -> Iterator[_Piece | None]:
         """Chunks that hold records, and None whenever there is nothing to give yet."""
@@ -170,22 +228,26 @@ class TextReader:
                 return
             self._consume(before.size + chunk.used - self._parsed.size)
             # What is left is most often the start of a record, but may be a fault to report.
-            if not chunk.used or (self._file.size is not None and len(self._data) < len(data) / 2):
+            if not chunk.used or (self.file.size is not None and len(self._data) < len(data) / 2):
                 yield from self._fill()
 
     def _choose_parser(self) -> Parser | None:
-        head, name = self._data, self._file.name
+        head, name = self._data, self.file.name
         first, second = _FIRST_TWO.findall(head[:65536].removeprefix(BOM))[0]
         if not (second or (first and self._final) or len(head) > 65536) or head == BOM[:2]:
             return None
-        if (self._file.format or ("jsonl" if first in (b"{", b"[") else "csv")) == "jsonl":
+        if (self.file.format or ("jsonl" if first in (b"{", b"[") else "csv")) == "jsonl":
             return JsonParser(head, self._columns, name)
         header = self._find_header()
         self.header = header or self.header
-        return CsvParser(header, self._columns, name) if header else None
+        if header is None:
+            return None
+        own = [c for c in self._columns if find_column(c, header.names, name) is not None]
+        return CsvParser(header, own or header.names[:1], name)
 
     def _find_header(self) -> Header | None:
-        find = partial(find_header, columns=self._columns, origin=self._file.name)
+        needed = [column for column in self._columns if column not in self._from_folders]
+        find = partial(find_header, columns=needed, origin=self.file.name)
         if not (self.header or self._warn_of_header):
             return find(self._data, self._final)
         lines = self._data[: line_bounds(self._data, self._final)[-1]]
@@ -215,7 +277,7 @@ class TextReader:
 
     def _check_resumed(self, entry: Entry, is_json: bool) -> None:
         if self._parsed.hasher.hexdigest() != entry["sha256"]:
-            raise UrnstreamError(f"{self._file.name} changed while it was read; run again")
+            raise UrnstreamError(f"{self.file.name} changed while it was read; run again")
         last, following = self._parsed.tail[-1:], self._data[:1]
         ended = last in b"\r\n" or following in b"\r\n"
         if not ended and not (
@@ -228,4 +290,4 @@ class TextReader:
             )
 
     def _here(self) -> str:
-        return f"{self._file.name}:{self._parsed.lines + 1}"
+        return f"{self.file.name}:{self._parsed.lines + 1}"

@@ -3,17 +3,20 @@
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from urnstream.contract import Position
+from urnstream_connectors.files.fingerprint import EDGE_BYTES, Entry, Prefix, digest, leads
+from urnstream_connectors.files.identity import Link
 from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.ledger import BOOKMARK, index_of, new_key, prefixes
+from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Match, Start
 from urnstream_connectors.files.rotation import Version, beside, is_rotated, series, version
 from urnstream_connectors.files.streams import Blocks, Stream
-from urnstream_connectors.files.trail import EDGE_BYTES, Entry, Trail, digest, leads
+from urnstream_connectors.files.text_reader import TextReader
 
-REMEMBERED_FILES = 32
+RECENT_FILES = 32
+"""Older ones keep only what recognises an exact copy."""
 _HISTORY_FILES = 8
 _COPYING_NS = 5 * 10**9
 
@@ -22,13 +25,12 @@ _COPYING_NS = 5 * 10**9
 class Next:
     version: Version | None
     """None while the followed name stands for no file."""
-    key: str | None = None
-    """The entry to go on from."""
+    start: Start = field(default_factory=Start)
     gap: str | None = None
 
 
-class Bookmark:
-    """A position with the entries that a replay keeps, and one more for the followed name.
+class Succession:
+    """Orders the files. The ledger says which is which, and keeps an entry for the name too.
 
     That one lists the `keys` of the last files read. Of the newest it has the `inode`, the time
     `since` which a change is news, and whether it is `done`: rotated, and read to its end.
@@ -36,10 +38,12 @@ class Bookmark:
 
     def __init__(self, file: Input, written: Sequence[Path], position: Position | None) -> None:
         self._file, self._written = file, written
-        self.position: Position = dict(position or {})
+        self._ledger = Ledger(position, _reader)
+        self._seen: set[Version] = set()
         own = [key for key, entry in self.position.items() if entry["path"] == file.path]
-        marks = [key for key in own if key.startswith(BOOKMARK)]
-        self._key = marks[-1] if marks else BOOKMARK + digest(f"{file}{time.time_ns()}".encode())
+        marks = [key for key in own if key.startswith(FOLLOWED)]
+        own.sort(key=lambda key: "replaced" not in self.position[key])
+        self._key = marks[-1] if marks else FOLLOWED + digest(f"{file}{time.time_ns()}".encode())
         if not marks:
             live, others = version(file), beside(file, (), written)
             # What was rotated before the first run is history, which is for a replay to read.
@@ -48,7 +52,9 @@ class Bookmark:
             since = int(stamp.split(":")[2]) if stamp else max(times, default=0)
             inode = live.inode if live and not own else 0
             mark = {"keys": own[-1:], "inode": inode, "since": since, "done": not own}
-            old = [v for v in others if is_rotated(v, file) and v.modified_ns <= since]
+            old = [
+                v for v in others if is_rotated(v.file.path, file.path) and v.modified_ns <= since
+            ]
             # Compressing one of them later may give it a new time.
             history = [_head(v) for v in sorted(old, key=lambda v: -v.modified_ns)[:_HISTORY_FILES]]
             self.position[self._key] = mark | {
@@ -58,22 +64,45 @@ class Bookmark:
             }
 
     @property
+    def position(self) -> Position:
+        return self._ledger.position
+
+    def save(self, position: Position) -> None:
+        self._ledger.update(position, position[self._key]["keys"])
+
+    @property
     def mark(self) -> Entry:
         mark: Entry = self.position[self._key]
         return mark
 
     def note(self, **details: object) -> None:
-        self.position = self.position | {self._key: self.mark | details}
+        self.save(self.position | {self._key: self.mark | details})
 
     def with_entry(self, key: str | None, entry: Entry, **details: object) -> Position:
         """The position once the file being read has this entry."""
-        key = key or new_key(entry, self.position)
+        key, position = self._ledger.with_entry(key, entry | {"path": self._file.path})
         keys = [*(other for other in self.mark["keys"] if other != key), key]
-        mark = self.mark | details | {"keys": keys[-REMEMBERED_FILES:], "done": False}
-        position = self.position | {key: entry | {"path": self._file.path}, self._key: mark}
-        for old in keys[:-REMEMBERED_FILES]:
-            del position[old]
-        return position
+        mark = self.mark | details | {"keys": keys[-RECENT_FILES:], "done": False}
+        for old in keys[:-RECENT_FILES]:
+            position[old] = position[old] | {"opening": "", "last": ""}
+        return position | {self._key: mark}
+
+    def late(self, quiet_ns: int, inode: int, key: str | None) -> Next | None:
+        """A file that was left earlier and has changed since, other than the one being read."""
+        keys = self.mark["keys"] if self.mark["done"] else self.mark["keys"][:-1]
+        entries = [self.position[earlier] for earlier in keys]
+        left = {(entry.get("modified"), entry.get("size")) for entry in entries}
+        inodes = [entry["inode"] for entry in entries if "inode" in entry]
+        for other in self.others(*inodes) if keys else ():
+            changed = other not in self._seen and (other.modified_ns, other.file.size) not in left
+            settled = abs(time.time_ns() - other.modified_ns) >= quiet_ns
+            if changed and settled and other.inode != inode:
+                self._seen.add(other)
+                found = self._matches(other, self.mark["keys"])
+                sure = [match for match in found if match.proven or match.link == Link.INODE]
+                if sure and sure[-1].key in keys and sure[-1].key != key:
+                    return Next(other, Start(sure[-1].key, self._ledger.counted(sure[-1])))
+        return None
 
     def others(self, *inodes: int) -> list[Version]:
         return beside(self._file, {self.mark["inode"], *inodes}, self._written)
@@ -87,7 +116,10 @@ class Bookmark:
         if mark["keys"]:
             key = mark["keys"][-1]
             if holder := self._holder(key, others, None if mark["done"] else live):
-                return Next(holder, key)
+                # It may have been rotated again since it was matched.
+                for match in self._matches(holder, [key]):
+                    return Next(holder, Start(key, self._ledger.counted(match)))
+                return Next(None)
             entry = self.position[key]
             if not mark["done"] and (copy := self._short_copy(entry, others)):
                 return self._after(copy, others, live)
@@ -108,7 +140,7 @@ class Bookmark:
         return [
             other
             for other in others
-            if (is_rotated(other, self._file) and other.modified_ns > mark["since"])
+            if (is_rotated(other.file.path, self._file.path) and other.modified_ns > mark["since"])
             or (other.inode == mark["inode"] and not mark["keys"] and other.file.size)
             if not self._matches(other, mark["keys"]) and _head(other) not in mark["history"]
         ]
@@ -130,9 +162,8 @@ class Bookmark:
         if fresh and live and _begins_with(live, rotated[0]):
             rotated = []
         first = rotated[0] if rotated else live
-        replayed = self.position.keys() - self.mark["keys"]
-        keys = self._matches(first, list(replayed)) if first else []
-        return Next(first, keys[-1] if keys else None, gap)
+        start = self._ledger.find(_reader(first.file), self.mark["keys"]) if first else Start()
+        return Next(first, start, gap)
 
     def _holder(self, key: str, others: Sequence[Version], live: Version | None) -> Version | None:
         """The file that an entry stands for. Several begin alike if little of it was read."""
@@ -143,7 +174,7 @@ class Bookmark:
             others,
             key=lambda v: (v.inode != inode, v.modified_ns < since, abs(v.modified_ns - since)),
         ):
-            rotated = is_rotated(other, self._file) and other.modified_ns > since
+            rotated = is_rotated(other.file.path, self._file.path) and other.modified_ns > since
             rival = None if other.inode == inode else live
             holds = (rotated or not rival) and self._matches(other, [key])
             if holds and not (rival and _begins_with(rival, other)):
@@ -154,18 +185,20 @@ class Bookmark:
         """A copy that was taken just before the last lines that were read had been written."""
         for other in others:
             if (
-                is_rotated(other, self._file)
+                is_rotated(other.file.path, self._file.path)
                 and self.mark["since"] - other.modified_ns < _COPYING_NS
             ):
-                trail = _trail(other)
-                if trail.size < entry["bytes"] and entry["lead"] in leads(trail.head):
+                prefix = Prefix.of(_content(other))
+                if prefix.size < entry["bytes"] and entry["lead"] in leads(prefix.head):
                     return other
         return None
 
-    def _matches(self, other: Version, keys: Sequence[str]) -> list[str]:
-        """Those of the entries that the file begins with, the longest last."""
-        index = index_of({key: self.position[key] for key in keys if not key.startswith(BOOKMARK)})
-        return list(prefixes(_content(other), index)) if index else []
+    def _matches(self, other: Version, keys: Sequence[str]) -> list[Match]:
+        return self._ledger.matches(_reader(other.file), keys, self._file.path) if keys else []
+
+
+def _reader(file: Input) -> TextReader:
+    return TextReader(file, [])
 
 
 def _content(other: Version) -> Blocks:
@@ -177,16 +210,5 @@ def _head(other: Version) -> str:
         return digest(next(blocks, b"")[:EDGE_BYTES])
 
 
-def _trail(other: Version) -> Trail:
-    trail = Trail()
-    with closing(_content(other)) as blocks:
-        for block in blocks:
-            trail = trail.plus(block)
-    return trail
-
-
 def _begins_with(longer: Version, shorter: Version) -> bool:
-    trail = _trail(shorter)
-    if not trail.size:
-        return False
-    return any(prefixes(_content(longer), index_of({"copy": trail.entry([], [])})))
+    return Prefix.of(_content(shorter)).begins(_content(longer))

@@ -1,0 +1,116 @@
+"""The one rule by which a replay and a follower know a file that was counted.
+
+A file that begins with the counted bytes is that file, if chance cannot explain the match.
+Otherwise the file system or the name must say so too. docs/input.md has the rule in full.
+"""
+
+import ctypes
+import os
+import re
+import struct
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import IntEnum
+from operator import ne
+
+from urnstream_connectors.files.fingerprint import SAMPLE_RECORDS, Entry, records_of
+from urnstream_connectors.files.inputs import Input
+from urnstream_connectors.files.rotation import is_rotated, plain_name
+from urnstream_connectors.formats.partitions import partitions_of
+
+LONG_RECORDS = 200
+LONG_REPETITIVE_RECORDS = 5000
+_LEAST_CHANGES = 8
+_CLOCK_TICK_NS = 20_000_000
+
+_EPOCH = rb"(?<![\d.])1\d{9}(\d{3}){0,3}(?!\d)"
+_DATE = rb"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4}|\d\d?\.\d\d?\.\d{4}"
+DATED = re.compile(rb"%b|%b" % (_DATE, _EPOCH))
+TIMED = re.compile(rb"(%b)[T ,;\t]\d\d?:\d\d|%b" % (_DATE, _EPOCH))
+
+_STATX = getattr(ctypes.CDLL(None), "statx", None)
+_AT_FDCWD, _STATX_BTIME, _STATX_BYTES, _BTIME_OFFSET = -100, 0x800, 256, 80
+
+
+class Link(IntEnum):
+    """What ties a file to an entry, apart from its content. Higher is surer."""
+
+    NONE = 0
+    NAME = 1
+    PATH = 2
+    INODE = 3
+
+
+def place(file: Input) -> Entry:
+    """Where a file is now, as its entry records it."""
+    found: Entry = {"path": file.path}
+    with suppress(OSError):
+        status = os.stat(file.path)
+        found |= {"inode": status.st_ino, "born": _born(file.path), "modified": status.st_mtime_ns}
+    return found
+
+
+def stamp(path: str) -> str | None:
+    """Changes whenever the file does. None if it is so fresh that a change might not show."""
+    with suppress(OSError):
+        status = os.stat(path)
+        if time.time_ns() - status.st_ctime_ns >= _CLOCK_TICK_NS:
+            return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return None
+
+
+def link(entry: Entry, now: Entry) -> Link:
+    """How the place of a file, `now`, follows from the one in an entry."""
+    old, new = entry["path"], now["path"]
+    born = "born" if now.get("born") else "modified"
+    if "inode" in entry and all(entry[field] == now.get(field) for field in ("inode", born)):
+        return Link.NONE if entry.get("replaced") and old == new else Link.INODE
+    if old == new:
+        return Link.NONE if entry.get("replaced") else Link.PATH
+    if "inode" not in entry:
+        return Link.NAME  # an older checkpoint cannot rule out a renaming
+    folders = [os.path.dirname(path) for path in (old, new)]
+    names = [plain_name(path) for path in (old, new)]
+    same_time = entry["modified"] == now.get("modified")
+    if folders[0] == folders[1]:
+        # Each rotation changes a file's number, and one may compress it.
+        renumbered = len({re.sub(r"\.\d+$", "", name) for name in names}) == 1
+        compressed = old.endswith(names[0]) and not new.endswith(names[1])
+        moved = names[0] == names[1] or is_rotated(new, old)
+        moved |= renumbered and (same_time or compressed)
+    else:
+        # Folders that differ only in numbers are a series, such as one for each day.
+        series = len({re.sub(r"\d+", "0", folder) for folder in folders}) == 1
+        moved = names[0] == names[1] and (same_time or not series)
+    return Link.NAME if moved else Link.NONE
+
+
+def in_other_partition(entry: Entry, path: str) -> bool:
+    old, new = partitions_of(entry["path"]), partitions_of(path)
+    return any(old[name] != new[name] for name in old.keys() & new.keys())
+
+
+def beyond_chance(entry: Entry, sample: Sequence[bytes]) -> bool:
+    """Whether two logs could not share the entry's records. `sample` is how they begin."""
+    count = records_of(entry)
+    shared = sample[: count + 1]
+    varied = count >= LONG_RECORDS and sum(map(ne, shared, shared[1:])) >= _LEAST_CHANGES
+    timed = count >= SAMPLE_RECORDS and mostly(TIMED, shared)
+    return varied or timed or count >= LONG_REPETITIVE_RECORDS
+
+
+def mostly(pattern: re.Pattern[bytes], sample: Sequence[bytes]) -> bool:
+    """Whether at least half of the first records have the pattern."""
+    found = [bool(pattern.search(record)) for record in sample[:SAMPLE_RECORDS]]
+    return 2 * sum(found) >= max(1, len(found))
+
+
+def _born(path: str) -> float | None:
+    """A deleted file's inode goes to the next new one, but its time of creation does not."""
+    if _STATX is None:
+        return getattr(os.stat(path), "st_birthtime", None)
+    status = ctypes.create_string_buffer(_STATX_BYTES)  # Python's stat lacks it on Linux
+    _STATX(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status)
+    seconds, nanoseconds = struct.unpack_from("qI", status, _BTIME_OFFSET)
+    return int(seconds * 10**6 + nanoseconds // 1000) or None
