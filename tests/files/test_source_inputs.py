@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from source_support import drain, read, source_for, write
+from support import COMMAND
 from urnstream.base.errors import UrnstreamError
 
 
@@ -254,3 +255,12 @@ def test_int96_times_are_exact_instants(tmp_path, unit, times):
     for column in source.read(9).records.columns:
         assert column.type == pa.timestamp(unit, "UTC")
         assert column.cast(pa.int64()).to_pylist() == [*times, None]
+
+
+def test_pandas_periods_in_parquet_are_refused(tmp_path):
+    # In a process of its own, because Arrow knows the type once pandas has registered it.
+    period = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq": "M"}'}
+    schema = pa.schema([pa.field("key", pa.int64(), metadata=period), ("outcome", pa.string())])
+    pq.write_table(pa.table([[600], ["H"]], schema=schema), path := tmp_path / "log.parquet")
+    command = [COMMAND, "replay", path, "--key=key", "--outcome=outcome"]
+    assert "pandas periods" in subprocess.run(command, capture_output=True, text=True).stderr

@@ -17,7 +17,7 @@ SAMPLE_RECORDS = 16
 OPENING_RECORDS = 128
 _CLOSING_RECORDS = 64
 _RUN_BYTES = 16  # the marks of eight records
-_RECORDS_PER_EDIT = 32
+_LEAST_EDITS, _RECORDS_PER_EDIT = 2, 64  # so two to four places, by the length of the sample
 
 Entry = dict[str, Any]
 _RECORD_END = re.compile(rb"[\r\n]|\},")
@@ -161,7 +161,7 @@ def resembles(entry: Entry, records: list[bytes], dated: bool) -> bool:
     if blocks and len(set(old)) < SAMPLE_RECORDS <= len(old):
         # Stretches of a repetitive log match anywhere, so every record out of place is an edit.
         edits = max(length, blocks[-1].b + blocks[-1].size - 1) - shared
-    few_edits = dated or edits <= max(1, len(old) // _RECORDS_PER_EDIT)
+    few_edits = dated or edits <= _LEAST_EDITS + len(old) // _RECORDS_PER_EDIT
     return few_edits and 2 * shared >= max(1, length)
 
 

@@ -8,6 +8,7 @@ import ctypes
 import os
 import re
 import struct
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,7 +30,7 @@ _DATE = rb"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4}|\d\d?\.\d\d?\.\d{
 DATED = re.compile(rb"%b|%b" % (_DATE, _EPOCH))
 TIMED = re.compile(rb"(%b)[T ,;\t]\d\d?:\d\d|%b" % (_DATE, _EPOCH))
 
-_STATX = getattr(ctypes.CDLL(None), "statx", None)
+_STATX = getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
 _AT_FDCWD, _STATX_BTIME, _STATX_BYTES, _BTIME_OFFSET = -100, 0x800, 256, 80
 
 

@@ -25,7 +25,6 @@ from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.streams import Blocks, Stream
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.chunks import (
-    BOM,
     MAX_RECORD_BYTES,
     Chunk,
     Malformed,
@@ -34,12 +33,12 @@ from urnstream_connectors.formats.chunks import (
 )
 from urnstream_connectors.formats.csv_header import Header, find_header
 from urnstream_connectors.formats.csv_parser import CsvParser
+from urnstream_connectors.formats.detection import text_format
 from urnstream_connectors.formats.json_parser import JsonParser
 from urnstream_connectors.formats.names import find_column
 from urnstream_connectors.formats.partitions import partition_value, partitions_of, repeated
 
 _MATCHING_BLOCK_BYTES = 1 << 16  # small, since most files are told apart by their first bytes
-_FIRST_TWO = re.compile(rb"\s*(\S?)\s*(\S?)")
 
 
 @dataclass(frozen=True)
@@ -233,10 +232,9 @@ class TextReader:
 
     def _choose_parser(self) -> Parser | None:
         head, name = self._data, self.file.name
-        first, second = _FIRST_TWO.findall(head[:65536].removeprefix(BOM))[0]
-        if not (second or (first and self._final) or len(head) > 65536) or head == BOM[:2]:
+        if (form := text_format(head, self._final, self.file.format)) is None:
             return None
-        if (self.file.format or ("jsonl" if first in (b"{", b"[") else "csv")) == "jsonl":
+        if form == "jsonl":
             return JsonParser(head, self._columns, name)
         header = self._find_header()
         self.header = header or self.header

@@ -34,8 +34,8 @@ class ParquetDecoder:
             raise missing_columns(missing, self.names, origin)
         self._paths = {c: paths.get(self.names[i]) for c, i in places.items() if i is not None}
         for column, path in self._paths.items():
-            if path and pa.types.is_nested(kind := fields[path]):
-                raise UrnstreamError(f"{origin}: column {column!r} holds {kind}, not single values")
+            if path:
+                _check_type(fields[path], f"{origin}: column {column!r}")
 
     def tables(self, skip: int, size: int) -> Iterator[pa.Table]:
         """The rows after the first `skip`, at most `size` at a time."""
@@ -114,13 +114,24 @@ def _open(file: File, dictionaries: Sequence[str] = (), int96_unit: str = "ns") 
     )
 
 
+def _check_type(field: pa.Field, column: str) -> None:
+    if pa.types.is_nested(field.type):
+        raise UrnstreamError(f"{column} holds {field.type}, not single values")
+    # Unless pandas has been imported, Arrow gives a period as a bare number.
+    if (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
+        raise UrnstreamError(
+            f"{column} holds pandas periods; save it as text, with astype(str), or as times, "
+            "with to_timestamp()"
+        )
+
+
 def _field(rows: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
     return pc.struct_field(rows[path[0]], list(path[1:])) if path[1:] else rows[path[0]]
 
 
-def _leaves(fields: pa.Schema | pa.StructType) -> Iterator[tuple[tuple[str, ...], pa.DataType]]:
+def _leaves(fields: pa.Schema | pa.StructType) -> Iterator[tuple[tuple[str, ...], pa.Field]]:
     for field in fields:
         if pa.types.is_struct(field.type):
-            yield from (((field.name, *path), kind) for path, kind in _leaves(field.type))
+            yield from (((field.name, *path), leaf) for path, leaf in _leaves(field.type))
         else:
-            yield (field.name,), field.type
+            yield (field.name,), field
