@@ -232,6 +232,16 @@ def test_other_content_under_the_same_inode_is_a_gap(count, stopped, caplog):
     Following(position=feed.stop()).expect([])
 
 
+def test_a_rotation_between_a_restart_and_its_first_read():
+    feed = Following(write(LOG, HEADER + lines(2)))
+    feed.expect(keys(2))
+    feed.start(feed.stop())
+    add(lines(2, 3))
+    rotate("copy")
+    add(HEADER + lines(3, 9))
+    feed.expect(keys(9))
+
+
 def test_a_missing_rotation_is_a_gap():
     feed = Following(write(LOG, HEADER + lines(1)))
     feed.expect(keys(1))

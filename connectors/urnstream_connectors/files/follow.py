@@ -11,9 +11,9 @@ from urnstream.contract import Batch, Lag, Position, SourceRequest
 from urnstream_connectors.files.identity import place
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.rotation import version
-from urnstream_connectors.files.streams import WAIT_SECONDS, reading
+from urnstream_connectors.files.streams import WAIT_SECONDS, Overwritten, reading
 from urnstream_connectors.files.succession import Next, Succession
-from urnstream_connectors.files.tail import Overwritten, Tail
+from urnstream_connectors.files.tail import Tail
 from urnstream_connectors.files.text_reader import TextReader, idle
 from urnstream_connectors.formats.compression import EXTENSION, SIGNATURE_BYTES, is_compressed
 from urnstream_connectors.formats.csv_header import Header

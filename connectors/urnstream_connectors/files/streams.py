@@ -17,6 +17,10 @@ Blocks = Generator[bytes, None, None]
 """An empty block means that nothing has arrived yet."""
 
 
+class Overwritten(UrnstreamError):
+    """The file no longer holds the bytes that were read from it."""
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Reports a failure of the disk or of a library as a fault of the named input."""

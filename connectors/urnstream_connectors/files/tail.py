@@ -8,14 +8,10 @@ from io import BufferedReader
 from urnstream_connectors.files import streams
 from urnstream_connectors.files.changes import Changes
 from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.streams import WAIT_SECONDS, Blocks, Stream, reading
+from urnstream_connectors.files.streams import WAIT_SECONDS, Blocks, Overwritten, Stream, reading
 from urnstream_connectors.formats.compression import SIGNATURE_BYTES, is_compressed
 
 _CHECKED_BYTES = 4096
-
-
-class Overwritten(Exception):
-    """The file no longer holds the bytes that were read from it."""
 
 
 class Tail(Stream):

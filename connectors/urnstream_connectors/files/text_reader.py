@@ -22,7 +22,7 @@ from urnstream_connectors.files.fingerprint import (
     rough_records,
 )
 from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.streams import Blocks, Stream
+from urnstream_connectors.files.streams import Blocks, Overwritten, Stream
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.chunks import (
     MAX_RECORD_BYTES,
@@ -275,7 +275,7 @@ class TextReader:
 
     def _check_resumed(self, entry: Entry, is_json: bool) -> None:
         if self._parsed.hasher.hexdigest() != entry["sha256"]:
-            raise UrnstreamError(f"{self.file.name} changed while it was read; run again")
+            raise Overwritten(f"{self.file.name} changed while it was read; run again")
         last, following = self._parsed.tail[-1:], self._data[:1]
         ended = last in b"\r\n" or following in b"\r\n"
         if not ended and not (
