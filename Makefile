@@ -4,7 +4,8 @@ BIN := .venv/bin
 LOWEST := .venv/lowest
 KERNEL_TESTS := --ignore tests/kernels/test_runtime.py tests/kernels \
 	tests/formats/test_text_rows.py tests/state/test_own_outcomes.py
-QUICK_TESTS := tests/formats tests/events tests/checkpoints tests/server tests/pipeline/test_ownership.py
+QUICK_TESTS := tests/formats/test_saved_forms.py tests/events/test_times.py tests/server \
+	tests/checkpoints/test_released_checkpoints.py tests/pipeline/test_ownership.py
 
 .PHONY: demo kafka-demo test test-checked test-lowest lint bench clean
 

@@ -200,6 +200,14 @@ def test_a_states_rejects_are_its_own():
     assert_refused(lambda name: write(rejects=name), "later.jsonl", "exists, and is not")
 
 
+def test_a_first_reject_that_a_crash_cut_short_is_dropped():
+    replay("log.csv", **JOB, state="state")
+    Path("state/rejects.jsonl").write_text('{"position":"bad.csv:3","text":"a,fi')
+    replay("bad.csv", **JOB, state="state")
+    [reject] = json_lines(Path("state/rejects.jsonl").read_text())
+    assert reject["text"] == "a,first"
+
+
 def test_the_shared_rejects_of_an_earlier_run_are_kept(caplog):
     def texts():
         files = Path().glob("*.rejects.jsonl")

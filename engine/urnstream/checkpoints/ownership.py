@@ -78,19 +78,30 @@ def require_resumable(path: Path, size: int, state: Path) -> None:
         raise _committed_by(owner, path)
 
 
+def is_torn(path: Path, state: Path) -> bool:
+    """Whether this state began the file, and a crash left less than a line to know it by."""
+    if not (path.is_file() and _is_claimed(path.resolve(), state)):
+        return False
+    try:
+        return "\n" not in _head(path)
+    except OSError:
+        return True
+
+
 def claim(path: Path, state: Path | None) -> None:
     """Record which state writes this output from now on, or that an earlier one no longer does."""
     output = path.resolve()
-    if state and state.resolve() == output.parent:
+    if state and _is_claimed(output, state):
+        return
+    # An output can be writable in a folder that is not, as when it is mounted by itself.
+    if output.parent.exists() and not os.access(output.parent, os.W_OK):
         return
     if state or _owners(output):
         name = os.path.relpath(state.resolve(), output.parent) if state else ""
-        # An output can be writable in a folder that is not, as when it is mounted by itself.
-        with suppress(OSError), replacing(_owner_file(output)) as file:
+        with replacing(_owner_file(output)) as file:
             file.write(os.fsencode(name))
-    else:
-        with suppress(OSError):
-            _owner_file(output).unlink()
+    elif _owner_file(output).exists():
+        _owner_file(output).unlink()
 
 
 def require_state_folder(folder: Path, named: Collection[Path] = ()) -> None:
@@ -118,12 +129,10 @@ def _kind_of(file: Path) -> str | None:
     """None for a file with nothing in it."""
     if not file.is_file():
         return "not a file"
-    with file.open("rb") as raw:
-        magic = raw.read(4)
     try:
-        if magic == b"PAR1":
+        if _magic(file) == b"PAR1":
             return _kind_of_parquet(file)
-        head = _head(file, _CODECS.get(magic[:2]))
+        head = _head(file)
     except (pa.ArrowException, OSError, checkpoint.DamagedCheckpoint):
         return "unreadable"
     if _REPORT.match(head):
@@ -131,6 +140,8 @@ def _kind_of(file: Path) -> str | None:
     if _FITTED.fullmatch(head):
         return Kind.FITTED
     line = head.partition("\n")[0]
+    if len(line) == len(head) > _HEAD_BYTES // 4 and line.startswith('{"position":"'):
+        return Kind.REJECTS  # whose first text is too long to see past
     names = _JSON_NAME.findall(line) if line.startswith("{") else re.split("[,\t]", line)
     return kind_of_table(names) if head else None
 
@@ -143,9 +154,14 @@ def _kind_of_parquet(file: Path) -> str:
     return "a checkpoint" if in_use else Kind.SAVED_STATE
 
 
-def _head(file: Path, codec: str | None) -> str:
+def _magic(file: Path) -> bytes:
+    with file.open("rb") as raw:
+        return raw.read(4)
+
+
+def _head(file: Path) -> str:
     head = bytearray()
-    with pa.input_stream(file, codec) as stream:
+    with pa.input_stream(file, _CODECS.get(_magic(file)[:2])) as stream:
         try:
             while len(head) < _HEAD_BYTES and (piece := stream.read(256)):
                 head += piece
@@ -165,6 +181,10 @@ def _named_owner(output: Path) -> Path | None:
             folder = (output.parent / name).resolve()
             return folder if checkpoint.numbers_in(folder) else None
     return None
+
+
+def _is_claimed(output: Path, state: Path) -> bool:
+    return state.resolve() in (output.parent, _named_owner(output))
 
 
 def _owners(output: Path) -> list[Path]:
