@@ -90,10 +90,15 @@ class TextFile:
             self._file.seek(position["size"])
 
     def write(self, rows: pa.Table) -> None:
-        header = self._file is None
-        if self._file is None:
-            self._file = self._create()
-        _write(rows, self._file, self._form, self._codec, header)
+        if self._file:
+            _write(rows, self._file, self._form, self._codec, header=False)
+            return
+        self._file = self._create()
+        try:
+            _write(rows, self._file, self._form, self._codec, header=True)
+        except OSError:
+            self._path.unlink()  # a restart could not tell that half a first line is ours
+            raise
 
     def prepare(self, *, last: bool = False) -> Prepared:
         if self._file is None and self._request.only_if_used:

@@ -27,6 +27,7 @@ PART = re.compile(r"part-(\d{15})\.parquet")
 _HEAD_BYTES = 4 << 20
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
 _JSON_NAME = re.compile(r'[{,]"((?:[^"\\]|\\.)*)":')
+_ROW_STARTS = re.compile(r'\{"(position|key)":"')
 _DATA = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.|$)", re.IGNORECASE)
 _REPORT = re.compile(
     r"<!doctype html>\n<html .*\n.*Content-Security-Policy.*\n"
@@ -78,20 +79,10 @@ def require_resumable(path: Path, size: int, state: Path) -> None:
         raise _committed_by(owner, path)
 
 
-def is_torn(path: Path, state: Path) -> bool:
-    """Whether this state began the file, and a crash left less than a line to know it by."""
-    if not (path.is_file() and _is_claimed(path.resolve(), state)):
-        return False
-    try:
-        return "\n" not in _head(path)
-    except OSError:
-        return True
-
-
 def claim(path: Path, state: Path | None) -> None:
     """Record which state writes this output from now on, or that an earlier one no longer does."""
     output = path.resolve()
-    if state and _is_claimed(output, state):
+    if state and state.resolve() in (output.parent, _named_owner(output)):
         return
     # An output can be writable in a folder that is not, as when it is mounted by itself.
     if output.parent.exists() and not os.access(output.parent, os.W_OK):
@@ -139,9 +130,10 @@ def _kind_of(file: Path) -> str | None:
         return Kind.REPORT
     if _FITTED.fullmatch(head):
         return Kind.FITTED
-    line = head.partition("\n")[0]
-    if len(line) == len(head) > _HEAD_BYTES // 4 and line.startswith('{"position":"'):
-        return Kind.REJECTS  # whose first text is too long to see past
+    line, ended, _ = head.partition("\n")
+    # A crash can cut the first row short, and a reject can be longer than the head.
+    if not (ended or line.rstrip().endswith("}")) and (start := _ROW_STARTS.match(line)):
+        return Kind.REJECTS if start[1] == "position" else Kind.FORECASTS
     names = _JSON_NAME.findall(line) if line.startswith("{") else re.split("[,\t]", line)
     return kind_of_table(names) if head else None
 
@@ -181,10 +173,6 @@ def _named_owner(output: Path) -> Path | None:
             folder = (output.parent / name).resolve()
             return folder if checkpoint.numbers_in(folder) else None
     return None
-
-
-def _is_claimed(output: Path, state: Path) -> bool:
-    return state.resolve() in (output.parent, _named_owner(output))
 
 
 def _owners(output: Path) -> list[Path]:
