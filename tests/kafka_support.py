@@ -6,22 +6,44 @@ import uuid
 
 import pyarrow as pa
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    NewTopic,
+    ResourcePatternType,
+    ResourceType,
+)
 
 
 class Topic:
-    def __init__(self, address, partitions=3, create=True):
+    def __init__(self, address, partitions=3, create=True, config=None):
         self.address, self.name = address, f"test-{uuid.uuid4().hex}"
         self.url = f"kafka://{address}/{self.name}"
         self.config = {"bootstrap.servers": address, "log_level": 0}
         self.admin = AdminClient(self.config)
         if create:
-            self.create(partitions)
+            self.create(partitions, config)
 
-    def create(self, partitions):
-        self.admin.create_topics([NewTopic(self.name, partitions)])[self.name].result()
+    def create(self, partitions, config=None):
+        topic = NewTopic(self.name, partitions, config=config or {})
+        self.admin.create_topics([topic])[self.name].result()
         while len(self.partitions()) < partitions:
             time.sleep(0.02)
+
+    def delete(self):
+        self.admin.delete_topics([self.name])[self.name].result()
+        while self.partitions():
+            time.sleep(0.02)
+
+    def deny(self, operation, kind=ResourceType.TOPIC):
+        """Forbid one thing to do with the topic, or with the group of its name."""
+        rules = [(AclOperation.ALL, AclPermissionType.ALLOW), (operation, AclPermissionType.DENY)]
+        resource = kind, self.name, ResourcePatternType.LITERAL
+        acls = [AclBinding(*resource, "User:*", "*", *rule) for rule in rules]
+        for answer in self.admin.create_acls(acls).values():
+            answer.result()
 
     def partitions(self):
         return sorted(self.admin.list_topics(timeout=30).topics.get(self.name, _Absent).partitions)

@@ -39,9 +39,9 @@ def any_broker():
 
 
 @contextmanager
-def local_broker(settings=None):
+def local_broker(changes=None):
     with tempfile.TemporaryDirectory(prefix="kafka-") as folder:
-        broker = LocalBroker(Path(folder), settings)
+        broker = LocalBroker(Path(folder), changes)
         try:
             broker.start()
             yield broker

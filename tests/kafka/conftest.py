@@ -6,9 +6,9 @@ import pytest
 from broker import NoBroker, any_broker, local_broker
 
 
-def _enter(stack, broker):
+def _enter(stack, broker, *arguments):
     try:
-        return stack.enter_context(broker())
+        return stack.enter_context(broker(*arguments))
     except NoBroker as reason:
         (pytest.fail if os.environ.get("REQUIRE_KAFKA") else pytest.skip)(str(reason))
 
@@ -29,6 +29,17 @@ def own_broker(_first_broker):
     """A broker that a test may stop."""
     with ExitStack() as stack:
         yield _first_broker[1] or _enter(stack, local_broker)
+
+
+@pytest.fixture(scope="module")
+def forgetful_broker(_first_broker):
+    """The address of one that forgets a quiet transactional id in two seconds, not a week."""
+    changes = {
+        "transactional.id.expiration.ms": 2000,
+        "transaction.remove.expired.transaction.cleanup.interval.ms": 500,
+    }
+    with ExitStack() as stack:
+        yield _enter(stack, local_broker, changes).address
 
 
 @pytest.fixture(params=["kafka-python", "confluent-kafka"])

@@ -114,7 +114,7 @@ def test_processes_split_a_topic(address, job):
     topic.send(events)
     for name, partitions in (("a", "0/2"), ("b", "1")):
         job["kafka"]["partitions"] = partitions
-        assert 0 < replay(topic.url, **job | {"state": name}).accepted < 300
+        assert 0 < replay(topic.url, **job | {"state": name, "output": None}).accepted < 300
     whole.update_many(events)
     assert_same_state(merge_saved([Path("a"), Path("b")], Path("both")), whole)
 

@@ -2,15 +2,15 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import confluent_kafka as client
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
-from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic
+from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic, topic_id
 from urnstream_connectors.kafka.options import Options
 
 ERRORS = (KafkaException,)
@@ -25,6 +25,7 @@ _NAMES = {
     "ssl_key_password": "ssl.key.password",
 }
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
+_LOST = (KafkaError._AUTO_OFFSET_RESET, KafkaError._UNKNOWN_PARTITION, KafkaError._LOG_TRUNCATION)
 _log = logging.getLogger("confluent_kafka")
 _log.addHandler(logging.NullHandler())
 
@@ -47,6 +48,10 @@ def _config(servers: str, options: Options) -> dict[str, Any]:
     return ours | options.security(_NAMES)
 
 
+def _places(topic: str, offsets: Mapping[int, int]) -> list[TopicPartition]:
+    return [TopicPartition(topic, *place) for place in offsets.items()]
+
+
 class Admin:
     def __init__(self, servers: str, options: Options) -> None:
         self._causes: dict[int, KafkaError] = {}
@@ -54,11 +59,16 @@ class Admin:
         config["error_cb"] = lambda error: self._causes.update({error.code(): error})
         self._client: Any = AdminClient(config)
 
+    def brokers(self) -> int:
+        return len(self._client.describe_cluster(request_timeout=ANSWER_SECONDS).result().nodes)
+
     def describe(self, topic: str) -> Topic | None:
         topics = client.TopicCollection([topic])
         try:
             [answer] = self._client.describe_topics(topics, request_timeout=ANSWER_SECONDS).values()
-            return Topic(str(answer.result().topic_id), len(answer.result().partitions))
+            found = answer.result()
+            replicas = len(found.partitions[0].replicas)
+            return Topic(topic_id(str(found.topic_id)), len(found.partitions), replicas)
         except KafkaException as error:
             if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 return None
@@ -67,26 +77,51 @@ class Admin:
             self._causes.pop(KafkaError._ALL_BROKERS_DOWN, None)
             raise KafkaException(next(iter(self._causes.values()), error.args[0])) from None
 
-    def ends(self, topic: str, partitions: Sequence[int]) -> dict[int, int]:
-        answers = self._client.list_offsets(
-            {TopicPartition(topic, partition): OffsetSpec.latest() for partition in partitions},
-            isolation_level=client.IsolationLevel.READ_COMMITTED,
-            request_timeout=ANSWER_SECONDS,
-        )
-        return {place.partition: answer.result().offset for place, answer in answers.items()}
+    def config(self, topic: str) -> dict[str, str]:
+        asked = [ConfigResource("topic", topic)]
+        [answer] = self._client.describe_configs(asked, request_timeout=ANSWER_SECONDS).values()
+        try:
+            return {name: entry.value for name, entry in answer.result().items()}
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                return {}
+            raise
 
-    def create(self, topic: str, partitions: int, config: dict[str, str]) -> None:
-        answers = self._client.create_topics([NewTopic(topic, partitions, config=config)])
+    def ends(self, topic: str, partitions: Sequence[int], *, committed: bool) -> dict[int, int]:
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while True:
+            answers = self._client.list_offsets(
+                {TopicPartition(topic, partition): OffsetSpec.latest() for partition in partitions},
+                isolation_level=client.IsolationLevel(int(committed)),
+                request_timeout=ANSWER_SECONDS,
+            )
+            try:
+                return {place.partition: found.result().offset for place, found in answers.items()}
+            except KafkaException:  # a partition may be between leaders, or too new to have one
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+
+    def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
+        answers = self._client.create_topics([NewTopic(topic, partitions, replicas, config=config)])
         answers[topic].result()
+
+    def commit(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
+        asked = [client.ConsumerGroupTopicPartitions(group, _places(topic, offsets))]
+        answers = self._client.alter_consumer_group_offsets(asked, request_timeout=ANSWER_SECONDS)
+        for place in answers[group].result().topic_partitions:
+            if place.error:
+                raise KafkaException(place.error)
 
     def close(self) -> None:
         self._client = None
 
 
 class Consumer:
-    def __init__(self, servers: str, options: Options, topic: str) -> None:
+    def __init__(self, servers: str, options: Options, topic: str, wait_ms: int) -> None:
         self._topic = topic
         tuning = {"fetch.queue.backoff.ms": 5, "queued.max.messages.kbytes": 32768}
+        tuning["fetch.wait.max.ms"] = wait_ms
         guarantees = {
             "group.id": options.group,
             "enable.auto.commit": False,
@@ -101,17 +136,19 @@ class Consumer:
         return {p: range(*ask(TopicPartition(self._topic, p), 30)) for p in partitions}
 
     def assign(self, offsets: Mapping[int, int]) -> None:
-        self._client.assign(self._places(offsets))
+        self._client.assign(_places(self._topic, offsets))
 
     def poll(self, limit: int, seconds: float) -> list[Any]:
         # `consume` alone would wait for a full batch.
         if (first := self._client.poll(seconds)) is None:
             return []
         messages = [first, *(self._client.consume(limit - 1, 0) if limit > 1 else ())]
-        for error in filter(None, map(Message.error, messages)):
-            lost = error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._UNKNOWN_PARTITION)
-            raise OutOfRange if lost else KafkaException(error)
-        return messages
+        errors = list(filter(None, map(Message.error, messages)))
+        for error in errors:
+            # The client looks for its group's coordinator, though reading needs none.
+            if error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+                raise OutOfRange if error.code() in _LOST else KafkaException(error)
+        return [message for message in messages if not message.error()] if errors else messages
 
     def column(self, messages: list[Any], field: Field) -> list[Any]:
         values = list(map(getattr(Message, field), messages))
@@ -121,22 +158,22 @@ class Consumer:
         places = self._client.position(self._client.assignment())
         return {place.partition: place.offset for place in places if place.offset >= 0}
 
-    def commit(self, offsets: Mapping[int, int]) -> None:
-        self._client.commit(offsets=self._places(offsets), asynchronous=True)
-
     def close(self) -> None:
         self._client.close()
 
-    def _places(self, offsets: Mapping[int, int]) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, *place) for place in offsets.items()]
-
 
 class Producer:
-    def __init__(self, servers: str, options: Options, transactional_id: str | None) -> None:
+    def __init__(
+        self, servers: str, options: Options, transactional_id: str | None, limits: Collection[int]
+    ) -> None:
         self._seconds = options.timeout_seconds
         self._failures: list[KafkaError] = []
         self._open = False
-        tuning = {"linger.ms": 1, "queue.buffering.max.kbytes": 65536}
+        tuning = {"linger.ms": 1}
+        # The client leaves the header of a batch out of its size.
+        tuning["batch.size"] = min(1_000_000, *limits) - 128
+        tuning["message.max.bytes"] = min(max(1_000_000, *limits), 1_000_000_000)
+        tuning["queue.buffering.max.kbytes"] = max(65536, max(limits) >> 9)
         guarantees = {
             "partitioner": "murmur2_random",
             "acks": "all",
@@ -158,7 +195,7 @@ class Producer:
         self._client.begin_transaction()
         self._open = True
 
-    def send(self, topic: str, keys: list[bytes], values: list[bytes]) -> None:
+    def send(self, topic: str, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
         produce = self._client.produce
         for key, value in zip(keys, values, strict=True):
             while True:

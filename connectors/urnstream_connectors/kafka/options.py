@@ -20,6 +20,7 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     start: Literal["earliest", "latest"] = "earliest"
     partitions: str | int | list[int] | None = None
     delivery: Literal["exactly-once", "at-least-once"] = "exactly-once"
+    append: bool = False
     commits_topic: str = "urnstream-commits"
     timeout_seconds: Annotated[int, msgspec.Meta(ge=5, le=900)] = 120
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
@@ -40,23 +41,30 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             given = {name: value for name, value in given.items() if not name.startswith("sasl")}
         return {names[name]: value for name, value in given.items() if value} | self.common
 
-    def takes(self, partition: int) -> bool:
-        """Whether this process reads the partition."""
-        if self.partitions is None:
-            return True
-        text = re.sub(r"[\[\] ]", "", str(self.partitions))
-        if (share := _SHARE.fullmatch(text)) and int(share[1]) < int(share[2]):
-            return partition % int(share[2]) == int(share[1])
-        if not re.fullmatch(r"\d+(,\d+)*", text):
-            raise UrnstreamError(
-                f"kafka.partitions is {quoted(self.partitions)}. Give numbers such as 0,1,2, "
-                "or a share from 0/3 to 2/3."
-            )
-        return partition in map(int, text.split(","))
+
+def takes(share: object, partition: int) -> bool:
+    """Whether a value of `kafka.partitions` includes the partition.
+
+    >>> takes("1/3", 4), takes([0, 2], 1), takes("all", 7)
+    (True, False, True)
+    """
+    text = re.sub(r"[\[\] ]", "", str(share))
+    if text == "all":
+        return True
+    if (fraction := _SHARE.fullmatch(text)) and int(fraction[1]) < int(fraction[2]):
+        return partition % int(fraction[2]) == int(fraction[1])
+    if not re.fullmatch(r"\d+(,\d+)*", text):
+        raise UrnstreamError(
+            f"kafka.partitions is {quoted(share)}. Give numbers such as 0,1,2, "
+            "a share from 0/3 to 2/3, or all."
+        )
+    return partition in map(int, text.split(","))
 
 
-def read_options(table: Mapping[str, Any]) -> Options:
-    values = {name.replace("-", "_"): _expanded(value) for name, value in table.items()}
+def read_options(table: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Options:
+    """`inherited` comes from a checkpoint, and stands for what the table leaves out."""
+    values = dict(inherited or {})
+    values |= {name.replace("-", "_"): _expanded(value) for name, value in table.items()}
     for name in values.keys() & _SECRETS.keys():
         raise UrnstreamError(
             f"Keep kafka.{name} out of the settings. Set {_SECRETS[name]} instead."
@@ -70,7 +78,8 @@ def read_options(table: Mapping[str, Any]) -> Options:
         raise UrnstreamError(
             f"kafka.sasl_username needs a password. Set {_SECRETS['sasl_password']}."
         )
-    options.takes(0)
+    if options.partitions is not None:
+        takes(options.partitions, 0)
     return options
 
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -11,11 +11,12 @@ from logging.handlers import BufferingHandler
 from operator import attrgetter
 from typing import Any
 
-from kafka.admin import OffsetSpec
+from kafka.admin import ConfigResource, OffsetSpec
 from kafka.structs import OffsetAndMetadata
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
-from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic
+from urnstream.base.errors import UrnstreamError
+from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic, topic_id
 from urnstream_connectors.kafka.options import Options
 
 ERRORS = (errors.KafkaError, ValueError)
@@ -51,9 +52,9 @@ def _config(servers: str, options: Options) -> dict[str, Any]:
     return ours | options.security(_NAMES)
 
 
-def _within(seconds: float, call: Callable[[], Any]) -> None:
-    """The client's transaction calls would wait for ever for a broker that has gone."""
-    result: Future[None] = Future()
+def _within(seconds: float, call: Callable[[], Any]) -> Any:
+    """Some of the client's calls would wait for ever for a broker that has gone."""
+    result: Future[Any] = Future()
 
     def run() -> None:
         try:
@@ -62,7 +63,7 @@ def _within(seconds: float, call: Callable[[], Any]) -> None:
             result.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    result.result(seconds)
+    return result.result(seconds)
 
 
 @contextmanager
@@ -85,6 +86,18 @@ def _cause(logged: list[str], options: Options) -> str:
     return logged[0]
 
 
+def _stay_fenced(producer: KafkaProducer) -> None:
+    """Left to itself, a fenced producer registers again and so fences its successor."""
+    manager: Any = getattr(producer, "_transaction_manager", None)
+    if not hasattr(manager, "_supports_epoch_bump"):
+        producer.close(timeout=0)
+        raise UrnstreamError(
+            "This version of kafka-python cannot be kept from writing after it is fenced off. "
+            "Install kafka-python 3.0, or confluent-kafka."
+        )
+    manager._supports_epoch_bump = lambda: False
+
+
 class Admin:
     def __init__(self, servers: str, options: Options) -> None:
         config = {"request_timeout_ms": int(1000 * ANSWER_SECONDS)} | _config(servers, options)
@@ -100,39 +113,58 @@ class Admin:
         finally:
             log.removeHandler(logged)
 
+    def brokers(self) -> int:
+        brokers = self._client.describe_cluster()["brokers"]
+        return sum(not broker.get("is_fenced") for broker in brokers)
+
     def describe(self, topic: str) -> Topic | None:
         [found] = self._client.describe_topics([topic])
         if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
             return None
         if found["error_code"]:
             raise errors.for_code(found["error_code"])()
-        return Topic(str(found.get("topic_id")), len(found["partitions"]))
+        replicas = len(found["partitions"][0]["replica_nodes"])
+        return Topic(topic_id(str(found.get("topic_id"))), len(found["partitions"]), replicas)
 
-    def ends(self, topic: str, partitions: Sequence[int]) -> dict[int, int]:
+    def config(self, topic: str) -> dict[str, str]:
+        found = self._client.describe_configs([ConfigResource("topic", topic)], config_filter="all")
+        return {name: entry["value"] for name, entry in found["topic"][topic].items()}
+
+    def ends(self, topic: str, partitions: Sequence[int], *, committed: bool) -> dict[int, int]:
         asked = {TopicPartition(topic, partition): OffsetSpec.LATEST for partition in partitions}
-        answers = self._client.list_partition_offsets(asked, "read_committed")
+        isolation = "read_committed" if committed else "read_uncommitted"
+        answers = self._client.list_partition_offsets(asked, isolation)
         return {place.partition: answer.offset for place, answer in answers.items()}
 
-    def create(self, topic: str, partitions: int, config: dict[str, str]) -> None:
-        self._client.create_topics({topic: {"num_partitions": partitions, "configs": config}})
+    def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
+        shape = {"num_partitions": partitions, "replication_factor": replicas}
+        self._client.create_topics({topic: shape | {"configs": config}})
+
+    def commit(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
+        asked = {TopicPartition(topic, p): OffsetAndMetadata(o) for p, o in offsets.items()}
+        answers = _within(ANSWER_SECONDS, lambda: self._client.alter_group_offsets(group, asked))
+        for error in set(answers.values()) - {errors.NoError}:
+            raise error()
 
     def close(self) -> None:
         self._client.close()
 
 
 class Consumer:
-    def __init__(self, servers: str, options: Options, topic: str) -> None:
+    def __init__(self, servers: str, options: Options, topic: str, wait_ms: int) -> None:
         self._topic = topic
         guarantees = {
-            "group_id": options.group,
+            "group_id": None,
             "enable_auto_commit": False,
             "auto_offset_reset": "none",
             "isolation_level": "read_committed",
             "allow_auto_create_topics": False,
         }
-        config = _config(servers, options) | {"metrics_enabled": False}
+        config = _config(servers, options) | {
+            "metrics_enabled": False,
+            "fetch_max_wait_ms": wait_ms,
+        }
         self._client = KafkaConsumer(**config | options.consumer | guarantees)
-        self._committing: Any = None
 
     def limits(self, partitions: Sequence[int]) -> dict[int, range]:
         places = [TopicPartition(self._topic, partition) for partition in partitions]
@@ -158,26 +190,20 @@ class Consumer:
             found = {p.partition: self._client.position(p, 0) for p in self._client.assignment()}
         return {partition: offset for partition, offset in found.items() if offset is not None}
 
-    def commit(self, offsets: Mapping[int, int]) -> None:
-        self._committing = self._client.commit_async(
-            {TopicPartition(self._topic, p): OffsetAndMetadata(o) for p, o in offsets.items()}
-        )
-
     def close(self) -> None:
-        if self._committing:
-            done = threading.Event()
-            self._committing.add_both(lambda _: done.set())
-            done.wait(ANSWER_SECONDS)
         self._client.close(autocommit=False, timeout_ms=1000)
 
 
 class Producer:
-    def __init__(self, servers: str, options: Options, transactional_id: str | None) -> None:
+    def __init__(
+        self, servers: str, options: Options, transactional_id: str | None, limits: Collection[int]
+    ) -> None:
         self._seconds = options.timeout_seconds
         self._failures: list[Exception] = []
         self._queued_bytes = 0
         self._open = False
-        tuning = {"batch_size": 256 << 10, "linger_ms": 1, "metrics_enabled": False}
+        tuning = {"linger_ms": 1, "metrics_enabled": False}
+        tuning |= {"batch_size": min(256 << 10, *limits), "max_request_size": max(1 << 20, *limits)}
         guarantees = {
             "acks": -1,
             "transactional_id": transactional_id,
@@ -191,15 +217,14 @@ class Producer:
         config = _config(servers, options) | tuning | options.producer | guarantees
         self._client = KafkaProducer(**config)
         if transactional_id:
-            # Left to itself, a fenced producer registers again and so fences its successor.
-            self._client._transaction_manager._supports_epoch_bump = lambda: False
+            _stay_fenced(self._client)
             self._client.init_transactions()
 
     def begin(self) -> None:
         self._client.begin_transaction()
         self._open = True
 
-    def send(self, topic: str, keys: list[bytes], values: list[bytes]) -> None:
+    def send(self, topic: str, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
         if self._queued_bytes > _QUEUED_BYTES or self._failures:
             self.flush()
         send, failed = self._client.send, self._failures.append

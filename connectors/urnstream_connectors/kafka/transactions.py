@@ -5,153 +5,198 @@ on disk. The transaction also writes its number to a compacted topic, so on rest
 whether the newest checkpoint's rows were committed. (A group's offset could carry the number, but
 it expires, and librdkafka can hang on it after a broker restarts.) Two producers take turns, so
 that one carries the stream while the other waits for its checkpoint.
+
+A cut that may outlast a transaction is spooled to a file, and sent once its checkpoint is on disk.
+
+The commits topic has these keys for a state: `<id>`, the number of its last whole cut; `<id>+`, the
+number of a spooled cut and how many of its pieces are sent; and `<id>@`, the process that owns it.
 """
 
+import tempfile
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 
 from urnstream.base.errors import UrnstreamError
-from urnstream.contract import Position, Prepared, Uncommitted
-from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Admin, Cluster, Producer
+from urnstream.contract import Position, Prepared, SinkRequest, Uncommitted
+from urnstream_connectors.kafka.driver import Cluster
+from urnstream_connectors.kafka.history import Sources
+from urnstream_connectors.kafka.producer import LastingProducer
+from urnstream_connectors.kafka.spool import Spool, pieces
+from urnstream_connectors.kafka.topics import Topics
 
-_COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(1 << 20)}
+Records = Mapping[str, str]
+
+_SPOOLED_TRANSACTION_SECONDS = 1.0
 
 
 class Transactions:
-    def __init__(self, cluster: Cluster, *, resumable: bool) -> None:
-        self.cluster = cluster
+    def __init__(
+        self, cluster: Cluster, topics: Topics, request: SinkRequest, limits: Sequence[int]
+    ) -> None:
+        self._cluster, self._topics, self._limits = cluster, topics, limits
         self._exact = cluster.options.delivery == "exactly-once"
-        self._numbered = resumable and self._exact
+        self._numbered = self._exact and request.state is not None
+        self._spools = self._exact and request.single_cut
         self._cleanup = ExitStack()
-        self._producers: list[Producer] = []
-        self._cut = Prepared({})
+        self._folder = request.state or Path()
+        if self._spools and not request.state:
+            self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self._spool: Spool | None = None
+        self._process = uuid.uuid4().hex
         self._sent = False
 
-    def open(self, topic: str, position: Position | None) -> None:
-        with self.cluster.connecting(), closing(self.cluster.admin()) as admin:
-            self._ensure(admin, topic, None, {})
-            if self._producers:
-                return
-            commits = (position or {}).get("topic", self.cluster.options.commits_topic)
-            if self._numbered or position:
-                self._ensure(admin, commits, 1, _COMPACTED)
-        remedy = "If it has no transactions, give --set kafka.delivery=at-least-once."
-        fresh = {"id": f"urnstream-{uuid.uuid4().hex}", "number": 0, "topic": commits}
-        with self.cluster.doing("start writing to", remedy):
-            self._resume(position or fresh, known=bool(position))
+    def start(self, position: Position) -> None:
+        """Begin under an id that has had no transactions."""
+        self._position = position
+        self._connect(exact=self._exact)
+        self._clear_spools()
+        if self._numbered:
+            self._commit(self._producers[0], position)
 
-    def send(self, topic: str, keys: list[bytes], values: list[bytes]) -> None:
-        with self._writing():
-            if self._exact and not self._sent:
-                self._producers[0].begin()
-            self._sent = True
-            self._producers[0].send(topic, keys, values)
+    def resume(self, position: Position) -> None:
+        """Go on under a checkpoint's id."""
+        self._position = {name: value for name, value in position.items() if name != "spooled"}
+        self._progress(position)  # first, so that a stale copy of a state fences nobody
+        self._connect(exact=True)
+        for producer in self._producers:  # both, so that neither was taken back unseen
+            self._record(producer, {f"{position['id']}@": self._process})
+            producer.commit()
+        number, sent = self._progress(position)
+        if number is None:
+            raise UrnstreamError(
+                f"{position['topic']!r} no longer says whether the last rows were "
+                "committed. To go on as if they were, use a copy: urnstream merge STATE -o NEW."
+            )
+        if number < position["number"] - 1:
+            raise UrnstreamError(
+                f"{position['topic']!r} is {position['number'] - number} transactions behind the "
+                "state, so a broker has lost what it had committed. Check the output for missing "
+                "rows. To go on from the state's counts, give a new topic."
+            )
+        if number < position["number"]:
+            if "spooled" not in position:
+                raise Uncommitted
+            self._send_spool(self._producers[0], position, sent, position["spooled"])
+        self._clear_spools()
+        if not self._exact:
+            self._connect(exact=False)
 
-    def cut(self) -> Prepared:
-        if not self._sent:
-            return self._cut
-        with self._writing():
-            self._producers[0].flush()  # before the other sends, or its rows could overtake these
-        self._sent = False
-        if self._exact:
-            pending = self._producers[:1]
+    def record(self, records: Records) -> None:
+        """Commit records of their own, before any rows are sent."""
+        if records:
+            with self._cluster.writing():
+                self._record(self._producers[0], records)
+                self._producers[0].commit()
+
+    def send(self, topic: str, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
+        self._sent = True
+        if not self._spools:
+            with self._cluster.writing():
+                self._producers[0].send(topic, keys, values)
+            return
+        if not self._spool:
+            self._spool = Spool(self._spool_path(self._position["number"] + 1))
+            self._cleanup.callback(self._spool.discard)
+        self._spool.add(topic, keys, values)
+
+    def cut(self, records_for: Callable[[Sources], Records], check: Callable[[], None]) -> Prepared:
+        """`records_for` gives what to commit with the rows. `check` may refuse the commit."""
+        sent, spool, records = self._sent, self._spool, dict[str, str]()
+        self._sent, self._spool = False, None
+        if sent:
+            with self._cluster.writing():
+                self._producers[0].flush()  # before the other sends, or its rows could overtake
             self._producers.reverse()
-            position = self._cut.position | {"number": self._cut.position["number"] + 1}
+            self._position = self._position | {"number": self._position["number"] + self._exact}
+        # A restart that finishes the spool must also commit its records.
+        position = self._position | ({"spooled": records} if spool else {})
+        producer = self._producers[-1]  # the one that rests until the next cut
 
-            def commit() -> None:
-                if pending:  # an empty cut repeats this one
-                    with self._writing():
-                        self._commit(pending.pop(), position)
+        def sync() -> None:
+            check()
+            if spool:
+                spool.finish()
 
-            self._cut = Prepared(position, commit=commit)
-        return self._cut
+        def commit() -> None:
+            with self._cluster.writing():
+                if spool:
+                    self._send_spool(producer, position, 0, records)
+                elif sent or records:
+                    self._record(producer, records)
+                    self._commit(producer, position)
+
+        return Prepared(position, sync, commit, lambda read: records.update(records_for(read)))
 
     def close(self) -> None:
-        self._producers = []
         self._cleanup.close()
 
-    def _writing(self) -> AbstractContextManager[None]:
-        return self.cluster.doing("write to", "Put that right and run again; nothing is lost.")
-
-    def _ensure(
-        self, admin: Admin, topic: str, partitions: int | None, config: dict[str, str]
-    ) -> None:
-        if admin.describe(topic):
-            return
-        try:
-            with self.cluster.doing(f"create the topic {topic!r} in", "Have it created."):
-                admin.create(topic, partitions or -1, config)
-        except UrnstreamError:
-            if not admin.describe(topic):  # unless another process got there first
-                raise
-        deadline = time.monotonic() + ANSWER_SECONDS
-        while not admin.describe(topic) and time.monotonic() < deadline:
-            time.sleep(0.05)
-
-    def _resume(self, position: Position, *, known: bool) -> None:
-        if known:
-            self._committed(position, None)  # first, so that a stale copy of a state fences nobody
-        if known or self._exact:
-            self._producers = [self._producer(f"{position['id']}-{turn}") for turn in "ab"]
-        if known:
-            # Once this is read back, every transaction from before the fencing has been seen.
-            probe = uuid.uuid4().hex.encode()
-            self._producers[0].begin()
-            self._producers[0].send(position["topic"], [f"{position['id']}?".encode()], [probe])
-            self._producers[0].flush()
-            self._producers[0].commit()
-            if (committed := self._committed(position, probe)) is None:
-                raise UrnstreamError(
-                    f"{position['topic']!r} no longer says whether the last rows were "
-                    "committed. To go on as if they were, use a copy: urnstream merge STATE -o NEW."
-                )
-            if committed < position["number"]:
-                raise Uncommitted
-        elif self._numbered:
-            self._producers[0].begin()
-            self._commit(self._producers[0], position)
-        if self._exact:
-            self._cut = Prepared(position)
-        else:
-            self._producers = [self._producer(None)]
-
-    def _producer(self, transactional_id: str | None) -> Producer:
-        producer = self.cluster.producer(transactional_id)
-        self._cleanup.callback(producer.close)
-        return producer
-
-    def _commit(self, producer: Producer, position: Position) -> None:
-        if self._numbered:
-            producer.send(
-                position["topic"], [position["id"].encode()], [b"%d" % position["number"]]
+    def _connect(self, *, exact: bool) -> None:
+        ids = [f"{self._position['id']}-{turn}" for turn in "ab"] if exact else [None, None]
+        self._producers: list[LastingProducer] = []
+        for name in ids:
+            self._producers.append(
+                LastingProducer(self._cluster, name, self._limits, self._is_owner)
             )
-            producer.flush()
+            self._cleanup.callback(self._producers[-1].close)
+
+    def _record(self, producer: LastingProducer, records: Records) -> None:
+        if records:
+            keys, values = (
+                [text.encode() for text in texts] for texts in (records, records.values())
+            )
+            producer.send(self._position["topic"], keys, values)
+
+    def _commit(self, producer: LastingProducer, position: Position) -> None:
+        if self._numbered:
+            self._record(producer, {position["id"]: str(position["number"])})
         producer.commit()
 
-    def _committed(self, position: Position, probe: bytes | None) -> int | None:
-        """The number of the state's last committed transaction."""
-        ours = position["id"].encode()
-        numbers = [int(value) for key, value in self._log(position["topic"], probe) if key == ours]
-        if numbers and numbers[-1] > position["number"]:
+    def _spool_path(self, number: int) -> Path:
+        return self._folder / f".kafka-spool-{self._position['id']}-{number}"
+
+    def _clear_spools(self) -> None:
+        """Those that a killed run left."""
+        for path in self._folder.glob(".kafka-spool-*") if self._numbered else ():
+            path.unlink()
+
+    def _send_spool(
+        self, producer: LastingProducer, position: Position, first: int, records: Records
+    ) -> None:
+        path, began = self._spool_path(position["number"]), time.monotonic()
+        self._record(producer, records)  # with the first rows, so that no other run repeats them
+        for count, piece in enumerate(pieces(path, first), first + 1):
+            producer.send(*piece)
+            if time.monotonic() - began > _SPOOLED_TRANSACTION_SECONDS:
+                if self._numbered:
+                    self._record(producer, {f"{position['id']}+": f"{position['number']} {count}"})
+                producer.commit()
+                began = time.monotonic()
+        self._commit(producer, position)
+        path.unlink()
+
+    def _is_owner(self) -> bool:
+        """Whether no later process has opened the state."""
+        if not self._numbered:
+            return True
+        owners = self._topics.records(self._position["topic"], f"{self._position['id']}@")
+        return not owners or owners[-1][1] == self._process
+
+    def _progress(self, position: Position) -> tuple[int | None, int]:
+        number, sent = progress(self._topics, position)
+        if number is not None and (number, sent) > (position["number"], 0):
             raise UrnstreamError(
                 "Kafka has rows from after this checkpoint, and going on would write them twice. "
                 "Restore the newest checkpoint, or use a new state and topic."
             )
-        return numbers[-1] if numbers else None
+        return number, sent
 
-    def _log(self, topic: str, probe: bytes | None) -> Iterator[tuple[bytes, bytes]]:
-        """The committed messages up to the probe, or up to the present end."""
-        deadline = time.monotonic() + 2 * self.cluster.options.timeout_seconds
-        with closing(self.cluster.consumer(topic)) as consumer:
-            held = consumer.limits([0])[0]
-            consumer.assign({0: held.start})
-            while probe or consumer.positions().get(0, held.start) < held.stop:
-                messages = consumer.poll(10_000, 0.02)
-                values = consumer.column(messages, "value")
-                yield from zip(consumer.column(messages, "key"), values, strict=True)
-                if probe and probe in values:
-                    return
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"{topic!r} must be readable, and have one partition")
+
+def progress(topics: Topics, position: Position) -> tuple[int | None, int]:
+    """The number of a state's last whole cut, if known, and the pieces sent of the next."""
+    records = topics.records(position["topic"], position["id"])
+    number = max((int(value) for suffix, value in records if not suffix), default=None)
+    spooled = (map(int, value.split()) for suffix, value in records if suffix == "+")
+    return number, max((sent for cut, sent in spooled if cut - 1 == number), default=0)
