@@ -97,7 +97,7 @@ class TextFile:
         try:
             _write(rows, self._file, self._form, self._codec, header=True)
         except OSError:
-            self._path.unlink()  # a restart could not tell that half a first line is ours
+            self._path.resolve().unlink()  # a restart could not tell half a first line as ours
             raise
 
     def prepare(self, *, last: bool = False) -> Prepared:
