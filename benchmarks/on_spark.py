@@ -125,8 +125,11 @@ def cost_of_keys(spark, folder, keys):
     rows = seconds_of(write, ours(events))
     saving = seconds_of(ours, events, save_to=folder / "state")
     state = DirichletState.load(folder / "state")
-    index = state.records.index.texts().nbytes + 22 * keys  # the hash table, at its sparsest
-    memory, disk = (8 * state.records.used() + index) / keys, bytes_in(folder / "state", "*") / keys
+    index = state.table.records.index.texts().nbytes + 22 * keys  # the hash table, at its sparsest
+    memory, disk = (
+        (8 * state.table.records.used() + index) / keys,
+        bytes_in(folder / "state", "*") / keys,
+    )
     print(f"{keys:,} keys of one event each: rows in {rows:.1f} s, final state in {saving:.1f} s")
     print(f"bytes for each key: {memory:.0f} in memory, {disk:.0f} in a checkpoint")
     print("  (such alike keys compress well: allow a checkpoint as much as memory)")

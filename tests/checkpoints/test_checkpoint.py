@@ -10,7 +10,7 @@ import pytest
 from support import LABELS, assert_same_rows, assert_same_state, stream
 from urnstream import DirichletState, UrnstreamError
 from urnstream.checkpoints import format as checkpoint
-from urnstream.checkpoints.restoring import header_of
+from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
 
 PATH = Path("state.parquet")
@@ -31,7 +31,7 @@ def test_a_checkpoint_is_plain_parquet(saved):
         p.alpha.tolist() for p in map(saved.posterior, saved.keys())
     ]
     header = json.loads(table.schema.metadata[b"urnstream"])
-    assert (header["format_version"], header["settings"]["half_life"]) == (1, "30d")
+    assert (header["format_version"], header["settings"]["half_life"]) == (2, "30d")
 
 
 def test_an_empty_state_round_trips():
@@ -99,7 +99,7 @@ def test_partial_checkpoints_add_up_while_the_stream_goes_on(monkeypatch):
             expected = DirichletState(LABELS).merge(state)
             write = store.begin(state, whole=False)
             count(rng.integers(0, 1000 + 10 * turn, 60))
-            write(header_of(state.records))
+            write(header_of(state.table))
             assert_same_state(DirichletState.load(folder), expected)
             assert len(store.newest_first()) <= 11
             partial += pq.read_metadata(store.newest_first()[0]).num_rows < 400

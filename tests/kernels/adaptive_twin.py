@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from urnstream.kernels.counting import adaptive as A
+from urnstream.kernels.counting.ties import PATIENCE
 
 STRENGTH = np.array(A.STRENGTHS)[:, None]  # experts are [row, lane]
 PLAIN = (np.arange(A.ROWS) < A.PLAIN_ROWS)[:, None]
@@ -28,6 +29,7 @@ class Twin:
         )
         self.published = copy.deepcopy(self.now)
         self.stamp, self.events, self.gaps = None, 0, 0
+        self.late = []  # the times, in a row, that were before the stamp
         self.keys = defaultdict(
             lambda: SimpleNamespace(
                 factors=np.ones((A.ROWS, 8)),
@@ -39,6 +41,11 @@ class Twin:
                 timed=None,
             )
         )
+
+    def _hidden(self, seconds):
+        if self.stamp is None or not seconds <= self.stamp:
+            return False
+        return len(self.late) < PATIENCE or seconds in (self.stamp, self.late[-1])
 
     def _gap(self, key, seconds):
         timed = not math.isnan(seconds)
@@ -56,7 +63,7 @@ class Twin:
             if gap and view.gap:
                 age = min(gap / view.gap, 20 * A.TIME_LIVES[1])
                 counts[:, -2:] *= 2 ** (-age / np.array(A.TIME_LIVES))
-        pooled = (self.published if seconds == self.stamp else self.now).counts / unit
+        pooled = (self.published if self._hidden(seconds) else self.now).counts / unit
         known = pooled[:, -1].sum() + self.prior.sum()
         base = (pooled[:, -1] + self.prior) / known
         means = pooled + self.prior.sum() * base[:, None]
@@ -86,7 +93,7 @@ class Twin:
         )
 
     def blend(self, name, seconds=math.nan):
-        view = self.published if seconds == self.stamp else self.now
+        view = self.published if self._hidden(seconds) else self.now
         return self._forecast(self.keys[name], seconds, view).alpha
 
     def learn(self, name, outcome, weight=1.0, seconds=math.nan):
@@ -94,7 +101,10 @@ class Twin:
         f, gap = self._forecast(key, seconds, now), self._gap(key, seconds)
         if weight == 0:
             return f.alpha
-        if timed and seconds != self.stamp:
+        late = timed and self._hidden(seconds) and seconds < self.stamp
+        renews = timed and not self._hidden(seconds)
+        self.late = [*self.late, seconds] if late else []
+        if renews:
             if self.stamp is None:
                 now.gap = self.gaps = 0
             self.stamp, self.published = seconds, copy.deepcopy(now)

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from numpy.typing import NDArray
+from scipy.signal import lfilter
 
 from urnstream import DirichletState
 
@@ -52,13 +53,25 @@ def feed(state: DirichletState, draws: Draws, weights: Any = 1.0) -> dict[str, A
     return {name: table[name].to_numpy().reshape(draws.shape) for name in table.column_names}
 
 
+def effective(weights: Any, kept: float) -> Any:
+    """What turns the counts into Kish's draws after each event, or 1 while every weight is 1."""
+    weighted = np.maximum.accumulate((weights != 1) & (weights != 0), axis=-1)
+    n, squares = (lfilter([1], [1, -kept], weights**power) for power in (1, 2))
+    with np.errstate(invalid="ignore"):
+        scale = n / np.maximum(lfilter([1], [1, -(kept**2)], weights**2), squares / 2)
+    return np.where(weighted, scale, 1.0)
+
+
 def widened(draws: Draws, weights: Any = 1.0, **settings: Any) -> NDArray[np.bool_]:
-    default, textbook = (
-        feed(new_state(dispersion=mode, intervals=False, **settings), draws, weights)["dispersion"]
-        for mode in ("auto", "model")
+    state = new_state(intervals=False, **settings)
+    rows, life, horizon = feed(state, draws, weights), state.model.half_life, state.model.horizon
+    kept = 0.5 ** ((60 if life.timed else 1) / life.length) if life else 1
+    total = sum(state.model.prior) + rows["n"] * effective(
+        np.broadcast_to(weights, draws.shape), kept
     )
-    assert (default >= textbook).all()
-    return default > textbook
+    excess = rows["dispersion"] / ((total + horizon) / (total + 1)) - 1
+    assert (excess > -1e-9).all()
+    return excess > 1e-9
 
 
 def coverage(draws: Draws, weights: Any, **settings: Any) -> float:
@@ -94,9 +107,10 @@ def slow_dispersions(outcomes: Draws, weights: Any, horizon: int, half_life: flo
         x_bar, p_bar = (running_mean(values, error_gains) for values in (hits, forecasts))
         return (x_bar - p_bar) + (p - p_bar)
 
-    for outcome, weight in zip(outcomes, weights, strict=True):
-        total = counts.sum() + 3
-        p = (counts + 1) / total
+    draws, scales = counts, effective(weights, 0.5 ** (1 / half_life))
+    for outcome, weight, scale in zip(outcomes, weights, scales, strict=True):
+        total = draws.sum() + 3
+        p = (draws + 1) / total
         if weight:
             n, was_on = len(hits) + 1, odds >= 300
             odds += 64 / (n + 64) ** 2
@@ -115,8 +129,9 @@ def slow_dispersions(outcomes: Draws, weights: Any, horizon: int, half_life: flo
                 excess = running_mean(excesses, excess_gains).sum()
                 odds = 300 if excess > (p * (1 - p)).sum() / (total + 1) else 15
         counts = counts * 0.5 ** (1 / half_life) + weight * np.eye(3)[outcome]
-        total = counts.sum() + 3
-        p, used = (counts + 1) / total, np.full(3, total)
+        draws = scale * counts
+        total = draws.sum() + 3
+        p, used = (draws + 1) / total, np.full(3, total)
         if odds >= 300:
             variance = p * (1 - p)
             noise = variance / min(span, 2 * len(hits))

@@ -76,7 +76,7 @@ def test_a_window_empties_with_time_and_survives_reordering():
 def test_memory_follows_the_window_and_not_the_stream():
     state = DirichletState(LABELS, window=10, intervals=False)
     state.update_many(stream(50_000, keys=2))
-    assert state.records.used() < 1000
+    assert state.table.records.used() < 1000
 
 
 def test_only_different_keys_merge():

@@ -14,6 +14,7 @@ from support import (
     assert_same_rows,
     command,
     csv_text,
+    in_pieces,
     json_lines,
     priced,
     stream,
@@ -83,10 +84,20 @@ def test_measured_dispersion_widens_quotes():
 
 
 def test_a_stale_key_is_not_quoted():
-    times = [("a", 0), ("a", 10), ("a", 500), ("a", 500), ("a", 510), ("b", 900), ("a", 520)]
+    times = [("a", 0), ("a", 10), ("a", 500), ("a", 500), ("a", 510), *[("b", 900)] * 3, ("a", 520)]
     LOG.write_text("key,outcome,t\n" + "".join(f"{key},H,{START + t}\n" for key, t in times))
     replay(LOG, time="t", quotes=True, min_events=0, stale="1m", **JOB)
-    assert pq.read_table("out.parquet")["bid_H"].is_valid().to_pylist() == [1, 1, 0, 0, 1, 1, 0]
+    assert pq.read_table("out.parquet")["bid_H"].is_valid().to_pylist() == [
+        1,
+        1,
+        0,
+        0,
+        1,
+        1,
+        1,
+        1,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("bias", [0, 0.12])
@@ -160,3 +171,51 @@ def test_alarm_probabilities_go_by_position_even_if_they_look_like_labels():
     LOG.write_text("o\n" + "1\n1\n1\n1\n2\n2\n2\n3\n3\n4\n" * 50)
     replay(LOG, outcome="o", outcomes="1,2,3,4", alarm="0.4,0.3,0.2,0.1", output="out.parquet")
     assert not any(pq.read_table("out.parquet")["alarm"].to_pylist())
+
+
+@pytest.mark.parametrize("odds", [ODDS, "A=A_odds,H=H_odds,D=D_odds"])
+def test_keys_with_outcomes_of_their_own_get_the_same_signals(odds):
+    events, options = priced(300), {"time": "time", "layout": "long", "quotes": True}
+    options |= {"odds": odds, "inventory": odds, "market_prior": 20, "alarm": "H=0.5,D=0.3,A=0.2"}
+    listed = {"k0": LABELS, "k1": LABELS[::-1], "k2": [*LABELS, "X"]}
+    own, shared = (
+        pl.from_arrow(state.update_many(events, **options)).sort("key", "seq", "label")
+        for state in (DirichletState(markets=listed), DirichletState(LABELS))
+    )
+    assert_same_rows(*(rows.filter(pl.col("key") != "k2").to_arrow() for rows in (own, shared)))
+    unpriced = own.filter(key="k2").select("market", "stake", "alarm", "bid")
+    assert unpriced.null_count().row(0) == (len(unpriced),) * 4
+
+
+def test_update_many_gives_the_signals_of_a_replay():
+    events = priced(300)
+    options = {
+        "time": "time",
+        "odds": ODDS,
+        "quotes": True,
+        "stale": "30m",
+        "market_prior": "learn",
+    }
+    assert_same_rows(
+        in_pieces(DirichletState(LABELS), events, **options), rows_of(events, **options)
+    )
+
+
+@pytest.mark.parametrize("key", ["junk", "a"])
+@pytest.mark.parametrize("place", [0, 100])
+def test_a_date_in_2099_does_not_end_quoting(key, place):
+    keys, times = ["a"] * 200, list(range(START, START + 200))
+    keys[place], times[place] = key, 4_070_908_800
+    events = {"key": keys, "outcome": ["H"] * 200, "time": times}
+    rows = DirichletState(LABELS).update_many(events, time="time", quotes=True, stale="1m")
+    assert rows["bid_H"][place + 40 :].null_count == 0
+
+
+def test_stakes_and_quotes_count_a_heavy_event_as_one_draw():
+    events = priced(200).append_column("w", [[50.0] * 200])
+    plain, heavy = (
+        DirichletState(LABELS).update_many(events, weight=w, odds=ODDS, quotes=True, min_events=0)
+        for w in (None, "w")
+    )
+    for name in ("bid_H", "ask_D", "confidence_H", "stake_A"):
+        np.testing.assert_allclose(heavy[name], plain[name], atol=1e-9)

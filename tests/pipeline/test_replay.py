@@ -119,12 +119,13 @@ def test_a_run_that_accepts_nothing_fails_and_can_be_put_right(outcomes):
 
 def test_a_mistake_leaves_an_old_output_alone():
     LOG.write_text("key,outcome\na,H\n")
-    Path("out.csv").write_text("precious")
+    replay(LOG, **JOB, output="out.csv")
+    before = Path("out.csv").read_text()
     with pytest.raises(UrnstreamError, match="'key', 'outcome'"):
         replay(LOG, **{**JOB, "key": "team"}, output="out.csv")
     with pytest.raises(UrnstreamError, match="No record was accepted"):
         replay(LOG, **{**JOB, "outcomes": "Y,Z"}, output="out.csv", state="state")
-    assert Path("out.csv").read_text() == "precious"
+    assert Path("out.csv").read_text() == before
 
 
 @pytest.mark.parametrize("role", ["output", "rejects"])

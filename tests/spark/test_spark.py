@@ -70,6 +70,7 @@ def accepted(rows):
             {"time": "time", "emit": "before", "weight": "weight"},
         ),
         ({"window": 40, "open": True}, {"layout": "long"}),
+        ({"expire": "1h"}, {"time": "time", "quotes": True, "alarm": "0.5,0.3,0.2"}),
     ],
 )
 def test_a_backfill_goes_on_from_the_state_and_hands_it_over(spark, model, options):
@@ -120,7 +121,6 @@ def test_bad_records_come_back_with_their_reasons(spark):
     ("model", "options", "message"),
     [
         ({"adaptive": True}, {}, "urnstream fit"),
-        ({"expire": "1d"}, {}, "expire runs on the clock"),
         ({}, {"stale": "1h"}, "stale runs on the clock"),
         ({}, {"market_prior": "learn"}, "pools across keys"),
         ({}, {"half_life": 3}, "belong to the state"),

@@ -78,7 +78,7 @@ def test_outcomes_come_and_go_and_a_key_closes():
 
 def test_memory_follows_each_keys_own_outcomes():
     state = DirichletState(markets={"big": range(2000)} | {key: ["y", "n"] for key in range(1000)})
-    assert state.records.used() < 10 * (2000 + 2 * 1000)
+    assert state.table.records.used() < 10 * (2000 + 2 * 1000)
 
 
 def test_a_state_can_gain_markets():
@@ -135,16 +135,18 @@ def test_memory_and_checkpoints_level_off_on_endless_new_keys():
     for start in range(0, 200_000, 5000):
         keys = np.arange(start, start + 5000)
         state.update_many({"key": keys, "outcome": ["H"] * 5000, "t": START + keys}, time="t")
-        used.append(len(state.records))
+        used.append(len(state.table))
     assert max(used) < 10_000
     state.save("state.parquet")
-    assert pq.read_metadata("state.parquet").num_rows == 1001
+    assert pq.read_metadata("state.parquet").num_rows <= 1001 + 64
+    assert len(DirichletState.load("state.parquet")) == 1001
 
 
 def test_an_expired_market_stays_listed():
     state = DirichletState(markets=MARKETS, expire="1h")
     state.update("vote", "Ann", time=START)
-    state.update("match", "H", time=START + 7200)
+    for _ in range(3):
+        state.update("match", "H", time=START + 7200)
     state.sweep()
     assert shares(state.predict("vote"))["Ann"] == 0.4
     assert state.update("vote", "Bo", time=START + 7200).n == 1
@@ -205,11 +207,21 @@ def test_a_bad_table_is_named_by_row(row, message):
 
 def test_open_mode_has_limits():
     state = DirichletState(open=True)
-    with pytest.raises(UrnstreamError, match="over 10,000 outcomes"):
-        state.update_many({"outcome": range(10_000)}, key=None)
+    with pytest.raises(UrnstreamError, match=r"Row 10000: .* 10,000 outcomes already"):
+        state.update_many({"outcome": range(10_001)}, key=None)
     with pytest.raises(UrnstreamError, match="too long"):
         state.update_many({"outcome": ["x" * 5000]}, key=None)
     assert len(state) == 0
+
+
+def test_a_label_past_the_limit_is_set_aside_and_batches_follow_their_cells():
+    labels = [*range(10_002), 5, 10_001]
+    Path("log.csv").write_text("k,o\n" + "".join(f"a,{label}\n" for label in labels) + "b,10001\n")
+    sizes = []
+    job = {"key": "k", "outcome": "o", "open": True, "intervals": False, "top": 1}
+    summary = replay("log.csv", watch=lambda summary: sizes.append(len(summary.rows)), **job)
+    assert (summary.accepted, summary.rejected, sum(sizes)) == (10_002, 3, 10_002)
+    assert max(sizes) <= 2000  # two million cells, as the key gains a label with each event
 
 
 def test_open_mode_matches_named_outcomes_in_any_case_and_names_other_twins(caplog):
@@ -222,7 +234,7 @@ def test_open_mode_matches_named_outcomes_in_any_case_and_names_other_twins(capl
 
 
 def test_sorting_keeps_labels_while_expired_keys_are_swept(monkeypatch):
-    monkeypatch.setattr("urnstream.state.dirichlet._FIRST_SWEEP_NUMBERS", 0)
+    monkeypatch.setattr("urnstream.state.key_table._FIRST_SWEEP_NUMBERS", 0)
     monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", 50)
     events = labelled(1000, 40, 300)
     Path("log.csv").write_text(csv_text(events))
@@ -265,7 +277,7 @@ def test_columns_of_counts_do_not_swap_when_outcomes_move():
     ],
 )
 def test_single_updates_equal_tables_while_markets_change(settings, monkeypatch):
-    monkeypatch.setattr("urnstream.state.dirichlet._FIRST_SWEEP_NUMBERS", 50)
+    monkeypatch.setattr("urnstream.state.key_table._FIRST_SWEEP_NUMBERS", 50)
     rng, (single, batched) = (
         np.random.default_rng(0),
         [DirichletState(LABELS, **settings) for _ in "ab"],

@@ -161,7 +161,8 @@ def test_without_intervals():
 
 
 def test_the_rest_does_not_cancel_beside_a_huge_count():
-    forecast = DirichletState(["a", "b"], prior=1e-3, level=0.5).update("k", "a", weight=1e15)
+    state = DirichletState(["a", "b"], prior=1e-3, level=0.5, dispersion="model")
+    forecast = state.update("k", "a", weight=1e15)
     assert forecast.upper[1] == pytest.approx(stats.gamma.ppf(0.75, 1e-3) / 1e15, rel=1e-8, abs=0)
     assert (forecast.lower[0], forecast.count_lower[0]) == (1, 100)
 

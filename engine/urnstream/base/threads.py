@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -25,7 +25,7 @@ pa.enable_signal_handlers(False)
 
 def in_parallel(
     jobs: Iterable[Callable[[], Result]], workers: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Each job's result. Jobs are drawn on this thread while the earlier ones run on others."""
     jobs = iter(jobs)
     first = list(islice(jobs, 2))
@@ -42,7 +42,9 @@ def in_parallel(
         yield from (future.result() for future in running)
 
 
-def ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def ahead(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
     """The function of each item in turn, with the next under way on another thread."""
     return in_parallel((partial(function, item) for item in items), min(1, _workers() - 1))
 

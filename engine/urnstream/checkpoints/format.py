@@ -1,26 +1,29 @@
 """The checkpoint file: plain Parquet, written whole or not at all, and checked when read."""
 
+import io
 import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from urnstream.base.arrays import NO_TIME
 from urnstream.base.durable import replacing
 from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints import migrations
 from urnstream.contract import Position
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RETRIES = 10
 Result = TypeVar("Result")
-_NAME = re.compile(r"checkpoint-(\d+)\.parquet")
+_NAME = re.compile(r"checkpoint-(\d{12})\.parquet")
 
 
 class DamagedCheckpoint(UrnstreamError):
@@ -32,14 +35,13 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
 
     format_version: int = FORMAT_VERSION
     settings: dict[str, Any]
-    keys: int
+    keys: int = 0
     """The number of keys in the state."""
-    clock: int
-    """The latest event time of any key, in nanoseconds."""
-    pool: list[float]
-    """What an adaptive state's keys have learned together."""
-    notes: list[int]
-    """The bits of what signals remember of the stream."""
+    clock: int = NO_TIME
+    clocks: list[int] = []
+    pool: list[int] = []
+    stages: dict[str, list[int]] = {}
+    """These four are the state's `Shared`."""
     counted: bool = True
     """False while a run has yet to count its first event."""
     base: int | None = None
@@ -86,54 +88,68 @@ def open_newest(path: Path, opened: Callable[[Path], Result]) -> Result:
     return opened(newest(path))
 
 
-def write(path: Path, header: Header, blocks: Iterator[pa.RecordBatch]) -> None:
-    if path.is_dir():
-        raise UrnstreamError(f"{path} is a folder. Give a file, such as {path / 'state.parquet'}.")
+def in_memory(file: IO[bytes]) -> IO[bytes]:
+    """Parquet is read from its end, which a socket or a pipe cannot do."""
+    return io.BytesIO(file.read())
+
+
+def write(target: Path | IO[bytes], header: Header, blocks: Iterator[pa.RecordBatch]) -> None:
+    if isinstance(target, Path) and target.is_dir():
+        example = target / "state.parquet"
+        raise UrnstreamError(f"{target} is a folder. Give a file, such as {example}.")
     text = msgspec.json.encode(header)
     first = next(blocks)
     schema = first.schema.with_metadata(
         {"urnstream": text, "urnstream.crc32": str(zlib.crc32(text))}
     )
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    with replacing(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
+    opened = replacing(target) if isinstance(target, Path) else nullcontext(target)
+    with opened as file, pq.ParquetWriter(file, schema, **options) as writer:
         for block in chain([first], blocks):
             writer.write_batch(block)
 
 
-def read_header(path: Path) -> Header:
-    with _opened(path) as file:
-        metadata = file.metadata.metadata or {}
-        if b"urnstream" not in metadata:
-            raise ValueError("it has no urnstream metadata")
-        text = metadata[b"urnstream"]
-        if int(metadata[b"urnstream.crc32"]) != zlib.crc32(text):
-            raise ValueError("its metadata fails the checksum")
-    if (version := json.loads(text)["format_version"]) > FORMAT_VERSION:
+def read_header(source: Path | IO[bytes]) -> Header:
+    with _opened(source) as file:
+        fields = _metadata(file)
+    if (version := fields["format_version"]) > FORMAT_VERSION:
         raise UrnstreamError(
-            f"{path} has the newer format {version}. Upgrade urnstream to read it."
+            f"{source} has the newer format {version}. Upgrade urnstream to read it."
         )
-    return msgspec.json.decode(text, type=Header)
+    fields = migrations.header_from_1(fields) if version == 1 else fields
+    return msgspec.convert(fields | {"format_version": FORMAT_VERSION}, Header)
 
 
-def read(path: Path, header: Header, put: Callable[[pa.RecordBatch], None]) -> None:
+def read(source: Path | IO[bytes], header: Header, put: Callable[[pa.RecordBatch], None]) -> None:
     """Give `put` the state's rows. Where a key comes again, the later row stands."""
-    paths = [path]
-    if header.base is not None and (name := _NAME.fullmatch(path.name)):
-        paths[:0] = [path_of(path.parent, n) for n in range(header.base, int(name[1]))]
-    for part in paths:
+    parts = [source]
+    if header.base is not None and isinstance(source, Path) and _NAME.fullmatch(source.name):
+        parts[:0] = [path_of(source.parent, n) for n in range(header.base, number_of(source))]
+    for part in parts:
         with _opened(part) as file:
-            rows = 0
+            rows, own = 0, _metadata(file)
             for group in range(file.num_row_groups):
-                for batch in file.read_row_group(group).drop_columns("alpha").to_batches():
-                    batch.validate(full=True)
-                    rows += len(batch)
-                    put(batch)
+                for block in file.read_row_group(group).drop_columns("alpha").to_batches():
+                    block.validate(full=True)
+                    rows += len(block)
+                    if own["format_version"] == 1:
+                        block = migrations.block_from_1(block, own["settings"], own["job"])
+                    put(block)
             if rows != file.metadata.num_rows:
                 raise ValueError("rows are missing")
 
 
+def _metadata(file: pq.ParquetFile) -> dict[str, Any]:
+    metadata = file.metadata.metadata or {}
+    if b"urnstream" not in metadata:
+        raise ValueError("it has no urnstream metadata")
+    if int(metadata[b"urnstream.crc32"]) != zlib.crc32(metadata[b"urnstream"]):
+        raise ValueError("its metadata fails the checksum")
+    return dict(json.loads(metadata[b"urnstream"]))
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _opened(path: Path | IO[bytes]) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             yield file

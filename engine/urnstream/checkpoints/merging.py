@@ -10,11 +10,10 @@ from urnstream import plugins
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.ownership import Kind, require_replaceable, require_state_folder
-from urnstream.checkpoints.restoring import header_of
+from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
 from urnstream.contract import Position
 from urnstream.state.dirichlet import DirichletState
-from urnstream.state.record_rows import blocks
 
 
 def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
@@ -44,9 +43,9 @@ def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
     for file in files[1:]:
         state.merge(DirichletState.load(file))
 
-    header = replace(header_of(state.records), sources=sources)
+    header = replace(header_of(state.table), sources=sources)
     if target.suffix == ".parquet" and not target.is_dir():
-        checkpoint.write(target, header, blocks(state.records))
+        checkpoint.write(target, header, state.table.blocks())
         return state
     with closing(Store(target)) as store:
         if store.newest_first():

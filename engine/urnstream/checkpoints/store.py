@@ -1,19 +1,16 @@
 """A folder of numbered checkpoints that belongs to one process at a time."""
 
-import fcntl
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 import numpy as np
+from filelock import FileLock, Timeout
 
-from urnstream.base.durable import sync
+from urnstream.base.durable import local_path, sync
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import Header
-from urnstream.checkpoints.restoring import header_of
-from urnstream.checkpoints.snapshot import Snapshot
 from urnstream.state.dirichlet import DirichletState
 
 _ALWAYS_WHOLE_KEYS = 20_000
@@ -28,7 +25,7 @@ class Store:
     """
 
     def __init__(self, folder: Path) -> None:
-        if folder.is_file():
+        if local_path(folder).is_file():
             raise UrnstreamError(
                 f"The state {folder} is a file. Give a folder; "
                 f"`urnstream merge {folder} -o DIR` makes one from a saved state."
@@ -36,11 +33,11 @@ class Store:
         folder.mkdir(parents=True, exist_ok=True)
         sync(folder.resolve().parent)
         self.folder = folder
-        self._lock = os.open(folder, os.O_RDONLY)
+        # On a file, since a lock on a folder does not reach other hosts of a network disk.
+        self._lock = FileLock(folder / ".lock", blocking=False, thread_local=False)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.close()
+            self._lock.acquire()
+        except Timeout:
             raise UrnstreamError(
                 f"Another process is using the state {folder}. Stop it, or give another --state."
             ) from None
@@ -48,7 +45,7 @@ class Store:
         self._sweep = range(0)
 
     def close(self) -> None:
-        os.close(self._lock)
+        self._lock.release()
 
     def newest_first(self) -> list[Path]:
         return [checkpoint.path_of(self.folder, n) for n in checkpoint.numbers_in(self.folder)][
@@ -66,31 +63,28 @@ class Store:
 
     def begin(self, state: DirichletState, *, whole: bool) -> Callable[[Header], None]:
         """Fix what the next checkpoint holds, and return the slow step that writes it."""
+        table, earlier_base = state.table, self._base
         if whole:
-            state.sweep()
-        records, earlier_base = state.records, self._base
-        now = header_of(records)
+            table.sweep()
+        keys, shared = len(table), table.shared()
         self._number = number = self._number + 1
-        wanted = records.changed[: len(records)].copy()
-        records.changed[: len(records)] = False
+        wanted = table.take_changed()
         changed = int(np.count_nonzero(wanted))
-        if whole or len(records) <= max(_ALWAYS_WHOLE_KEYS, 1.5 * changed):
+        if whole or keys <= max(_ALWAYS_WHOLE_KEYS, 1.5 * changed):
             wanted[:] = True
             self._base, self._sweep = number, range(0)
         else:
             if not self._sweep:
-                self._sweep_start, self._sweep = number, range(len(records))
-            size = max(changed // 4, len(records) // _CHECKPOINTS_PER_SWEEP)
+                self._sweep_start, self._sweep = number, range(keys)
+            size = max(changed // 4, keys // _CHECKPOINTS_PER_SWEEP)
             wanted[self._sweep.start : self._sweep.start + size] = True
             self._sweep = self._sweep[size:]
             self._base = self._base if self._sweep else self._sweep_start
-        snapshot = Snapshot(records, wanted)
+        snapshot = table.snapshot(wanted)
         base = None if self._base == number else self._base
 
         def write(header: Header) -> None:
-            header = msgspec.structs.replace(
-                header, keys=now.keys, clock=now.clock, pool=now.pool, notes=now.notes, base=base
-            )
+            header = msgspec.structs.replace(header, keys=keys, base=base, **shared._asdict())
             path = checkpoint.path_of(self.folder, number)
             checkpoint.write(path, header, snapshot.blocks())
             # The one before stays whole, in case this one is damaged or is never committed.

@@ -15,7 +15,6 @@ from rich.table import Column, Table
 
 from urnstream.base.arrays import to_arrow
 from urnstream.base.errors import printable
-from urnstream.kernels.counting.layout import SEQ
 from urnstream.pipeline.loop import Summary
 from urnstream.pipeline.settings import Settings
 from urnstream.state.dirichlet import DirichletState
@@ -84,6 +83,11 @@ def show_counts(summary: Summary) -> None:
             "%s events lacked a number in --inventory, and so have no quotes.",
             f"{summary.unusable_inventory:,}",
         )
+    if strays := summary.state.stray_dates:
+        log.warning(
+            "%s dates lay far ahead of their neighbours. They move no clock for good.",
+            f"{strays:,}",
+        )
     if summary.state.late_events:
         log.warning(
             "%s events came after a later one of their key. See --sort.",
@@ -112,12 +116,13 @@ def _learned(state: DirichletState) -> str:
 
 
 def busiest_keys(state: DirichletState, count: int) -> list[str]:
-    events = -state.records.head(SEQ)
+    keys, seq = state.table.live_keys()
+    events = -seq
     slots = (
         np.argpartition(events, count)[:count] if len(events) > count else np.arange(len(events))
     )
     slots = slots[np.lexsort((slots, events[slots]))]
-    return list(state.records.index.texts().take(to_arrow(slots)).to_pylist())
+    return list(keys.take(to_arrow(slots)).to_pylist())
 
 
 def show_forecasts(

@@ -1,26 +1,26 @@
 """A backtest: bet on each event from the forecast that stood before it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from msgspec.structs import replace
 
-from urnstream.base.arrays import NO_TIME, Floats, contiguous
+from urnstream.base.arrays import Floats, to_arrow
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints.ownership import Kind
 from urnstream.evaluation import page
-from urnstream.evaluation.forecasts import Watch, scoring
+from urnstream.evaluation.forecasts import OUT_OF_ORDER, TimeOrder, scoring, settings_of
 from urnstream.evaluation.means import RunningMeans
 from urnstream.events.key_index import KeyIndex
-from urnstream.events.outcomes import Outcomes
 from urnstream.markets.checks import within
+from urnstream.model.settings import Model
 from urnstream.pipeline.destinations import require_writable
-from urnstream.pipeline.loop import PathLike, Summary, drive
-from urnstream.pipeline.settings import Settings, gather
+from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
+from urnstream.pipeline.settings import Settings
+from urnstream.state.forecasts import ForecastBatch
 
 EVENTS, BETS, STAKED, PROFIT, EXPECTED, OUR_LOSS, MARKET_LOSS, COLUMNS = range(8)
 MIN_EDGE = 0.05
@@ -71,34 +71,28 @@ class _Ledger:
     def __init__(self, settings: Settings, min_edge: float) -> None:
         self._settings, self._min_edge = settings, within("min_edge", min_edge, 0, np.inf)
         self.means, self._keys = RunningMeans(COLUMNS), KeyIndex()
-        self._clock, self.runs_backwards = NO_TIME, False
+        self.order = TimeOrder()
         self._profit = self._peak = self._drawdown = 0.0
 
-    def add(self, rows: pa.Table, outcomes: tuple[str, ...]) -> None:
-        if self._settings.time and len(rows):
-            times = np.r_[self._clock, rows["time"].cast(pa.int64()).to_numpy()]
-            self.runs_backwards |= bool((times[1:] < times[:-1]).any())
-            self._clock = times[-1]
-        rows = rows.filter(rows[f"market_{outcomes[0]}"].is_valid())
-        if not len(rows):
+    def add(self, model: Model, batch: ForecastBatch) -> None:
+        before, columns = batch.before, batch.columns
+        self.order.note(batch.events.times)
+        happened = before.cells_of(batch.events.outcomes)
+        if not len(priced := np.flatnonzero(~np.isnan(columns["market"][happened]))):
             return
-
-        def matrix(name: str) -> Floats:
-            return np.column_stack([rows[f"{name}_{label}"].to_numpy() for label in outcomes])
-
-        happened = np.arange(len(rows)), Outcomes(outcomes).column(contiguous(rows["outcome"]))
-        edge, p = matrix("edge"), matrix("blend" if self._settings.market_prior else "p")
+        edge, p = columns["edge"], columns["blend" if self._settings.market_prior else "p"]
         stakes = 1.0 * (edge > self._min_edge)
         if self._settings.kelly is not None:
             # Kelly's stakes hedge each other, so an event takes all of them or none.
-            stakes = matrix("stake") * stakes.max(axis=1, keepdims=True)
-        values = np.ones((len(rows), COLUMNS))
-        values[:, BETS], values[:, STAKED] = (stakes > 0).sum(axis=1), stakes.sum(axis=1)
-        values[:, PROFIT] = (stakes * matrix("odds"))[happened] - values[:, STAKED]
-        values[:, EXPECTED] = (stakes * edge).sum(axis=1)
+            stakes = columns["stake"] * (before.sums(stakes) > 0)[before.rows]
+        values = np.ones((len(before), COLUMNS))
+        values[:, BETS], values[:, STAKED] = before.sums(stakes > 0), before.sums(stakes)
+        values[:, PROFIT] = (stakes * columns["odds"])[happened] - values[:, STAKED]
+        values[:, EXPECTED] = before.sums(stakes * edge)
         values[:, OUR_LOSS] = -np.log(p[happened])
-        values[:, MARKET_LOSS] = -np.log(matrix("market")[happened])
-        self.means.add(values, self._keys.numbers(contiguous(rows["key"]), add=True).astype(int))
+        values[:, MARKET_LOSS] = -np.log(columns["market"][happened])
+        values, keys = values[priced], batch.events.keys.take(to_arrow(priced))
+        self.means.add(values, self._keys.numbers(keys, add=True).astype(int))
         profit = np.cumsum(np.r_[self._profit, values[:, PROFIT]])
         peak = np.maximum(np.maximum.accumulate(profit), self._peak)
         self._profit, self._peak = profit[-1], peak[-1]
@@ -124,16 +118,16 @@ class _Ledger:
 
 
 def backtest(
-    inputs: PathLike | Sequence[PathLike] | None = None,
+    inputs: Any = None,
     *,
     config: PathLike | None = None,
     min_edge: float = MIN_EDGE,
     report: PathLike | None = None,
     **settings: Any,
 ) -> Backtest:
-    """Do what `urnstream backtest` does. The settings have the names of its options."""
-    given = gather({"inputs": inputs, **settings}, config)
-    return backtest_with(given, config, min_edge, report, lambda _: None)
+    """Do what `urnstream backtest` does. `inputs` may be a table. Keywords are its options."""
+    with settings_of(inputs, config, settings) as given:
+        return backtest_with(given, config, min_edge, report, lambda _: None)
 
 
 def backtest_with(
@@ -151,18 +145,18 @@ def backtest_with(
     ledger = _Ledger(settings, min_edge)
 
     def on_batch(summary: Summary) -> None:
-        ledger.add(summary.rows, summary.state.outcomes)
         # What is learned across keys would carry one key's later results to another's earlier bet.
         pooled = summary.state.model.adaptive or settings.market_prior == "learn"
-        if summary.state.late_events or (pooled and ledger.runs_backwards):
-            raise UrnstreamError(
-                "The events are out of time order, so bets would see the future. Give --sort."
-            )
+        if summary.state.late_events or (pooled and ledger.order.runs_backwards):
+            raise UrnstreamError(OUT_OF_ORDER)
         watch(summary)
 
     unpriced = scoring(settings)
     summary = drive(
-        replace(unpriced, odds=settings.odds, intervals=False), follow=False, watch=on_batch
+        replace(unpriced, odds=settings.odds, intervals=False),
+        follow=False,
+        watch=on_batch,
+        take=ledger.add,
     )
     if not ledger.means.rows:
         raise UrnstreamError(

@@ -1,7 +1,6 @@
 """Finding a log's best fixed settings, and writing them as a config."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,12 @@ from urnstream.base.arrays import Int64s
 from urnstream.base.durable import replacing
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints.ownership import Kind
-from urnstream.evaluation.forecasts import CellReader, Cells, Watch, read_forecasts
+from urnstream.evaluation.forecasts import CellReader, Cells, is_table, read_forecasts, settings_of
 from urnstream.evaluation.search import MAX_STRENGTH, Search
 from urnstream.model.settings import Span
 from urnstream.pipeline.destinations import require_writable
-from urnstream.pipeline.loop import PathLike, Summary
-from urnstream.pipeline.settings import Settings, gather, in_panels, split
+from urnstream.pipeline.loop import PathLike, Summary, Watch
+from urnstream.pipeline.settings import Settings, in_panels, split
 
 SAMPLE_EVENTS = 500_000
 _SAMPLE_CELLS = 10_000_000
@@ -81,15 +80,16 @@ class _Sample:
 
 
 def fit(
-    inputs: PathLike | Sequence[PathLike] | None = None,
+    inputs: Any = None,
     *,
     config: PathLike | None = None,
     output: PathLike | None = None,
     watch: Watch = lambda _: None,
     **settings: Any,
 ) -> Fit:
-    """Do what `urnstream fit` does. The settings have the names of its options."""
-    return fit_with(gather({"inputs": inputs, **settings}, config), config, output, watch)
+    """Do what `urnstream fit` does. `inputs` may be a table. Keywords are its options."""
+    with settings_of(inputs, config, settings) as given:
+        return fit_with(given, config, output, watch)
 
 
 def fit_with(
@@ -102,9 +102,9 @@ def fit_with(
         )
     if output:
         require_writable(output, Kind.FITTED, settings, config)
-    sample, unset = _Sample(), dict.fromkeys(("prior", "half_life", "window", "adaptive"))
+    unset = dict.fromkeys(("prior", "half_life", "window", "adaptive"))
     plain = replace(settings, **unset, intervals=False, dispersion="model")
-    reader, summary = read_forecasts(plain, sample.take, watch)
+    sample, reader, summary, was_sorted = read_forecasts(plain, _Sample, watch)
     order = np.argsort(sample.columns["keys"], kind="stable")
     columns = {name: column[order] for name, column in sample.columns.items()}
     if not (amounts := columns["amounts"]).any():
@@ -117,6 +117,10 @@ def fit_with(
     found = {name: getattr(settings, name) for name in _CARRIED}
     found |= {name: split(found[name]) for name in ("key", "counts")}
     found = {name: value for name, value in found.items() if value != getattr(Settings(), name)}
+    if was_sorted:
+        found["sort"] = True
+    if is_table(settings):
+        del found["inputs"]
     found |= {"outcomes": list(reader.model.outcomes), "prior": prior}
     result = Fit(
         settings=found | ({"half_life": life} if life else {}),

@@ -1,24 +1,34 @@
 """The forecast that stood before each event, beside what then happened, as flat arrays."""
 
-from collections.abc import Callable
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from urnstream.base.arrays import Floats, Int64s, contiguous, to_arrow, values_of
+from urnstream.base.arrays import NO_TIME, Floats, Int64s, to_arrow
+from urnstream.base.errors import UrnstreamError
 from urnstream.base.labels import TEXT
-from urnstream.events.decoder import numbers
 from urnstream.events.key_index import KeyIndex
+from urnstream.events.tables import columns_of
 from urnstream.model.settings import Model
-from urnstream.pipeline.loop import Summary, drive
-from urnstream.pipeline.settings import Settings, in_panels, split
+from urnstream.pipeline.job import fields_of
+from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
+from urnstream.pipeline.settings import Settings, gather, in_panels
+from urnstream.state.forecasts import ForecastBatch
 
-Watch = Callable[[Summary], None]
+_TABLE = "(table).parquet"
+OUT_OF_ORDER = "The events are out of time order, so forecasts would see the future. Give --sort."
+Taker = TypeVar("Taker", bound="_Takes")
 
 
 @dataclass(frozen=True)
@@ -42,84 +52,85 @@ class Cells:
 
 
 class CellReader:
-    """Numbers keys and labels in order of first sight, and reads either layout."""
+    """Numbers keys and labels in order of first sight, which a state's sweeps do not disturb."""
 
-    def __init__(self, settings: Settings, model: Model) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
         self.keys, self.labels, self._pairs = KeyIndex(), KeyIndex(), KeyIndex()
         self.labels.numbers(pa.array([""] if model.open else model.outcomes, TEXT), add=True)
         self.unseen = 0 if model.open else -1
-        self._amounts = _amount_columns(settings)
-        self._tallied, self._decimal = bool(settings.counts), settings.decimal
 
-    def read(self, rows: pa.Table) -> Cells:
-        return self._long(rows) if self.model.markets else self._wide(rows)
-
-    def _wide(self, rows: pa.Table) -> Cells:
-        def column(name: str) -> NDArray[Any]:
-            parts = [rows[f"{name}_{label}"].to_numpy() for label in self.model.outcomes]
-            return np.column_stack(parts).ravel()
-
-        events, k = len(rows), len(self.model.outcomes)
-        keys, offsets = _numbered(self.keys, rows["key"]), np.arange(events + 1) * k
-        if self._tallied:
-            amounts = np.column_stack(self._weights(rows)).ravel()
+    def read(self, batch: ForecastBatch) -> Cells:
+        events, before = batch.events, batch.before
+        keys = self.keys.numbers(events.keys, add=True).astype(np.int64)
+        hits = before.cells_of(events.outcomes)
+        if events.weights.ndim > 1:
+            amounts = events.weights.ravel()
             happened = amounts > 0
         else:
-            amounts, happened = np.zeros(events * k), np.zeros(events * k, np.bool_)
-            hits = offsets[:-1] + _numbered(self.labels, rows["outcome"])
-            amounts[hits], happened[hits] = self._weights(rows)[0], True
-        labels = np.tile(np.arange(k), events)
-        shown = np.stack([np.repeat(keys * k, k) + labels, labels])
-        return Cells(keys, _times(rows), offsets, amounts, shown, shown, happened, column)
-
-    def _long(self, rows: pa.Table) -> Cells:
-        keys, seq = _numbered(self.keys, rows["key"]), rows["seq"].to_numpy()
-        labels, outcomes = (_numbered(self.labels, rows[name]) for name in ("label", "outcome"))
-        first = np.r_[True, (keys[1:] != keys[:-1]) | (seq[1:] != seq[:-1])]
-        # A key that expires can give two events in a row the same seq. Its first label tells.
-        first |= labels == labels[first][first.cumsum() - 1]
-        starts, event = np.flatnonzero(first), first.cumsum() - 1
-        hit = labels == outcomes
-        novel = (labels == self.unseen) & ~np.logical_or.reduceat(hit, starts)[event]
-        shown, counted = (
-            self._paired(keys, x) for x in (labels, np.where(novel, outcomes, labels))
-        )
+            amounts, happened = np.zeros(len(before.p)), np.zeros(len(before.p), np.bool_)
+            amounts[hits], happened[hits] = events.weights if len(events.weights) else 1, True
+        if before.shares_outcomes:
+            pairs = keys[before.rows] * len(self.labels) + before.labels
+            shown = counted = np.stack([pairs, before.labels])
+        else:
+            real = before.labels.copy()
+            real[hits] = events.outcomes
+            shown, counted = (
+                self._paired(keys[before.rows], before.label_texts.take(to_arrow(labels)))
+                for labels in (before.labels, real)
+            )
         return Cells(
-            keys[starts],
-            _times(rows.take(starts)),
-            np.r_[starts, len(rows)],
-            (hit | novel) * self._weights(rows)[0],
+            keys,
+            events.times,
+            before.offsets,
+            amounts,
             shown,
             counted,
-            hit | novel,
-            lambda name: np.array(rows[name].to_numpy()),
+            happened,
+            batch.columns.__getitem__,
         )
 
-    def _paired(self, keys: Int64s, labels: Int64s) -> Int64s:
-        texts = pc.cast(to_arrow(keys << 32 | labels), TEXT)
-        return np.stack([self._pairs.numbers(texts, add=True), labels])
-
-    def _weights(self, rows: pa.Table) -> list[Floats]:
-        # By position, since a kept column is renamed if the forecasts have one of its name.
-        names = list(dict.fromkeys(self._amounts))
-        kept = dict(zip(names, rows.columns[rows.num_columns - len(names) :], strict=True))
-        found = [numbers(contiguous(kept[n]), n, self._decimal) for n in self._amounts]
-        return found or [np.ones(len(rows))]
+    def _paired(self, keys: Int64s, texts: pa.Array) -> Int64s:
+        labels = self.labels.numbers(texts, add=True)
+        pairs = pc.cast(to_arrow(keys << 32 | labels), TEXT)
+        return np.stack([self._pairs.numbers(pairs, add=True), labels], dtype=np.int64)
 
 
-def _numbered(index: KeyIndex, texts: pa.ChunkedArray) -> Int64s:
-    return index.numbers(contiguous(texts), add=True).astype(np.int64)
+class TimeOrder:
+    """Notices whether the stream's times ever run backwards."""
+
+    def __init__(self) -> None:
+        self._last, self.runs_backwards = NO_TIME, False
+
+    def note(self, times: Int64s) -> None:
+        times = np.r_[self._last, times]
+        self._last = times[-1]
+        self.runs_backwards |= bool((times[1:] < times[:-1]).any())
 
 
-def _times(rows: pa.Table) -> Int64s:
-    if rows.column_names[2] != "time":
-        return np.empty(0, np.int64)
-    return values_of(contiguous(rows.column(2)), np.int64).copy()
+class _Takes(Protocol):
+    def take(self, reader: CellReader, cells: Cells) -> None: ...
 
 
-def _amount_columns(settings: Settings) -> list[str]:
-    return split(settings.counts) or ([settings.weight] if settings.weight else [])
+class _Unsorted(Exception):
+    pass
+
+
+@contextmanager
+def settings_of(inputs: Any, config: PathLike | None, given: dict[str, Any]) -> Iterator[Settings]:
+    """Where `inputs` is a table, its columns are a Parquet file for as long as the block lasts."""
+    if inputs is None or isinstance(inputs, str | os.PathLike | Sequence):
+        yield gather({"inputs": inputs, **given}, config)
+        return
+    with tempfile.TemporaryDirectory(prefix="urnstream-") as folder:
+        settings = gather({"inputs": Path(folder, _TABLE), **given}, config)
+        pq.write_table(columns_of(inputs, fields_of(settings).names()), settings.inputs[0])
+        yield replace(settings, input_format=None)
+
+
+def is_table(settings: Settings) -> bool:
+    return [Path(name).name for name in settings.inputs] == [_TABLE]
 
 
 def scoring(settings: Settings) -> Settings:
@@ -129,20 +140,28 @@ def scoring(settings: Settings) -> Settings:
 
 
 def read_forecasts(
-    settings: Settings, take: Callable[[CellReader, Cells], None], watch: Watch
-) -> tuple[CellReader, Summary]:
-    """Replay, and hand on each batch."""
-    settings = replace(
-        scoring(settings), **dict.fromkeys(in_panels("Odds")), keep=_amount_columns(settings)
-    )
-    reader: CellReader | None = None
+    settings: Settings, make: Callable[[], Taker], watch: Watch
+) -> tuple[Taker, CellReader, Summary, bool]:
+    """Replay into what `make` gives, and say whether the events had to be sorted.
 
-    def on_batch(summary: Summary) -> None:
+    A forecast made after a later event would flatter the score. So at the first time that runs
+    backwards, this starts again with the events in time order.
+    """
+    settings = replace(scoring(settings), **dict.fromkeys(in_panels("Odds")))
+    taker, order, reader = make(), TimeOrder(), None
+
+    def take(model: Model, batch: ForecastBatch) -> None:
         nonlocal reader
-        if len(summary.rows):
-            reader = reader or CellReader(settings, summary.state.model)
-            take(reader, reader.read(summary.rows))
-        watch(summary)
+        order.note(batch.events.times)
+        if order.runs_backwards:
+            raise _Unsorted
+        reader = reader or CellReader(model)
+        taker.take(reader, reader.read(batch))
 
-    summary = drive(settings, follow=False, watch=on_batch)
-    return reader or CellReader(settings, summary.state.model), summary
+    try:
+        summary = drive(settings, follow=False, watch=watch, take=take)
+    except _Unsorted:
+        if any(name == "-" or Path(name).is_fifo() for name in settings.inputs):
+            raise UrnstreamError(OUT_OF_ORDER) from None
+        return *read_forecasts(replace(settings, sort=True), make, watch)[:3], True
+    return taker, reader or CellReader(summary.state.model), summary, False

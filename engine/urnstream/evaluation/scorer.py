@@ -24,12 +24,12 @@ def _binomial_steps(horizon: int, tail: float) -> Floats:
 
 
 class Scorer:
-    def __init__(self, *, intervals: bool, traces: Traces | None) -> None:
+    def __init__(self, *, intervals: bool, traced: bool) -> None:
         self.means = RunningMeans(kernels.COLUMNS)
         self.key_errors = KeyErrors(), KeyErrors()
         """Of the difference in log loss from each baseline."""
         self.bins = np.zeros((3, _BINS, 3))
-        self._intervals, self._traces = intervals, traces
+        self._intervals, self.traces = intervals, Traces() if traced else None
         self._clocks = np.zeros((0, 3), np.int64)
         self._own, self._pooled = np.zeros((0, 3)), np.zeros((0, 3))
         self._ring_of, self._ring_count = np.zeros(0, np.int64), 0  # from 1, so that 0 is none
@@ -54,9 +54,9 @@ class Scorer:
         weights, losses = scores[:, kernels.WEIGHT], scores[:, kernels.LOG_LOSS :]
         for baseline, errors in enumerate(self.key_errors, 1):
             errors.add(cells.keys, losses[:, 0] - losses[:, baseline], weights)
-        if self._traces:
+        if self.traces:
             events = self.means.by_key[:, kernels.EVENTS]
-            self._traces.take(cells, ordinals, events, banded=reader.model.intervals)
+            self.traces.take(cells, ordinals, events, banded=reader.model.intervals)
 
     def _score_intervals(
         self, reader: CellReader, cells: Cells, p: Floats, ordinals: Int64s, scores: Floats

@@ -1,6 +1,7 @@
 """Scoring a log: every forecast against the event that came next."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,15 @@ from urnstream.base.arrays import Floats
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints.ownership import Kind
 from urnstream.evaluation import kernels, page
-from urnstream.evaluation.forecasts import Watch, read_forecasts
+from urnstream.evaluation.forecasts import read_forecasts, settings_of
 from urnstream.evaluation.kernels import CHECKS, EVENTS, WEIGHT
 from urnstream.evaluation.means import RunningMeans
 from urnstream.evaluation.report import write_report
 from urnstream.evaluation.result import FORECASTERS, Evaluation, Scores
 from urnstream.evaluation.scorer import Scorer
-from urnstream.evaluation.traces import Traces
 from urnstream.pipeline.destinations import require_writable
-from urnstream.pipeline.loop import PathLike
-from urnstream.pipeline.settings import Settings, gather
+from urnstream.pipeline.loop import PathLike, Watch
+from urnstream.pipeline.settings import Settings
 
 _SCORES = {"log_loss": kernels.LOG_LOSS, "brier": kernels.BRIER, "rps": kernels.RANKED}
 _INTERVALS = {
@@ -31,7 +31,7 @@ _INTERVALS = {
 
 
 def evaluate(
-    inputs: PathLike | Sequence[PathLike] | None = None,
+    inputs: Any = None,
     *,
     config: PathLike | None = None,
     ordered: bool = False,
@@ -39,9 +39,9 @@ def evaluate(
     watch: Watch = lambda _: None,
     **settings: Any,
 ) -> Evaluation:
-    """Do what `urnstream evaluate` does. The settings have the names of its options."""
-    given = gather({"inputs": inputs, **settings}, config)
-    return evaluate_with(given, config, ordered, report, watch)
+    """Do what `urnstream evaluate` does. `inputs` may be a table. Keywords are its options."""
+    with settings_of(inputs, config, settings) as given:
+        return evaluate_with(given, config, ordered, report, watch)
 
 
 def evaluate_with(
@@ -59,9 +59,8 @@ def evaluate_with(
     if report:
         page.require_plotly()
         require_writable(report, Kind.REPORT, settings, config)
-    traces = Traces() if report else None
-    scorer = Scorer(intervals=not settings.counts, traces=traces)
-    reader, summary = read_forecasts(settings, scorer.take, watch)
+    make = partial(Scorer, intervals=not settings.counts, traced=bool(report))
+    scorer, reader, summary, was_sorted = read_forecasts(settings, make, watch)
     means, columns = scorer.means, dict[str, Any]()
     if not means.mean(WEIGHT, EVENTS):
         raise UrnstreamError("Every event has a weight of 0, so nothing can be scored.")
@@ -90,14 +89,14 @@ def evaluate_with(
                 else f"no key has {2 * reader.model.horizon:,} events. Give a shorter --horizon."
             )
         )
-    if late := summary.state.late_events:
-        notes.append(f"{late:,} forecasts saw events from after their own time. Give --sort.")
+    if was_sorted:
+        notes.append("The events were out of time order, so they were scored as with --sort.")
     events = means.by_key[:, EVENTS].astype(np.int64)
     order = np.argsort(-events, kind="stable")
     by_key = pa.table({"key": reader.keys.texts(), "events": events, **columns}).take(order)
     result = Evaluation(scores, intervals, _reliability(scorer.bins[0]), by_key, notes, summary)
-    if report and traces:
-        write_report(Path(report), settings.inputs, result, means, traces, reader, order)
+    if report and scorer.traces:
+        write_report(Path(report), settings.inputs, result, means, scorer.traces, reader, order)
     return result
 
 

@@ -70,17 +70,18 @@ class Decoder:
         # Another problem comes first: it may be why the label was refused.
         self.problems = refusals | self.problems
         kept = [*map(self._kept, fields.keep)]
-        values = [
-            numbers(valid_text(contiguous(self._table[name]))[0], name, self._decimal)
-            for name in fields.numbers
-        ]
+        values = {setting: self._numbers(names) for setting, names in fields.numbers.items()}
         if self.problems:
             good = self.good_rows()
             keys, *kept = (column.take(to_arrow(good)) for column in (keys, *kept))
             indices, weights = indices[good], weights[good] if len(weights) else weights
             moments = moments[good] if len(moments) else moments
-            values = [column[good] for column in values]
-        return Events(keys, indices, weights, moments, kept, np.array(values, ndmin=2).T)
+            values = {setting: rows[good] for setting, rows in values.items()}
+        return Events(keys, indices, weights, moments, kept, values)
+
+    def _numbers(self, names: Sequence[str]) -> Floats:
+        texts = (valid_text(contiguous(self._table[name]))[0] for name in names)
+        return np.column_stack([*map(partial(numbers, decimal=self._decimal), texts, names)])
 
     def good_rows(self) -> Int64s:
         return np.delete(np.arange(len(self._table)), list(self.problems))

@@ -1,7 +1,8 @@
 """What an event is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -10,6 +11,8 @@ import pyarrow as pa
 from urnstream.base.arrays import Floats, Int32s, Int64s
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.model.settings import Model
+
+RESULT, QUERY = range(2)
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,8 @@ class Fields:
     counts: Sequence[str]
     """In place of `outcome` and `weight`: a column for each outcome."""
     keep: Sequence[str]
-    numbers: Sequence[str] = ()
-    """For signals. A value that is no number is NaN, and does not spoil its event."""
+    numbers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Lists of columns for the stages. What is no number is NaN, and spoils no event."""
 
     @classmethod
     def of(cls, key: Any, outcome: Any, time: Any, weight: Any, counts: Any, keep: Any) -> Self:
@@ -58,7 +61,7 @@ class Fields:
             self.weight,
             *self.counts,
             *self.keep,
-            *self.numbers,
+            *chain(*self.numbers.values()),
         ]
         return list(dict.fromkeys(name for name in given if name is not None))
 
@@ -75,11 +78,14 @@ class Events:
     weights: Floats
     times: Int64s
     kept: Sequence[pa.Array] = ()
-    numbers: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    numbers: Mapping[str, Floats] = field(default_factory=dict)
+    """For each list of `Fields.numbers`, a row of its values for each event."""
     partitions: Int32s = field(default_factory=lambda: np.empty(0, np.int32))
     """Empty where the stream has only one."""
     behind: Sequence[int] = ()
     """The partitions that have more events waiting."""
+    kinds: Int32s = field(default_factory=lambda: np.empty(0, np.int32))
+    """Empty where all are results. Any other kind gets a forecast, and changes no count."""
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -93,9 +99,10 @@ class Events:
             weights,
             moments,
             [column[rows] for column in self.kept],
-            self.numbers[rows],
+            {name: values[rows] for name, values in self.numbers.items()},
             self.partitions[rows],
             self.behind,
+            self.kinds[rows],
         )
 
 

@@ -50,6 +50,13 @@ class KeyIndex:
         buffers = [None, pa.py_buffer(self._ends), pa.py_buffer(self._text)]
         return pa.Array.from_buffers(TEXT, size, buffers)
 
+    def truncate(self, size: int) -> None:
+        """Forget the texts from this number on."""
+        if size < self._size:
+            self._table[self._table & 0xFFFFFFFF > size] = 0
+            rehash(self._table, table := np.zeros_like(self._table))
+            self._table, self._size = table, size
+
     def _numbers(self, offsets: Int64s, data: Bytes, add: bool) -> Int32s:
         if len(data) < 8:
             data = np.frombuffer(data.tobytes() + bytes(8), np.uint8)

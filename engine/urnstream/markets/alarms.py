@@ -1,14 +1,19 @@
 """An alarm for "these are no longer the probabilities that I quote"."""
 
-from typing import NamedTuple
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from urnstream.base.arrays import Floats, Int32s, Int64s
+from urnstream.base.arrays import Floats
 from urnstream.base.errors import UrnstreamError
 from urnstream.kernels.pricing.signals import DRAWS, fill_alarm
 from urnstream.markets import checks
+from urnstream.markets.columns import ByOutcome
+from urnstream.state.forecasts import ForecastBatch
 
 STRENGTH = 100.0  # the test is keenest for departures of a few percentage points
 
@@ -36,22 +41,56 @@ def alarm(
     if given.ndim != 1 or not np.isin(given, range(len(null))).all():
         raise UrnstreamError(f"The outcomes must be a list of indices from 0 to {len(null) - 1}.")
     slots, seq = np.zeros(len(given), np.int32), np.arange(1, len(given) + 1)
-    notes = np.zeros((1, DRAWS + len(null)))
-    return continued(notes, 1.0, null, level, strength, slots, seq, given.astype(np.int32))
-
-
-def continued(
-    notes: Floats,
-    name: float,
-    null: Floats,
-    level: float,
-    strength: float,
-    slots: Int32s,
-    seq: Int64s,
-    outcomes: Int32s,
-) -> Alarm:
-    """The test for many keys, each going on from its notes."""
-    log_factors, p_values = np.empty(len(slots)), np.empty(len(slots))
-    strength = checks.within("strength", strength, 1e-6, 1e15)
-    fill_alarm(notes, name, null, strength, slots, seq, outcomes, log_factors, p_values)
+    log_factors, p_values = np.empty((2, len(given)))
+    test = 1.0, null, checks.within("strength", strength, 1e-6, 1e15)
+    state, indices = np.zeros((1, DRAWS + len(null))), given.astype(np.int64)
+    fill_alarm(state, *test, slots, seq, indices, seq[:0], False, log_factors, p_values)
     return Alarm(log_factors, p_values, p_values <= checks.within("The alarm's level", level, 0, 1))
+
+
+class AlarmStage:
+    """The same test for each key that has just the outcomes whose probabilities were given."""
+
+    cell_columns, looks_back = (), False
+    row_columns: Mapping[str, pa.DataType] = {
+        "alarm_log_factor": pa.float64(),
+        "alarm_p": pa.float64(),
+        "alarm": pa.bool_(),
+    }
+
+    def __init__(self, given: ByOutcome, level: float | None, before: bool) -> None:
+        self._given, self._before = given, before
+        self._level = checks.within("alarm_level", 0.01 if level is None else level, 1e-300, 1)
+        places = [given.place(label) for label in given.labels]
+        self._null = np.array([checks.within("alarm", given.values[i], 1e-12, 1) for i in places])
+        self._order = np.r_[np.argsort(places), -1]
+        checks.probabilities("alarm", self._null[None])
+        self._name = zlib.crc32(repr((given.labels, self._null.tolist())).encode()) + 1.0
+
+    def step(self, batch: ForecastBatch) -> Callable[[], Mapping[str, Any]]:
+        shown, events, k = batch.after, batch.events, len(self._null)
+        outcomes, tested = events.outcomes.astype(np.int64), np.True_
+        if not shown.shares_outcomes:
+            cells = self._order[self._given.places(shown)]
+            tested = (shown.sums(cells >= 0) == k) & (np.diff(shown.offsets) == k)
+            outcomes = np.where(
+                tested & (outcomes >= 0), cells[shown.cells_of(events.outcomes)], -1
+            )
+        log_factors, p_values = np.empty((2, len(events)))
+        fill_alarm(
+            batch.key_state("alarm", DRAWS + k),
+            self._name,
+            self._null,
+            STRENGTH,
+            batch.slots,
+            shown.seq,
+            outcomes,
+            events.times,
+            self._before,
+            log_factors,
+            p_values,
+        )
+        values = (
+            np.where(tested, x, np.nan) for x in (log_factors, p_values, p_values <= self._level)
+        )
+        return dict(zip(self.row_columns, values, strict=True)).copy

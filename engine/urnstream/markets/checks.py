@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from urnstream.base.arrays import Floats
+from urnstream.base.arrays import Floats, Int64s
 from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.model.settings import as_number
 
@@ -20,6 +20,11 @@ def rows(**arrays: ArrayLike) -> tuple[tuple[int, ...], list[Floats]]:
         raise UrnstreamError(f"{' and '.join(arrays)} must be numbers, one for each outcome.")
     shape = spread[0].shape
     return shape, [np.array(array, order="C").reshape(-1, shape[-1]) for array in spread]
+
+
+def offsets(matrix: Floats) -> Int64s:
+    """Where each row starts once the matrix is flat."""
+    return np.arange(0, matrix.size + 1, matrix.shape[1])
 
 
 def positive(name: str, values: Floats) -> Floats:

@@ -1,39 +1,71 @@
-"""Which column belongs to which outcome."""
+"""Which column, or which number, belongs to which outcome."""
 
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
+from urnstream.base.arrays import Floats, Int64s, to_arrow
 from urnstream.base.errors import UrnstreamError, listed
-from urnstream.pipeline.settings import Names, split
+from urnstream.model.settings import Model
+from urnstream.state.forecasts import Forecasts
 
 
-def column_names(given: Names) -> list[str]:
-    """From `a,b,c` or `H=a,D=b,A=c`."""
-    return [str(name).rpartition("=")[2].strip() for name in split(given) or ()]
+def values_of(given: Sequence[object]) -> list[str]:
+    """From the items of `a,b,c` or `H=a,D=b,A=c`."""
+    return [str(item).rpartition("=")[2].strip() for item in given]
 
 
-def in_outcome_order(setting: str, given: Names, outcomes: Sequence[str], named: bool) -> list[str]:
-    """By explicit labels; else by the labels in the columns' names; else by position.
+class ByOutcome:
+    """Pairs a list with outcomes: by explicit labels, by the labels in its names, or in order.
 
-    Labels that a replay finds are sorted, so position alone would pair B365H with the outcome A.
+    Labels that a replay finds are sorted, so order alone would pair B365H with the outcome A. It
+    counts only if the outcomes were `named`. Keys with outcomes of their own take what they match.
     """
-    columns = column_names(given)
-    labels = [str(name).rpartition("=")[0].strip() for name in split(given) or ()]
-    if any(labels):
-        found = dict(zip(labels, columns, strict=True))
-    else:
-        names = [] if setting == "alarm" else columns  # which gives numbers, not columns
-        matches = {o: [c for c in names if _mentions(c, o)] for o in outcomes}
-        found = {o: mine[0] for o, mine in matches.items() if len(mine) == 1}
-        if len(set(found.values())) < len(outcomes):
-            found = dict(zip(outcomes, columns, strict=False)) if named else {}
-    if found.keys() != set(outcomes) or len(columns) != len(outcomes):
-        example = ",".join(f"{label}=…" for label in outcomes[:3])
-        raise UrnstreamError(
-            f"--{setting} gives {listed(columns)}, for the outcomes {listed(outcomes)}. "
-            f"Say which is which: --{setting} {example}"
-        )
-    return [found[label] for label in outcomes]
+
+    def __init__(
+        self, setting: str, given: Sequence[object], model: Model, named: bool, columns: bool = True
+    ) -> None:
+        self.values, outcomes = values_of(given), model.outcomes
+        labels = [str(item).rpartition("=")[0].strip() for item in given]
+        self._by_name = columns and not any(labels)
+        self._places = {label: place for place, label in enumerate(labels) if label}
+        found = {self.place(label) for label in outcomes} - {-1}
+        if not any(labels) and len(found) < len(outcomes):
+            self._by_name = False
+            if named and len(given) == len(outcomes):
+                self._places = {label: place for place, label in enumerate(outcomes)}
+        complete = len(given) == len(outcomes) and -1 not in map(self.place, outcomes)
+        if not (complete or (model.markets and (self._by_name or len(self._places) == len(given)))):
+            example = ",".join(f"{label}=…" for label in outcomes[:3] or ("yes", "no"))
+            raise UrnstreamError(
+                f"--{setting} gives {listed(self.values)}, for the outcomes {listed(outcomes)}. "
+                f"Say which is which: --{setting} {example}"
+            )
+        self.labels = outcomes if complete else tuple(self._places)
+        """In the order of the outcomes, where all keys share them."""
+
+    def places(self, forecasts: Forecasts) -> Int64s:
+        """For each cell, the place in the list of its label, or −1."""
+        texts = forecasts.label_texts
+        if forecasts.shares_outcomes:
+            return np.tile([self.place(label) for label in texts.to_pylist()], len(forecasts))
+        used, cells = np.unique(forecasts.labels, return_inverse=True)
+        places = [self.place(label) for label in texts.take(to_arrow(used)).to_pylist()]
+        return np.array(places, np.int64)[cells]
+
+    def cells(self, forecasts: Forecasts, columns: Floats) -> Floats:
+        """From a row of the list's columns for each forecast. With no column, a cell is NaN."""
+        if forecasts.shares_outcomes:
+            return columns[:, [self.place(label) for label in self.labels]].ravel()
+        places = self.places(forecasts)
+        return np.where(places < 0, np.nan, columns[forecasts.rows, places])
+
+    def place(self, label: str) -> int:
+        if not self._by_name:
+            return self._places.get(label, -1)
+        places = [i for i, column in enumerate(self.values) if label and _mentions(column, label)]
+        return places[0] if len(places) == 1 else -1
 
 
 def _mentions(column: str, label: str) -> bool:

@@ -1,4 +1,6 @@
-"""Positions by key and outcome, from a file that may change."""
+"""Positions by key and outcome, from a table."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -8,15 +10,16 @@ from urnstream.base.errors import UrnstreamError
 from urnstream.events.decoder import Decoder, numbers
 from urnstream.events.key_index import KeyIndex
 from urnstream.events.outcomes import Outcomes
-from urnstream.pipeline.side_files import read_table
+from urnstream.state.forecasts import Forecasts
 
 
 class Inventory:
     """A key or outcome that is not listed has position 0."""
 
-    def __init__(self, path: str, encoding: str, outcomes: tuple[str, ...] | None) -> None:
+    def __init__(
+        self, table: pa.Table, locate: Callable[[int], str], outcomes: tuple[str, ...] | None
+    ) -> None:
         self._keys, self._labels = KeyIndex(), KeyIndex()
-        table, locate = read_table(path, encoding, ["key", "outcome", "position"], [])
         decoder = Decoder(table, tidy=True)
         keys, labels = decoder.keys(["key"]), decoder.labels("outcome")
         if outcomes:
@@ -34,10 +37,11 @@ class Inventory:
         self._pairs, rows = np.unique(np.append(pairs, np.iinfo(np.int64).max), return_inverse=True)
         self._positions = np.bincount(rows, np.append(positions, 0))  # repeats, as fills, add up
 
-    def of(self, keys: pa.Array, rows: Int64s, labels: pa.Array, numbers: Int32s) -> Floats:
-        """The position in keys[rows[i]] and labels[numbers[i]], for each i."""
+    def of(self, keys: pa.Array, forecasts: Forecasts) -> Floats:
+        """The position in each cell of these keys' forecasts."""
+        labels = forecasts.label_texts
         key, label = self._keys.numbers(keys, add=False), self._labels.numbers(labels, add=False)
-        pairs = _pairs(key[rows], label[numbers])
+        pairs = _pairs(key[forecasts.rows], label[forecasts.labels])
         places = np.searchsorted(self._pairs, pairs)
         return np.where(self._pairs[places] == pairs, self._positions[places], 0)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from urnstream.base.arrays import Floats
+from urnstream.base.arrays import Floats, Int64s
 from urnstream.kernels.pricing.prices import fill_edges, fill_implied, fill_kelly
 from urnstream.markets import checks
 from urnstream.model.settings import check_choice
@@ -20,13 +20,12 @@ class Edges(NamedTuple):
     """The posterior probability that the price is wrong in the edge's direction."""
 
 
-def read_book(odds: ArrayLike, method: str) -> tuple[Floats, Floats]:
+def read_books(offsets: Int64s, quoted: Floats, method: str) -> tuple[Floats, Floats]:
     """The prices, and the probabilities without the margin."""
     number = METHODS.index(check_choice(str(method).lower(), "The margin's method", *METHODS))
-    shape, [quoted] = checks.rows(odds=odds)
     prices, p = np.empty_like(quoted), np.empty_like(quoted)
-    fill_implied(number, quoted, prices, p)
-    return prices.reshape(shape), p.reshape(shape)
+    fill_implied(number, offsets, quoted, prices, p)
+    return prices, p
 
 
 def implied(odds: ArrayLike, method: str = "multiplicative") -> Floats:
@@ -37,7 +36,8 @@ def implied(odds: ArrayLike, method: str = "multiplicative") -> Floats:
     >>> implied([2.7, 2.3, 4.4], "shin").round(4)
     array([0.3593, 0.4232, 0.2174])
     """
-    return read_book(odds, method)[1]
+    shape, [quoted] = checks.rows(odds=odds)
+    return read_books(checks.offsets(quoted), quoted.ravel(), method)[1].reshape(shape)
 
 
 def net_odds(prices: ArrayLike, fee: float = 0.0, commission: float = 0.0) -> Floats:
@@ -66,10 +66,13 @@ def kelly(p: ArrayLike, odds: ArrayLike, fraction: float = 1.0) -> Floats:
     array([0.708, 0.   , 0.004])
     """
     shape, [p, odds] = checks.rows(p=p, odds=odds)
-    stakes = np.empty_like(p)
-    fill_kelly(checks.probabilities("p", p), _decimal(odds), stakes)
-    stakes[np.isnan(stakes).any(axis=1)] = np.nan
+    stakes = kelly_stakes(checks.offsets(p), checks.probabilities("p", p).ravel(), odds.ravel())
     return checks.within("fraction", fraction, 0, 1) * stakes.reshape(shape)
+
+
+def kelly_stakes(offsets: Int64s, p: Floats, odds: Floats) -> Floats:
+    fill_kelly(offsets, p, _decimal(odds), stakes := np.empty_like(p))
+    return stakes
 
 
 def _decimal(odds: Floats) -> Floats:

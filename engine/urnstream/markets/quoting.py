@@ -75,11 +75,11 @@ class Terms:
         return np.array(terms, float), rungs, guesses
 
     def quote(
-        self, firsts: Int64s, sizes: Int64s, stride: int, a: Floats, b: Floats, inventory: Floats
+        self, offsets: Int64s, wanted: ArrayLike, a: Floats, b: Floats, inventory: Floats
     ) -> Quotes:
-        """For flat cells, as `fill_quotes` takes them. Rows that are left out stay NaN."""
+        """For flat cells, as `fill_quotes` takes them. Rows that are not wanted stay NaN."""
         found = Quotes(np.full(len(a), np.nan), np.full(len(a), np.nan))
-        fill_quotes(*self._compiled, firsts, sizes, stride, a, b, inventory, *found)
+        fill_quotes(*self._compiled, offsets, np.flatnonzero(wanted), a, b, inventory, *found)
         return found
 
 
@@ -101,12 +101,10 @@ def quotes(
     Quotes(bid=array([0.55, 0.35]), ask=array([0.65, 0.45]))
     """
     shape, [alpha, inventory] = checks.rows(alpha=alpha, inventory=inventory)
-    chosen, k = Terms(**terms), shape[-1]
+    chosen = Terms(**terms)
     evidence = alpha.sum(axis=1).reshape(shape[:-1]) if events is None else np.asarray(events)
     if {evidence.shape, np.shape(stale)} - {(), shape[:-1]}:
         raise UrnstreamError("events and stale need one value for each row of alpha.")
     wanted = np.broadcast_to((evidence >= chosen.min_events) & ~np.asarray(stale, bool), shape[:-1])
-    firsts = k * np.flatnonzero(wanted)
-    sizes = np.full(len(firsts), k)
-    found = chosen.quote(firsts, sizes, 1, *checks.marginals(alpha), inventory.ravel())
+    found = chosen.quote(checks.offsets(alpha), wanted, *checks.marginals(alpha), inventory.ravel())
     return Quotes(*(side.reshape(shape) for side in found))

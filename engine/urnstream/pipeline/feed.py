@@ -60,7 +60,7 @@ class Feed:
         reread = not follow and settings.finds_outcomes()
         request = SourceRequest(
             *(settings.inputs, fields.names(), follow, reread),
-            *(settings.input_format, settings.encoding, written),
+            *(settings.input_format, settings.encoding or "utf-8", written),
             accept_gaps=settings.accept_gaps,
             options=settings.connectors.get(scheme, {}),
         )

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,6 +15,8 @@ import pyarrow as pa
 
 from urnstream.base.threads import responsive
 from urnstream.contract import Lag
+from urnstream.events.fields import Events
+from urnstream.model.settings import Model
 from urnstream.pipeline.commit import Commits, Committer
 from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
@@ -22,11 +24,12 @@ from urnstream.pipeline.ordering import sorted_steps
 from urnstream.pipeline.recovery import Recovered, recover
 from urnstream.pipeline.settings import Settings, gather
 from urnstream.state.dirichlet import DirichletState
+from urnstream.state.forecasts import ForecastBatch
 
 PathLike = str | os.PathLike[str]
 
 _CELLS_PER_BATCH = 2_000_000
-_OWN_OUTCOMES = 100  # a guess, since keys differ
+_ROWS_WITH_OWN_OUTCOMES = 20_000
 _ROWS_WORTH_A_THREAD = 5000
 
 
@@ -43,9 +46,8 @@ class Summary:
     rejected: int = 0
     already_counted: int = 0
     """Records that were passed over, since the state had counted them in an earlier run."""
-    unusable_odds: int = 0
-    """Events that were counted, but whose odds gave no signals."""
-    unusable_inventory: int = 0
+    tallies: Counter[str] = field(default_factory=Counter)
+    """What the stages have counted."""
     first_reject: str | None = None
     seconds: float = 0.0
     progress: float | None = None
@@ -60,12 +62,25 @@ class Summary:
     latencies: deque[float] = field(default_factory=lambda: deque(maxlen=64))
     """For recent batches, the seconds from being decoded to being written."""
 
+    @property
+    def unusable_odds(self) -> int:
+        """Events that were counted, but whose odds gave no signals."""
+        return self.tallies["unusable_odds"]
+
+    @property
+    def unusable_inventory(self) -> int:
+        return self.tallies["unusable_inventory"]
+
+
+Watch = Callable[[Summary], None]
+Take = Callable[[Model, ForecastBatch], None]
+
 
 def replay(
     inputs: PathLike | Sequence[PathLike] | None = None,
     *,
     config: PathLike | None = None,
-    watch: Callable[[Summary], None] = lambda _: None,
+    watch: Watch = lambda _: None,
     **settings: Any,
 ) -> Summary:
     """Do what `urnstream replay` does. The settings have the names of its options."""
@@ -77,7 +92,7 @@ def run(
     *,
     config: PathLike | None = None,
     stop: threading.Event | None = None,
-    watch: Callable[[Summary], None] = lambda _: None,
+    watch: Watch = lambda _: None,
     **settings: Any,
 ) -> Summary:
     """Do what `urnstream run` does, until `stop` is set. `watch` is called after each read."""
@@ -91,23 +106,29 @@ def drive(
     *,
     follow: bool,
     stop: threading.Event | None = None,
-    watch: Callable[[Summary], None] = lambda _: None,
+    watch: Watch = lambda _: None,
+    take: Take | None = None,
 ) -> Summary:
-    """Run until the input ends or `stop` is set, and commit. `watch` is called after each batch."""
+    """Run until the input ends or `stop` is set, and commit. `watch` is called after each batch.
+
+    `take` gets the forecasts in place of rows, with p and the bounds among their columns.
+    """
     stop = stop or threading.Event()
     with ExitStack() as cleanup:
         opened = recover(settings, follow, stop, cleanup)
         if follow:
             cleanup.enter_context(responsive())
-        return _Loop(opened, follow, cleanup).run(stop, watch)
+        return _Loop(opened, follow, watch, take, cleanup).run(stop)
 
 
 class _Loop:
     """While batches are large, the next is read and the last is written on threads of their own."""
 
-    def __init__(self, opened: Recovered, follow: bool, cleanup: ExitStack) -> None:
-        settings = opened.settings
-        self._opened, self._follow = opened, follow
+    def __init__(
+        self, opened: Recovered, follow: bool, watch: Watch, take: Take | None, cleanup: ExitStack
+    ) -> None:
+        settings = opened.job.settings
+        self._opened, self._follow, self._watch, self._take = opened, follow, watch, take
         self._reader, self._writer, committing = (
             cleanup.enter_context(ThreadPoolExecutor(1, name))
             for name in ("read", "write", "commit")
@@ -116,19 +137,18 @@ class _Loop:
         self._writing: Future[Any] | None = None
         self._position = opened.feed.reader.position()
         self._started, self._uncommitted = settings.sort, False  # a sort commits only at its end
-        self._no_rows = pa.Table.from_batches([], opened.schema)
+        self._no_rows = pa.Table.from_batches([], opened.job.layout.schema)
         self._summary = Summary(opened.state, rejects_target(settings), self._no_rows)
         self._summary.job, self._summary.commits = opened.header.job, self._committer.commits
         self._summary.lag = getattr(opened.feed.source, "lag", None)
 
-    def run(self, stop: threading.Event, watch: Callable[[Summary], None]) -> Summary:
-        state, feed, summary = self._opened.state, self._opened.feed, self._summary
+    def run(self, stop: threading.Event) -> Summary:
+        state, feed, summary = self._opened.state.table, self._opened.feed, self._summary
         own = state.model.markets  # then validation reads the state, so it cannot run ahead
-        limit = min(
-            MAX_BATCH_ROWS, _CELLS_PER_BATCH // (_OWN_OUTCOMES if own else len(state.outcomes))
-        )
+        limit = _ROWS_WITH_OWN_OUTCOMES if own else _CELLS_PER_BATCH // len(state.model.outcomes)
+        limit = min(limit, MAX_BATCH_ROWS)
         read = partial(feed.read, limit, state, self._refresh_files)
-        if sort := self._opened.settings.sort:
+        if sort := self._opened.job.settings.sort:
             read = partial(next, sorted_steps(read, state, limit), None)
         began, ahead, failure = time.monotonic(), None, None
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
@@ -151,7 +171,7 @@ class _Loop:
             if self._committer.due() and ready:
                 self._commit(last=False)
             summary.seconds, summary.progress = time.monotonic() - began, step.progress
-            watch(summary)
+            self._watch(summary)
 
         if sort and not summary.finished:
             return summary  # no position in the input stands for part of the sorted events
@@ -182,21 +202,42 @@ class _Loop:
             self._started = True
             self._commit(last=False)
             self._committer.wait()
+        if len(step.events):
+            opened.check_input(step.position)  # before any row is sent, and not just at the commit
         if len(step.events) or len(step.rejects):
-            rows = summary.rows = opened.state.count([step.events], opened.form, opened.schema)
-            self._wait_for_writer()
-            if busy:
-                self._writing = self._writer.submit(self._write, rows, step.rejects, began)
-            else:
-                self._write(rows, step.rejects, began)
+            rejects = step.rejects
+            for number, events in enumerate(
+                opened.state.table.portions(step.events, _CELLS_PER_BATCH)
+            ):
+                if number:
+                    self._watch(
+                        summary
+                    )  # which sees every row, though a batch's are too many to keep
+                    rejects = summary.set_aside = rejects[:0]
+                rows = summary.rows = self._count(events)
+                self._wait_for_writer()
+                if busy:
+                    self._writing = self._writer.submit(self._write, rows, rejects, began)
+                else:
+                    self._write(rows, rejects, began)
+            opened.state.table.sweep_if_due()
         self._uncommitted |= len(step.events) > 0 or step.position != self._position
         self._position = step.position
         summary.accepted += len(step.events)
         summary.rejected += len(step.rejects)
-        summary.unusable_odds = getattr(opened.form.stage, "unusable_odds", 0)
-        summary.unusable_inventory = getattr(opened.form.stage, "unusable_inventory", 0)
         if len(step.rejects) and summary.first_reject is None:
             summary.first_reject = "{position}: {reason}".format(**step.rejects[:1].to_pylist()[0])
+
+    def _count(self, events: Events) -> pa.Table:
+        job, table = self._opened.job, self._opened.state.table
+        if self._take is None:
+            rows, tallies = job.rows(table, [events])
+            self._summary.tallies += tallies
+            return rows
+        for batch in job.forecasts(table, [events]):
+            self._summary.tallies += batch.tallies
+            self._take(table.model, batch)
+        return self._no_rows
 
     def _write(self, rows: pa.Table, rejects: pa.Table, began: float) -> None:
         self._opened.outputs.write(rows, rejects)

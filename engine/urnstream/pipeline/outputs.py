@@ -47,7 +47,7 @@ class Outputs:
             settings=settings,
             continues=continues,
             merged=merged,
-            single_cut=settings.sort,
+            single_cut=bool(settings.sort),
             shared={},
         )
         self._rejects = create(rejects_target(settings), only_if_used=True)

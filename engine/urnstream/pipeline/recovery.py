@@ -1,6 +1,5 @@
 """Opening the state, the source and the sinks at one checkpoint."""
 
-import dataclasses
 import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,26 +7,24 @@ from functools import partial
 from pathlib import Path
 from threading import Event
 
-import pyarrow as pa
 from msgspec.structs import replace
 
 from urnstream import plugins
 from urnstream.base.errors import UrnstreamError, listed
-from urnstream.base.labels import SINGLE_KEY, TEXT
+from urnstream.base.labels import SINGLE_KEY
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import DamagedCheckpoint, Header
-from urnstream.checkpoints.restoring import header_of
+from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
 from urnstream.contract import Position, Uncommitted
-from urnstream.markets.stage import Signals
 from urnstream.pipeline.destinations import written_paths
 from urnstream.pipeline.feed import Feed
-from urnstream.pipeline.inheritance import fields_of, inherit, inheritable, same_job
+from urnstream.pipeline.inheritance import inherit, inheritable, same_job
+from urnstream.pipeline.job import Job, fields_of, read_markets
 from urnstream.pipeline.outputs import Outputs
-from urnstream.pipeline.settings import Settings, in_panels
+from urnstream.pipeline.settings import Settings
 from urnstream.pipeline.side_files import WatchedFile
 from urnstream.state.dirichlet import DirichletState
-from urnstream.state.rows import RowLayout
 
 log = logging.getLogger("urnstream")
 
@@ -36,14 +33,12 @@ log = logging.getLogger("urnstream")
 class Recovered:
     """Everything that the loop needs, at the same position."""
 
-    settings: Settings
-    """With what they inherit from the checkpoint."""
+    job: Job
+    """Its settings include what they inherit from the checkpoint."""
     state: DirichletState
     feed: Feed
     outputs: Outputs
     files: list[WatchedFile]
-    form: RowLayout
-    schema: pa.Schema
     store: Store | None
     header: Header
     """The start of this run, as a checkpoint would describe it."""
@@ -113,11 +108,8 @@ def _open(
     saved = checkpoint.read_header(path) if path else None
     if saved and not saved.counted and not same_job(settings, saved):
         saved = path = None  # nothing was counted, so a first attempt's mistakes bind nobody
-    settings = inherit(settings, saved.job if saved else {})
-    if settings.sort and (follow or not settings.time):
-        raise UrnstreamError(
-            "--sort needs a replay, and its times. Give --time COL, or leave it out."
-        )
+    inherited = inheritable(settings := inherit(settings, saved, follow))
+    settings = replace(settings, sort=None) if follow else settings
     given, fields = settings.model(), fields_of(settings)
     with ExitStack() as opening:
         feed = Feed(settings, fields, written_paths(settings), follow)
@@ -140,23 +132,12 @@ def _open(
             log.warning("The state gains the outcomes %s.", listed(sorted(added)))
         if len(state) and not fields.key and SINGLE_KEY not in state:
             raise UrnstreamError("The state has keys of its own. Give their columns in --key.")
-        fields.check(state.model)
+        job = Job.of(settings, state.model)
         if saved and saved.settings == state.model.settings():
-            state.records.changed[:] = False
-        files = [
-            WatchedFile(settings.markets, partial(state.set_markets, encoding=settings.encoding))
-        ]
-
-        form = RowLayout.checked(state.model, settings.emit, settings.layout, settings.top)
-        if any(
-            getattr(settings, name) not in (None, False) for name in in_panels("Quotes", "Odds")
-        ):
-            signals = Signals(settings, state.model)
-            form = dataclasses.replace(form, stage=signals)
-            files.append(signals.file)
-        kept = [pa.field(name, TEXT) for name in fields.keep]
-        schema = form.schema(state.model, fields.time is not None, kept)
-        schema = schema.with_metadata({"urnstream": repr(form)})
+            state.table.take_changed()
+        read = partial(read_markets, state.table, settings.encoding or "utf-8")
+        markets = WatchedFile(settings.markets, read)
+        schema = job.layout.schema.with_metadata({"urnstream": job.layout.fingerprint})
         if not finds:
             feed.reader.open(position)
         outputs.open(schema, saved.sinks if saved else {})
@@ -166,11 +147,11 @@ def _open(
             store.continue_from(path, saved)
         cleanup.push(opening.pop_all())
     header = replace(
-        header_of(state.records),
+        header_of(state.table),
         counted=bool(saved and saved.counted),
-        job=inheritable(settings),
+        job=inherited,
         inputs=settings.inputs,
         sources=sources,
         sinks=saved.sinks if saved else {},
     )
-    return Recovered(settings, state, feed, outputs, files, form, schema, store, header)
+    return Recovered(job, state, feed, outputs, [markets, *job.files], store, header)

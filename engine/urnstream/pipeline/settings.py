@@ -4,9 +4,10 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,11 +16,33 @@ import msgspec
 from urnstream.base.errors import UrnstreamError, quoted
 
 
-def option(panel: str, metavar: str, description: str, *flags: str) -> msgspec.Meta:
-    """How a setting appears on the command line."""
-    extra = {"panel": panel, "metavar": metavar, "flags": flags}
-    return msgspec.Meta(description=description, extra=extra)
+def option(
+    panel: str,
+    metavar: str,
+    description: str,
+    *flags: str,
+    restart: Literal["inherited", "fixed", "afresh"] = "inherited",
+    needs: Sequence[str] = (),
+    excludes: Sequence[str] = (),
+    model: bool = False,
+    tables: bool = False,
+    by_outcome: bool = False,
+) -> msgspec.Meta:
+    """All that is declared of a setting. The first four arguments are for the command line.
 
+    A `restart` takes a setting that is left out from its checkpoint, and refuses to change one that
+    is fixed. It `needs` each of some others, where `a|b` means either. One of the `model` is an
+    argument of `DirichletState`, which keeps it. `tables` lets `update_many` and Spark's call
+    take it. A list `by_outcome` may go with the outcomes by position.
+    """
+    return msgspec.Meta(description=description, extra=dict(locals()))
+
+
+_model = partial(option, "Model", model=True, restart="afresh")
+_column = partial(option, "Input", tables=True)
+_rows = partial(option, "Output", tables=True)
+_quoting = partial(option, "Quotes", tables=True, needs=["quotes"])
+_pricing = partial(option, "Odds", tables=True, needs=["odds"])
 
 _SEE_HELP = "See `urnstream replay --help`. Those under 'Options' are flags only."
 
@@ -34,19 +57,32 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     inputs: list[str] = []
     key: Annotated[
-        Names, option("Input", "COL,…", "The key's columns. Leave out for a single stream.")
+        Names,
+        _column("COL,…", "The key's columns. Leave out for a single stream.", restart="fixed"),
     ] = None
-    outcome: Annotated[Text, option("Input", "COL", "The column that says what happened.")] = None
-    time: Annotated[Text, option("Input", "COL", "The column of event times.")] = None
-    weight: Annotated[Text, option("Input", "COL", "The column of event weights.")] = None
+    outcome: Annotated[
+        Text, _column("COL", "The column that says what happened.", restart="fixed")
+    ] = None
+    time: Annotated[Text, _column("COL", "The column of event times.")] = None
+    weight: Annotated[Text, _column("COL", "The column of event weights.", restart="fixed")] = None
     counts: Annotated[
-        Names, option("Input", "COL,…", "In place of --outcome: a column of counts for each.")
+        Names,
+        _column(
+            "COL,…",
+            "In place of --outcome: a column of counts for each.",
+            by_outcome=True,
+            excludes=["outcome", "alarm"],
+        ),
     ] = None
     time_format: Annotated[
-        Text, option("Input", "FORMAT", "day-first, month-first, s, ms, us, ns or a % pattern.")
+        Text,
+        _column(
+            "FORMAT",
+            "day-first, month-first, year-first, s, ms, us, ns, spreadsheet or a % pattern.",
+        ),
     ] = None
     timezone: Annotated[
-        Text, option("Input", "ZONE", "The zone of times that name none. Default: UTC.")
+        Text, _column("ZONE", "The zone of times that name none. Default: UTC.")
     ] = None
     decimal: Annotated[
         Literal["point", "comma"] | None,
@@ -55,140 +91,184 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     input_format: Annotated[
         Format, option("Input", "FORMAT", "csv, jsonl or parquet. Default: by extension.")
     ] = None
-    encoding: Annotated[str, option("Input", "NAME", "Of text files. Default: utf-8.")] = "utf-8"
+    encoding: Annotated[Text, option("Input", "NAME", "Of text files. Default: utf-8.")] = None
     on_error: Annotated[
         Literal["skip", "fail"],
-        option("Input", "skip|fail", "Set a bad record aside (the default), or stop at it."),
+        option(
+            "Input",
+            "skip|fail",
+            "Set a bad record aside (the default), or stop at it.",
+            restart="afresh",
+        ),
     ] = "skip"
-    sort: Annotated[bool, option("Input", "", "Put a replay's events in time order.")] = False
+    sort: Annotated[
+        bool | None, option("Input", "", "Put a replay's events in time order.", needs=["time"])
+    ] = None
     accept_gaps: Annotated[
-        bool, option("Input", "", "Go on where input expired or was rotated away unread.")
+        bool,
+        option(
+            "Input", "", "Go on where input expired or was rotated away unread.", restart="afresh"
+        ),
     ] = False
 
     outcomes: Annotated[
-        Names, option("Model", "A,B,…", "The labels, in order. A replay can find them itself.")
+        Names,
+        _model(
+            "A,B,…", "The labels, in order. A replay can find them itself.", restart="inherited"
+        ),
     ] = None
     prior: Annotated[
         float | str | list[float] | dict[str, float] | None,
-        option("Model", "PRIOR", "Pseudo-counts, as 0.5 or 4,3,3 or H=4,D=3. Default: 1."),
+        _model("PRIOR", "Pseudo-counts, as 0.5 or 4,3,3 or H=4,D=3. Default: 1."),
     ] = None
     horizon: Annotated[
-        int | None, option("Model", "N", "Count intervals cover the next N events. Default: 100.")
+        int | None, _model("N", "Count intervals cover the next N events. Default: 100.")
     ] = None
     level: Annotated[
-        float | None, option("Model", "P", "The probability in each interval. Default: 0.95.")
+        float | None, _model("P", "The probability in each interval. Default: 0.95.")
     ] = None
     half_life: Annotated[
-        Length, option("Model", "N|TIME", "Forget by half every N events, or every 7d, 12h, …")
+        Length, _model("N|TIME", "Forget by half every N events, or every 7d, 12h, …")
     ] = None
     window: Annotated[
-        Length, option("Model", "N|TIME", "Count only a key's last N events, or its last 1h, …")
+        Length, _model("N|TIME", "Count only a key's last N events, or its last 1h, …")
     ] = None
-    adaptive: Annotated[
-        bool | None, option("Model", "", "Learn a shared prior and how fast to forget.")
-    ] = None
+    adaptive: Annotated[bool | None, _model("", "Learn a shared prior and how fast to forget.")] = (
+        None
+    )
     markets: Annotated[
-        Text, option("Model", "FILE", "Each key's own outcomes: key, outcome, prior, status.")
+        Text,
+        _model(
+            "FILE", "Each key's own outcomes: key, outcome, prior, status.", restart="inherited"
+        ),
     ] = None
     open: Annotated[
-        bool | None, option("Model", "", "Take labels as they come, and allow for unseen ones.")
+        bool | None,
+        _model("", "Take labels as they come, and allow for unseen ones.", restart="inherited"),
     ] = None
     expire: Annotated[
-        Text, option("Model", "TIME", "Drop a key that has been idle this long in event time.")
+        Text, _model("TIME", "Drop a key that has been idle this long in event time.")
     ] = None
     dispersion: Annotated[
         Literal["auto", "model"] | None,
-        option("Model", "auto|model", "Widen intervals where data demand it (default), or never."),
+        _model("auto|model", "Widen intervals where data demand it (default), or never."),
     ] = None
     intervals: Annotated[
-        bool | None, option("Model", "", "Give intervals (the default), or probabilities only.")
+        bool | None, _model("", "Give intervals (the default), or probabilities only.")
     ] = None
 
     output: Annotated[
         Text,
         option(
-            "Output", "PATH", "A file, kafka://host:port/topic, or - for standard output.", "-o"
+            "Output",
+            "PATH",
+            "A file, kafka://host:port/topic, or - for standard output.",
+            "-o",
+            restart="afresh",
         ),
     ] = None
     output_format: Annotated[
-        Format, option("Output", "FORMAT", "csv, jsonl or parquet. Default: by extension.")
+        Format,
+        option(
+            "Output", "FORMAT", "csv, jsonl or parquet. Default: by extension.", restart="afresh"
+        ),
     ] = None
     emit: Annotated[
         Literal["after", "before"] | None,
-        option("Output", "after|before", "The forecast after each event (default), or before it."),
+        _rows("after|before", "The forecast after each event (default), or before it."),
     ] = None
     layout: Annotated[
         Literal["wide", "long"] | None,
-        option("Output", "wide|long", "A row for each event (default), or event and outcome."),
+        _rows("wide|long", "A row for each event (default), or event and outcome."),
     ] = None
-    top: Annotated[
-        int | None, option("Output", "N", "Long rows for the N likeliest outcomes only.")
-    ] = None
-    keep: Annotated[
-        Names, option("Output", "COL,…", "Input columns to carry through to the output.")
-    ] = None
+    top: Annotated[int | None, _rows("N", "Long rows for the N likeliest outcomes only.")] = None
+    keep: Annotated[Names, _rows("COL,…", "Input columns to carry through to the output.")] = None
     rejects: Annotated[
-        Text, option("Output", "PATH", "Where bad records go. Default: by the state or output.")
+        Text,
+        option(
+            "Output",
+            "PATH",
+            "Where bad records go. Default: by the state or output.",
+            restart="afresh",
+        ),
     ] = None
 
     quotes: Annotated[
-        bool | None, option("Quotes", "", "Add a bid and an ask for each outcome.")
+        bool | None, _quoting("", "Add a bid and an ask for each outcome.", needs=[])
     ] = None
     tick: Annotated[
-        float | str | None, option("Quotes", "STEP", "A step, tapered or betfair. Default: 0.01.")
+        float | str | None, _quoting("STEP", "A step, tapered or betfair. Default: 0.01.")
     ] = None
     spread_sds: Annotated[
-        float | None, option("Quotes", "N", "Standard deviations on each side. Default: 1.")
+        float | None, _quoting("N", "Standard deviations on each side. Default: 1.")
     ] = None
-    min_spread: Annotated[
-        float | None, option("Quotes", "PRICE", "Added to every spread. Default: 0.")
-    ] = None
-    min_events: Annotated[
-        float | None, option("Quotes", "N", "Quote no key with a lower count. Default: 10.")
-    ] = None
-    stale: Annotated[
-        Text, option("Quotes", "TIME", "Quote no key that has been silent this long.")
-    ] = None
-    inventory: Annotated[Names, option("Quotes", "COL,…", "Your position in each outcome.")] = None
-    inventory_file: Annotated[
-        Text, option("Quotes", "FILE", "The same as key, outcome, position; reloaded.")
-    ] = None
-    risk_aversion: Annotated[
-        float | None, option("Quotes", "N", "Skew for each contract held. Default: 0.001.")
-    ] = None
-    max_position: Annotated[
-        float | None, option("Quotes", "N", "Quote no side that would pass this position.")
-    ] = None
-    alarm: Annotated[
-        Names, option("Quotes", "P,…", "Test each key against these probabilities.")
-    ] = None
-    alarm_level: Annotated[
-        float | None, option("Quotes", "P", "The chance of a false alarm. Default: 0.01.")
-    ] = None
-
-    odds: Annotated[Names, option("Odds", "COL,…", "Decimal odds or prices for each outcome.")] = (
+    min_spread: Annotated[float | None, _quoting("PRICE", "Added to every spread. Default: 0.")] = (
         None
     )
+    min_events: Annotated[
+        float | None, _quoting("N", "Quote no key with a lower count. Default: 10.")
+    ] = None
+    stale: Annotated[
+        Text,
+        _quoting("TIME", "Quote no key that has been silent this long.", needs=["quotes", "time"]),
+    ] = None
+    inventory: Annotated[
+        Names,
+        _quoting(
+            "COL,…", "Your position in each outcome.", by_outcome=True, excludes=["inventory_file"]
+        ),
+    ] = None
+    inventory_file: Annotated[
+        Text, _quoting("FILE", "The same as key, outcome, position; reloaded.")
+    ] = None
+    risk_aversion: Annotated[
+        float | None, _quoting("N", "Skew for each contract held. Default: 0.001.")
+    ] = None
+    max_position: Annotated[
+        float | None, _quoting("N", "Quote no side that would pass this position.")
+    ] = None
+    alarm: Annotated[
+        Names,
+        _quoting("P,…", "Test each key against these probabilities.", needs=[], by_outcome=True),
+    ] = None
+    alarm_level: Annotated[
+        float | None, _quoting("P", "The chance of a false alarm. Default: 0.01.", needs=["alarm"])
+    ] = None
+
+    odds: Annotated[
+        Names,
+        _pricing("COL,…", "Decimal odds or prices for each outcome.", needs=[], by_outcome=True),
+    ] = None
     margin: Annotated[
         Literal["multiplicative", "power", "shin"] | None,
-        option("Odds", "METHOD", "multiplicative (default), power or shin."),
+        _pricing("METHOD", "multiplicative (default), power or shin."),
     ] = None
     market_prior: Annotated[
-        float | str | None, option("Odds", "N|learn", "Use the price as a prior worth N events.")
+        float | str | None, _pricing("N|learn", "Use the price as a prior worth N events.")
     ] = None
     kelly: Annotated[
-        float | None, option("Odds", "SHARE", "The share of the Kelly stake. Default: 1.")
+        float | None, _pricing("SHARE", "The share of the Kelly stake. Default: 1.")
     ] = None
     fee: Annotated[
-        float | None, option("Odds", "RATE", "A fee of RATE·price·(1 − price) on a contract.")
+        float | None,
+        _pricing("RATE", "A fee of RATE·price·(1 − price) on a contract.", needs=["odds|quotes"]),
     ] = None
-    commission: Annotated[float | None, option("Odds", "RATE", "A share of winnings.")] = None
+    commission: Annotated[float | None, _pricing("RATE", "A share of winnings.")] = None
 
     state: Annotated[
-        Text, option("State", "DIR", "Keep checkpoints here, and go on from the last one.")
+        Text,
+        option(
+            "State", "DIR", "Keep checkpoints here, and go on from the last one.", restart="afresh"
+        ),
     ] = None
     checkpoint_every: Annotated[
-        Text, option("State", "TIME", "Default: 1s, or longer while checkpoints are costly.")
+        Text,
+        option(
+            "State",
+            "TIME",
+            "Default: 1s, or longer while checkpoints are costly.",
+            restart="afresh",
+        ),
     ] = None
 
     connectors: dict[str, dict[str, Any]] = {}
@@ -196,8 +276,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def model(self) -> dict[str, Any]:
         """The arguments of `DirichletState` that were given."""
-        names = ("horizon", "level", "half_life", "window", "dispersion", "adaptive", "intervals")
-        given = {name: getattr(self, name) for name in (*names, "open", "expire")}
+        given = {name: getattr(self, name) for name in DECLARED if DECLARED[name]["model"]}
         given |= {"outcomes": split(self.outcomes or self.counts), "prior": _prior(self.prior)}
         given |= {"markets": True if self.markets else None}
         return {name: value for name, value in given.items() if value is not None}
@@ -206,10 +285,34 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return not (self.outcomes or self.counts or self.markets or self.open)
 
 
+_HINTS = {name: h for name, h in Settings.__annotations__.items() if hasattr(h, "__metadata__")}
+DECLARED: dict[str, dict[str, Any]] = {name: h.__metadata__[0].extra for name, h in _HINTS.items()}
+"""The arguments of each setting's `option`."""
+
+
 def in_panels(*panels: str) -> dict[str, Any]:
     """The names and annotations of the settings that the command line shows in these panels."""
-    hints = {n: h for n, h in Settings.__annotations__.items() if hasattr(h, "__metadata__")}
-    return {n: hint for n, hint in hints.items() if hint.__metadata__[0].extra["panel"] in panels}
+    return {name: hint for name, hint in _HINTS.items() if DECLARED[name]["panel"] in panels}
+
+
+def unmet_need(settings: Settings, name: str) -> str | None:
+    choices = (need.split("|") for need in DECLARED[name]["needs"])
+    return next(
+        (names[0] for names in choices if not any(getattr(settings, n) for n in names)), None
+    )
+
+
+def check_combination(settings: Settings) -> None:
+    for name in (name for name in DECLARED if getattr(settings, name)):
+        if need := unmet_need(settings, name):
+            raise UrnstreamError(f"{_flag(name)} needs {_flag(need)}. Give that too.")
+        for other in DECLARED[name]["excludes"]:
+            if getattr(settings, other):
+                raise UrnstreamError(f"{_flag(name)} cannot go with {_flag(other)}. Give only one.")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def split(names: Names) -> list[Any] | None:
@@ -242,7 +345,7 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = Non
             remedy = f"Did you mean {close[0]!r}?" if close else _SEE_HELP
             raise UrnstreamError(f"There is no setting {quoted(name)}. {remedy}")
         values["connectors"] = {**values.get("connectors", {}), name: values.pop(name)}
-    for name, hint in in_panels("Model", "Quotes", "Odds").items():
+    for name, hint in _HINTS.items():
         if hint.__origin__ == float | None and isinstance(values.get(name), str):
             with suppress(ValueError):  # msgspec takes only JSON's spellings, and .5 is not one
                 values[name] = float(values[name])
@@ -253,7 +356,7 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = Non
         meta = getattr(Settings.__annotations__[name], "__metadata__", None)
         usage = f"{meta[0].extra['metavar']}: {meta[0].description}" if meta else f"({error})"
         raise UrnstreamError(
-            f"{name} cannot be {quoted(values[name])}. Use --{name.replace('_', '-')} {usage}"
+            f"{name} cannot be {quoted(values[name])}. Use {_flag(name)} {usage}"
         ) from None
 
 

@@ -1,32 +1,31 @@
 """Answers from a state. Under its lock records are only copied; intervals come afterwards."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from urnstream.base.arrays import NO_TIME, to_arrow
+from urnstream.base.arrays import text_array, to_arrow, values_of
 from urnstream.base.errors import UrnstreamError
-from urnstream.base.labels import TEXT, as_bytes
-from urnstream.events.checks import check_time
-from urnstream.kernels.counting.layout import CLOCK, SEQ, SIZE, START
+from urnstream.base.labels import TEXT
 from urnstream.model.predictive import MOST_DRAWS
+from urnstream.pipeline.job import Job
+from urnstream.pipeline.settings import gather, in_panels
 from urnstream.server.questions import Options, Search
-from urnstream.server.quoter import Quoter
 from urnstream.state.dirichlet import DirichletState
-from urnstream.state.queries import plan_for
-from urnstream.state.records import Records
-from urnstream.state.rows import RowLayout, forecast_slots
+from urnstream.state.key_table import KeyTable
+from urnstream.state.rows import RowLayout
 
 MAX_CELLS = 50_000
 MAX_CELL_DRAWS = 100_000_000
 _LOCK_SECONDS = 5
-_BOUNDED = ("p", "lower", "upper", "count_lower", "count_upper")
 
 Answer = dict[str, Any]
 
@@ -37,69 +36,58 @@ class Busy(Exception):
 
 class Answerer:
     def __init__(self, state: DirichletState, job: Mapping[str, Any]) -> None:
-        self.state, self._job = state, job
-        self._quoter = Quoter(job, state.model) if job.get("quotes") else None
+        """`job` has the settings of the run that made the state, if one did."""
+        self.state = state
+        # Odds, and positions in the events' own columns, are not part of the state.
+        unknown = {"inventory", "alarm", "alarm_level", *in_panels("Odds").keys() - {"fee"}}
+        given = {name: value for name, value in job.items() if name not in unknown}
+        given = {"outcome": None if job.get("counts") else "outcome"} | given
+        given |= {"time": job.get("time") or ("time" if state.model.timed else None), "emit": None}
+        given |= {"keep": None, "fee": job.get("fee") if job.get("quotes") else None}
+        self._position_known = not job.get("inventory")
+        try:
+            self._job = Job.of(gather(given), state.model)
+        except (UrnstreamError, OSError) as error:
+            logging.getLogger("urnstream").warning("Quoting for no position: %s", error)
+            self._job = Job.of(gather(given | {"inventory_file": None}), state.model)
+            self._position_known = False
+        self._layout = lru_cache(32)(self._layout_for)
         self.forecasts([""], Options())  # so that no request compiles kernels under the lock
 
     def forecasts(self, keys: Sequence[str], options: Options) -> list[Answer]:
         """Each key's output row, or its long rows, all as of one moment."""
-        model, job = self.state.model, {} if options.layout else self._job
-        top = options.top or job.get("top")
-        form = RowLayout.checked(
-            model, None, options.layout or (None if top else job.get("layout")), top
-        )
-        horizon, asked = options.horizon or model.horizon, bool(options.horizon or options.level)
-        plan = plan_for(model, horizon, options.level)
-        at = NO_TIME if options.at is None else check_time(options.at, None)
-        texts = pa.array(map(as_bytes, keys), TEXT)
-        with self._locked() as records:
-            slots = records.index.numbers(texts, add=False)
-            listed = np.flatnonzero((slots >= 0) | (records.defaults > 0))
-            slots = slots[listed]
-            locations = records.locations_of(slots)
+        asked = bool(options.horizon or options.level)
+        layout = self._layout(options.layout, options.top, asked or self.state.model.intervals)
+        texts = text_array(keys)
+        for file in self._job.files:
+            file.refresh()
+        with self._locked() as table:
+            listed = np.flatnonzero(cells := table.cells(texts))
             if asked or len(keys) > 1:
-                _check_cost(int(locations[:, SIZE].sum()), horizon)
-            out = forecast_slots(records, slots, records.pool, plan, horizon, at, wide=False)
-            times = np.full(len(slots), NO_TIME)
-            seen = out.seq > 0
-            times[seen] = records.data[locations[seen, START] + CLOCK].view(np.int64)
-            fresh = self._quoter.fresh(records, slots, out.seq, times, at) if self._quoter else seen
-
-        cells, row, labels = out.long_cells(len(slots), form.top)
-        values = out.bounded(cells) if asked or model.intervals else [out.p[cells]]
-        columns = {name: column.tolist() for name, column in zip(_BOUNDED, values, strict=False)}
-        extra: Answer = {}
-        if self._quoter:
-            quoted = texts.take(to_arrow(listed))
-            sides = self._quoter.quotes(quoted, records.labels.texts(), out, fresh)._asdict()
-            for name, side in sides.items():
-                columns[name] = [None if math.isnan(x) else x for x in side[cells].tolist()]
-            extra = {"position_known": self._quoter.position_known}
-        names = out.names(labels) if model.markets else [model.outcomes[i] for i in labels]
-        spans = pairwise(np.searchsorted(row, np.arange(len(slots) + 1)).tolist())
-
+                _check_cost(int(cells.sum()), options.horizon or table.model.horizon)
+            how = layout.wanted, options.horizon, options.level, options.at
+            batch = table.ask(texts.take(to_arrow(listed)), *how)
+        [table_of_rows] = layout.staged([batch], layout.rows)
+        if layout.timed:
+            table_of_rows = table_of_rows.set_column(1, "time", _iso(table_of_rows["time"]))
+        rows = iter(table_of_rows.to_pylist())
+        sizes = np.minimum(np.diff(batch.after.offsets), layout.top or np.inf).astype(int).tolist()
+        extra = {"position_known": self._position_known} if self._job.settings.quotes else {}
         answers: list[Answer] = [{"key": key, "seen": False, "rows": []} for key in keys]
-        for i, (place, span) in enumerate(zip(listed.tolist(), spans, strict=True)):
-            head: Answer = {"key": keys[place]}
-            if self._job.get("time") or model.timed:
-                head["time"] = _iso(times[i])
-            head |= {"seq": int(out.seq[i]), "n": float(out.n[i])}
-            head["dispersion"] = float(out.dispersion[i])
-            if form.wide:
-                body = head | {
-                    f"{name}_{names[c]}": column[c]
-                    for c in range(*span)
-                    for name, column in columns.items()
-                }
-            else:
-                body = {
-                    "rows": [
-                        head | {"label": names[c]} | {n: column[c] for n, column in columns.items()}
-                        for c in range(*span)
-                    ]
-                }
-            answers[place] = {"key": keys[place], "seen": bool(seen[i])} | body | extra
+        for place, seq, size in zip(listed.tolist(), batch.after.seq.tolist(), sizes, strict=True):
+            body = next(rows) if layout.wide else {"rows": list(islice(rows, size))}
+            answers[place] = {"key": keys[place], "seen": seq > 0} | body | extra
         return answers
+
+    def _layout_for(self, layout: str | None, top: int | None, intervals: bool) -> RowLayout:
+        own, settings = self._job.layout, self._job.settings
+        if layout is None:
+            top = top or settings.top
+            layout = None if top else settings.layout
+        same = {"timed": own.timed, "stages": own.stages}
+        return RowLayout.checked(
+            self.state.model, None, layout, top, intervals=intervals, of_events=False, **same
+        )
 
     def probability(self, key: str, counts: Mapping[str, int]) -> Answer:
         if (draws := sum(counts.values())) > MOST_DRAWS:
@@ -111,12 +99,12 @@ class Answerer:
         return answer | {"probability": math.exp(log), "log_probability": log}
 
     def keys(self, page: Search) -> Answer:
-        with self._locked() as records:
-            texts, seq, kept = records.index.texts(), records.head(SEQ).copy(), records.kept()
+        with self._locked() as table:
+            texts, seq = table.live_keys()
+        slots, end = np.arange(len(seq)), page.offset + page.limit
         if page.search:
             found = pc.match_substring(texts, page.search, ignore_case=True)
-            kept &= found.to_numpy(zero_copy_only=False)
-        slots, end = np.flatnonzero(kept), page.offset + page.limit
+            slots = slots[found.to_numpy(zero_copy_only=False)]
         total = len(slots)
         if page.order == "busiest":
             ranks = slots - seq[slots] * len(seq)  # ties go by slot, so that pages do not overlap
@@ -127,11 +115,11 @@ class Answerer:
         return {"total": total, "keys": [{"key": key, "seq": int(n)} for key, n in pairs]}
 
     @contextmanager
-    def _locked(self) -> Iterator[Records]:
+    def _locked(self) -> Iterator[KeyTable]:
         if not self.state.lock.acquire(timeout=_LOCK_SECONDS):
             raise Busy
         try:
-            yield self.state.records
+            yield self.state.table
         finally:
             self.state.lock.release()
 
@@ -144,7 +132,8 @@ def _check_cost(cells: int, horizon: int) -> None:
         )
 
 
-def _iso(time: np.int64) -> str | None:
-    if time == NO_TIME:
-        return None
-    return str(np.datetime64(int(time), "ns")).rstrip("0").rstrip(".") + "Z"
+def _iso(times: pa.Array) -> pa.Array:
+    texts = np.datetime_as_string(values_of(times, np.int64).view("M8[ns]")).tolist()
+    return pa.array(
+        [None if text == "NaT" else text.rstrip("0").rstrip(".") + "Z" for text in texts], TEXT
+    )

@@ -48,7 +48,7 @@ class Engine:
             "keys": self.keys,
             "horizon": model and model.horizon,
             "level": model and model.level,
-            **dict.fromkeys(("lag", "lag_unit", "latency_seconds")),
+            **dict.fromkeys(("lag", "lag_unit", "latency_seconds", "stray_dates")),
             **dict.fromkeys(("checkpoint_age_seconds", "checkpoint_duration_seconds")),
         }
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
-from urnstream.kernels.counting.layout import SEQ
 from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine, Health
 from urnstream.state.dirichlet import DirichletState
@@ -54,5 +53,6 @@ class Following(Engine):
         if (stamp := (file, found.st_ino, found.st_mtime_ns)) != self._loaded:
             state = DirichletState.load(file)
             self.answerer = Answerer(state, checkpoint.read_header(file).job)
-            self.accepted, self.keys = int(state.records.head(SEQ).sum()), len(state)
+            events = state.table.live_keys()[1]
+            self.accepted, self.keys = int(events.sum()), len(events)
             self._loaded, self._written_at = stamp, found.st_mtime

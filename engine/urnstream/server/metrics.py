@@ -12,6 +12,7 @@ _GAUGES = {
     "ok": "1 while /healthz passes.",
     "events_per_second": "Accepted, over the last five seconds.",
     "keys": "In the state.",
+    "stray_dates": "Events dated far ahead of their neighbours, since the start.",
     "checkpoint_age_seconds": "Since the last commit finished.",
     "checkpoint_duration_seconds": "How long the last commit took.",
 }

@@ -49,6 +49,7 @@ class Running(Engine):
         status = super().status()
         status |= {"rejected": dict(self._rejected), "latency_seconds": self._latency_seconds}
         if summary := self._summary:
+            status["stray_dates"] = summary.state.stray_dates
             if summary.lag and (lag := summary.lag()):
                 status["lag"], status["lag_unit"] = lag
             if (finished := summary.commits.finished_at) is not None:

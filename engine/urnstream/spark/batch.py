@@ -15,23 +15,23 @@ from pyspark.sql.types import AtomicType, IntegralType, StringType, StructType
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.labels import SINGLE_KEY
 from urnstream.checkpoints import format as checkpoint
-from urnstream.checkpoints.restoring import header_of
+from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
 from urnstream.spark import parcels
-from urnstream.spark.task import Job, Task, conformed, keys_of
+from urnstream.spark.task import Assignment, Task, conformed, keys_of
 from urnstream.state.dirichlet import DirichletState
 
 Batches = Iterable[pa.RecordBatch]
 
 
-def arranged(events: DataFrame, job: Job, state: DirichletState, groups: int) -> DataFrame:
+def arranged(events: DataFrame, given: Assignment, state: DirichletState, groups: int) -> DataFrame:
     """A partition for each group: its starting counts, which sort first, and then its events."""
-    aliases = dict(zip(job.fields.names(), events.columns, strict=True))
+    aliases = dict(zip(given.job.fields.names(), events.columns, strict=True))
     # Ties go by the other values, so that a retried task meets the same order.
     ties = [field.name for field in events.schema if isinstance(field.dataType, AtomicType)]
-    order = list(dict.fromkeys([*(aliases[name] for name in job.order), *ties]))
+    order = list(dict.fromkeys([*(aliases[name] for name in given.order), *ties]))
     grouped = events.withColumn(
-        "group", _group(events, [aliases[name] for name in job.fields.key], groups)
+        "group", _group(events, [aliases[name] for name in given.job.fields.key], groups)
     )
     if counts := parcels.starting_counts(state, groups):
         table = pa.table([*zip(*counts, strict=True)], schema=parcels.PARCELS)
@@ -40,21 +40,23 @@ def arranged(events: DataFrame, job: Job, state: DirichletState, groups: int) ->
     return grouped.repartitionById(groups, "group").drop("group").sortWithinPartitions(*order)
 
 
-def rows(events: DataFrame, job: Job, result: StructType) -> DataFrame:
+def rows(events: DataFrame, given: Assignment, result: StructType) -> DataFrame:
     schema = to_arrow_schema(result, timezone="UTC")
 
     def forecast(batches: Batches) -> Iterator[pa.RecordBatch]:
-        for table in _counted(Task(job), job, batches):
+        for table in _counted(Task(given), given, batches):
             yield from conformed(table, schema)
 
     return events.mapInArrow(forecast, result)
 
 
-def save(events: DataFrame, job: Job, state: DirichletState, groups: int, folder: Path) -> None:
-    """A pass of its own, without intervals. Only what Spark has accepted reaches the folder."""
+def save(
+    events: DataFrame, given: Assignment, state: DirichletState, groups: int, folder: Path
+) -> None:
+    """A pass of its own, without rows. Only what Spark has accepted reaches the folder."""
 
     def count(batches: Batches) -> Iterator[pa.RecordBatch]:
-        for _ in _counted(task := Task(job, intervals=False), job, batches):
+        for _ in _counted(task := Task(given), given, batches, rows=False):
             pass
         for parcel in task.counts():
             yield pa.record_batch({"parcel": [parcel]})
@@ -65,11 +67,13 @@ def save(events: DataFrame, job: Job, state: DirichletState, groups: int, folder
         # The driver fetches one partition at a time. This shuffle lets the tasks run together.
         counts = events.mapInArrow(count, "parcel binary").repartition(groups)
         found = (bytes(row.parcel) for row in counts.toLocalIterator(prefetchPartitions=True))
-        path, header = checkpoint.path_of(folder, 1), header_of(state.records)
-        parcels.write_checkpoint(path, header, chain(found, Task(job).counts()))
+        path, header = checkpoint.path_of(folder, 1), header_of(state.table)
+        parcels.write_checkpoint(path, header, chain(found, Task(given).counts()))
 
 
-def _counted(task: Task, job: Job, batches: Batches) -> Iterator[pa.Table]:
+def _counted(
+    task: Task, given: Assignment, batches: Batches, rows: bool = True
+) -> Iterator[pa.Table]:
     for batch in batches:
         table = pa.table(batch)
         if "parcel" in table.column_names:
@@ -78,7 +82,7 @@ def _counted(task: Task, job: Job, batches: Batches) -> Iterator[pa.Table]:
                     task.restore(parcel)
                 table = table.filter(table["parcel"].is_null())
             table = table.drop_columns("parcel")
-        yield from task.count_ordered(table.rename_columns(job.fields.names()))
+        yield from task.count_ordered(table.rename_columns(given.job.fields.names()), rows=rows)
 
 
 def _group(events: DataFrame, key: list[str], groups: int) -> Column:

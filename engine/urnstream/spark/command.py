@@ -26,13 +26,14 @@ from urnstream.checkpoints import format as checkpoint
 from urnstream.contract import Position
 from urnstream.pipeline.commit import commit
 from urnstream.pipeline.destinations import rejects_target
-from urnstream.pipeline.feed import REJECTS
+from urnstream.pipeline.packing import unpack
 from urnstream.pipeline.recovery import Recovered, recover
+from urnstream.pipeline.rejects import NO_REJECTS
 from urnstream.pipeline.settings import Settings
 from urnstream.spark import parcels
 from urnstream.spark.parcels import packed, unpacked
 from urnstream.spark.spool import EVENTS_PER_PAGE, ORDER, Spool
-from urnstream.spark.task import Job, Task, require_independent_keys
+from urnstream.spark.task import Assignment, Task, require_independent_keys
 
 SCRATCH = "URNSTREAM_SPARK_SCRATCH"
 _RESULTS = pa.schema({"page": pa.int64(), "parcel": pa.binary()})
@@ -42,7 +43,7 @@ log = logging.getLogger("urnstream")
 
 def replay_on_spark(settings: Settings, master: str) -> None:
     """Do what `replay` does. It commits once, at the end."""
-    _require_possible(settings, settings.adaptive, settings.expire, settings.open)
+    _require_possible(settings, settings.adaptive, settings.open)
     if not (master.startswith("local") or os.environ.get(SCRATCH)):
         raise UrnstreamError(
             f"The executors of {quoted(master)} need a folder in common with this machine. "
@@ -51,7 +52,7 @@ def replay_on_spark(settings: Settings, master: str) -> None:
     with ExitStack() as cleanup:
         opened = recover(settings, False, Event(), cleanup)
         model = opened.state.model
-        _require_possible(opened.settings, model.adaptive, model.expire, model.open)
+        _require_possible(opened.job.settings, model.adaptive, model.open)
         spark = cleanup.enter_context(_session(master))
         folder = tempfile.TemporaryDirectory(prefix="urnstream-", dir=os.environ.get(SCRATCH))
         groups = int(spark.conf.get("spark.sql.shuffle.partitions") or 1)
@@ -68,8 +69,8 @@ def replay_on_spark(settings: Settings, master: str) -> None:
         log.warning("%s set aside, in %s.", f"{spool.rejected:,}", rejects_target(settings))
 
 
-def _require_possible(settings: Settings, adaptive: object, expire: object, open: object) -> None:
-    require_independent_keys(settings, adaptive, expire)
+def _require_possible(settings: Settings, adaptive: object, open: object) -> None:
+    require_independent_keys(settings, adaptive)
     if open:
         raise UrnstreamError(
             "With --open a record's validity depends on the counts, which --spark keeps away from "
@@ -112,13 +113,11 @@ def _session(master: str) -> Iterator[SparkSession]:
 
 def _run(spark: SparkSession, opened: Recovered, spool: Spool, groups: int) -> Iterator[bytes]:
     """Write the rows in input order, and then give the final counts in parcels."""
-    state, wants_rows, saves = opened.state, bool(opened.settings.output), bool(opened.store)
-    kept = [*opened.schema][len(opened.schema) - len(spool.fields.keep) + 1 :]
-    schema = opened.form.schema(state.model, spool.fields.time is not None, kept)
-    schema = schema.append(pa.field(ORDER, pa.int64()))
-    job = Job(state.model, spool.fields, opened.form, schema, len(state.records.held) > 0)
+    state, wants_rows, saves = opened.state, bool(opened.job.settings.output), bool(opened.store)
+    job = opened.job.keeping([*opened.job.layout.kept, pa.field(ORDER, pa.int64())])
+    given = Assignment.of(job, state)
     pages = spool.accepted // EVENTS_PER_PAGE + 1
-    work = partial(_work, job, pages if saves else None, wants_rows)
+    work = partial(_work, given, pages if saves else None, wants_rows)
     events = spark.read.parquet(spool.path.as_uri()).repartitionById(groups, "group")
     results = events.sortWithinPartitions("step").mapInArrow(work, "page long, parcel binary")
     # A page is a partition, so the driver holds little at a time, and no sort samples the work.
@@ -129,25 +128,21 @@ def _run(spark: SparkSession, opened: Recovered, spool: Spool, groups: int) -> I
             continue
         rows = pa.concat_tables(unpacked(row.parcel) for row in found)
         rows = rows.take(np.argsort(rows.columns[-1].to_numpy(), kind="stable"))
-        table = pa.table(rows.columns[:-1], schema=opened.schema)
-        opened.outputs.write(table, REJECTS.empty_table())
-    yield from Task(job).counts()  # none, but it gives an empty state its columns
+        table = pa.table(rows.columns[:-1], schema=opened.job.layout.schema)
+        opened.outputs.write(table, NO_REJECTS)
+    yield from Task(given).counts()  # none, but it gives an empty state its columns
 
 
 def _work(
-    job: Job, counts_page: int | None, wants_rows: bool, batches: Iterable[pa.RecordBatch]
+    given: Assignment, counts_page: int | None, wants_rows: bool, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    task, group = Task(job, intervals=wants_rows), None
+    task, group = Task(given), None
     for entry in chain.from_iterable(batch.to_pylist() for batch in batches):
         group = entry["group"]
         if entry["step"] < 0:
             task.restore(entry["parcel"])
             continue
-        rows, rejects = task.count(unpacked(entry["parcel"]))
-        if len(rejects):
-            raise UrnstreamError(
-                f"An executor refused what the driver accepted: {rejects['reject_reason'][0]}"
-            )
+        rows = task.count(unpack(unpacked(entry["parcel"]), task.table), rows=wants_rows)
         if wants_rows:
             for page, part in parcels.split(rows, rows.columns[-1].to_numpy() // EVENTS_PER_PAGE):
                 yield pa.record_batch([[page], [packed(part)]], _RESULTS)

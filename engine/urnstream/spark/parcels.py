@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 from pyspark.sql import Column
 from pyspark.sql import functions as sql
 
-from urnstream.base.arrays import Int64s
+from urnstream.base.arrays import NO_TIME, Int64s
 from urnstream.base.labels import TEXT
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import Header
-from urnstream.state import record_rows
+from urnstream.model.settings import Model
 from urnstream.state.dirichlet import DirichletState
 
+_WITNESSES = 3
 PARCELS = pa.schema({"group": pa.int32(), "parcel": pa.binary()})
 PARCELS_DDL = "group int, parcel binary"
 
@@ -60,23 +60,48 @@ def starting_counts(state: DirichletState, groups: int) -> list[tuple[int, bytes
     with state.lock:
         return [
             (group, packed(part))
-            for block in record_rows.blocks(state.records)
+            for block in state.table.blocks()
             for group, part in split(pa.table(block), groups_of(block["key"], groups))
         ]
 
 
 def write_checkpoint(path: Path, header: Header, parcels: Iterable[bytes]) -> int:
     """Write the parcels of records, holding one at a time, and return the number of keys."""
-    keys, clock, count = 0, header.clock, 0
+    keys, count, latest = 0, 0, np.full(_WITNESSES, header.clock)
+    columns: dict[str, pa.Array] = {}
     # The header comes first in the file but depends on every parcel, so they wait on disk.
     with tempfile.TemporaryFile(dir=path.parent) as spool:
         for parcel in parcels:
             table = unpacked(parcel)
-            latest = pc.max(table["seen"]).cast(pa.int64()).as_py()
             keys, count = keys + len(table), count + 1
-            clock = clock if latest is None else max(clock, latest)
+            seen = table["seen"].cast(pa.int64()).fill_null(NO_TIME).to_numpy()
+            seen = np.repeat(seen, np.minimum(table["seq"].to_numpy(), _WITNESSES))
+            latest = np.sort(np.r_[latest, seen])[-_WITNESSES:]
+            if len(table) or not columns:
+                columns |= {name: table[name][:1] for name in table.column_names}
             spool.write(parcel)
         spool.seek(0)
         found = (block for _ in range(count) for block in pa.ipc.open_stream(spool))
-        checkpoint.write(path, replace(header, keys=keys, clock=clock), found)
+        header = replace(header, keys=keys, clock=_watermark(latest, header), clocks=[])
+        checkpoint.write(path, header, (_with_columns(block, columns) for block in found))
     return keys
+
+
+def _watermark(latest: Int64s, header: Header) -> int:
+    """The latest time that several events have reached, or one within a short step of that."""
+    clock, *later = latest.tolist()
+    step = 1e9 * min(Model.checked(header.settings).durations.values(), default=np.inf)
+    for time in later:
+        clock = time if clock == NO_TIME or time - clock <= step else clock
+    return int(clock)
+
+
+def _with_columns(block: pa.RecordBatch, examples: dict[str, pa.Array]) -> pa.RecordBatch:
+    """A group whose keys had no event has no state of the stages. That is zeros."""
+    columns = {
+        name: block[name]
+        if name in block.schema.names
+        else pa.array([[0.0] * len(example[0])] * len(block), example.type)
+        for name, example in examples.items()
+    }
+    return pa.record_batch(columns)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_schema
@@ -19,16 +20,17 @@ from urnstream.base.errors import UrnstreamError
 from urnstream.model.settings import Model
 from urnstream.spark import parcels
 from urnstream.spark.parcels import packed, unpacked
-from urnstream.spark.task import Job, Task, conformed, keys_of
+from urnstream.spark.task import Assignment, Task, conformed, keys_of
 from urnstream.state.dirichlet import DirichletState
 
 GROUPS = 64
 _STATE = "groups int, settings string, counts binary"
 _ROWS_PER_PARCEL = 50_000
+_EVENTS_TO_TRUST, _KEYS_TO_TRUST = 32, 1024
 
 
 def rows(
-    events: DataFrame, job: Job, state: DirichletState, groups: int, result: StructType
+    events: DataFrame, given: Assignment, state: DirichletState, groups: int, result: StructType
 ) -> DataFrame:
     schema, by_group = to_arrow_schema(result, timezone="UTC"), defaultdict(list)
     for group, parcel in parcels.starting_counts(state, groups):
@@ -37,8 +39,8 @@ def rows(
 
     def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            table = pa.table(batch).rename_columns(job.fields.names())
-            keys = keys_of([contiguous(table[name]) for name in job.fields.key], len(table))
+            table = pa.table(batch).rename_columns(given.job.fields.names())
+            keys = keys_of([contiguous(table[name]) for name in given.job.fields.key], len(table))
             # Group 0 hears of every batch, so that it can notice a change in the number of groups.
             parts = {0: table[:0]} | dict(parcels.split(table, parcels.groups_of(keys, groups)))
             yield pa.record_batch([[*parts], [*map(packed, parts.values())]], parcels.PARCELS)
@@ -46,7 +48,7 @@ def rows(
     def count(group: Any, frames: Iterable[Any], kept: GroupState) -> Iterator[Any]:
         import pandas as pd
 
-        task = Task(job)
+        task = Task(given)
         if kept.exists:
             _resume(task, groups, *kept.get)
         else:
@@ -54,13 +56,20 @@ def rows(
                 task.restore(parcel)
         table = pa.concat_tables(unpacked(parcel) for frame in frames for parcel in frame["parcel"])
         ties = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-        table = table.sort_by([(name, "ascending") for name in dict.fromkeys([*job.order, *ties])])
+        table = table.sort_by(
+            [(name, "ascending") for name in dict.fromkeys([*given.order, *ties])]
+        )
         for first in range(0, len(table), _ROWS_PER_PARCEL):
             for made in task.count_ordered(table[first : first + _ROWS_PER_PARCEL]):
                 for batch in conformed(made, schema):
                     yield pd.DataFrame({"parcel": [packed(batch)]})
+        # Every partition with a backlog has a share of each micro-batch, so its earliest time is a
+        # low watermark. A few events, or a few keys, are too small a sample to drop keys by.
+        times = np.concatenate([np.empty(0, np.int64), *task.times])
+        if len(times) >= _EVENTS_TO_TRUST and len(task.table) >= _KEYS_TO_TRUST:
+            task.table.drop_by(times.min())
         counts = packed(pa.concat_tables(map(unpacked, task.counts())))
-        kept.update((groups, json.dumps(job.model.settings()), counts))
+        kept.update((groups, json.dumps(given.model.settings()), counts))
 
     def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:

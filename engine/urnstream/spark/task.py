@@ -2,29 +2,34 @@
 
 import json
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
-from urnstream.base.arrays import NO_TIME, contiguous
+from urnstream.base.arrays import NO_TIME, Int64s, contiguous
 from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.base.labels import SINGLE_KEY, TEXT, as_text, joined
+from urnstream.checkpoints.migrations import block_from_1
 from urnstream.events.decoder import Decoder
-from urnstream.events.fields import Fields
-from urnstream.events.times import EPOCHS, TimeReader
+from urnstream.events.fields import Events
+from urnstream.events.tables import time_reader
+from urnstream.events.times import TimeReader
 from urnstream.model.settings import Model
+from urnstream.pipeline.inheritance import inheritable
+from urnstream.pipeline.job import Job
 from urnstream.pipeline.settings import Settings
 from urnstream.spark.parcels import packed, unpacked
-from urnstream.state import record_rows
 from urnstream.state.dirichlet import DirichletState
-from urnstream.state.rows import RowLayout
+from urnstream.state.key_table import KeyTable
+
+_CELLS_PER_TABLE = 2_000_000
 
 
-def require_independent_keys(settings: Settings, adaptive: object, expire: object) -> None:
+def require_independent_keys(settings: Settings, adaptive: object) -> None:
     if adaptive:
         raise UrnstreamError(
             "adaptive pools what keys learn, and Spark keeps keys apart. Run `urnstream fit` on a "
@@ -35,111 +40,100 @@ def require_independent_keys(settings: Settings, adaptive: object, expire: objec
             "market_prior 'learn' pools across keys, and Spark keeps keys apart. Give a number, "
             "such as the last market_strength from replaying a sample."
         )
-    if name := "expire" if expire else "stale" if settings.stale else None:
+    if settings.stale:
         raise UrnstreamError(
-            f"{name} runs on the clock of the whole stream, and Spark keeps keys apart. "
+            "stale runs on the clock of the whole stream, and Spark keeps keys apart. "
             "Leave it out here; `urnstream run` can add it to the state afterwards."
         )
 
 
 @dataclass(frozen=True)
-class Job:
+class Assignment:
     """All that a task needs to know, apart from its keys' counts."""
 
+    job: Job
     model: Model
-    fields: Fields
-    form: RowLayout
-    schema: pa.Schema
-    """Of the rows, as the engine makes them."""
     held: bool
-    """Whether the starting counts carry the earlier counts that `emit="before"` needs."""
+    """Whether the starting counts have had times, and so hold a snapshot for ties."""
     order: tuple[str, ...] = ()
-    time_format: str | None = None
-    timezone: str | None = None
     live: bool = False
 
-
-class _LiveTimes(TimeReader):
-    """An ambiguous date is a bad record here, since an error would come again at each restart."""
-
-    def one(self, value: Any) -> int:
-        try:
-            return super().one(value)
-        except UrnstreamError:
-            return int(NO_TIME)
+    @classmethod
+    def of(cls, job: Job, state: DirichletState, **rest: Any) -> Self:
+        return cls(job, state.model, "held_head" in next(state.table.blocks()).schema.names, **rest)
 
 
 class Task:
-    def __init__(self, job: Job, *, intervals: bool = True) -> None:
+    def __init__(self, given: Assignment) -> None:
         if TaskContext.get():  # Spark already runs a task on each core
             os.environ.setdefault("URNSTREAM_THREADS", "1")
-        self._job, self._schema = job, job.schema
-        changes: dict[str, Any] = {} if intervals else {"intervals": False}
-        self._state = DirichletState(**job.model.settings() | changes)
-        if not intervals:
-            kept = list(job.schema)[len(job.schema) - len(job.fields.keep) :]
-            self._schema = job.form.schema(self._state.model, job.fields.time is not None, kept)
+        self._given, self._job, self.table = given, given.job, KeyTable(given.model)
+        self.times: deque[Int64s] = deque(maxlen=None if given.live else 0)
+        """For a stream, those of the events that were counted."""
+        self.table.drop_by(NO_TIME)  # a group's order says too little of how far the stream has got
 
     def restore(self, parcel: bytes, model: Model | None = None) -> None:
         """Take records that were kept under `model`, by default the job's."""
-        self._job.model.require_same_counting(model := model or self._job.model)
+        self._given.model.require_same_counting(model := model or self._given.model)
         for block in unpacked(parcel).to_batches():
-            record_rows.put(
-                self._state.records, record_rows.converted(block, model, self._job.model)
-            )
+            if "notes" in block.schema.names:  # from a streaming checkpoint of format 1
+                block = block_from_1(block, model.settings(), inheritable(self._job.settings))
+            self.table.restore(block, model)
 
     def check(self, nothing: pa.Table) -> None:
         """Refuse, on the driver, the types of column that every executor would refuse."""
-        for name in self._job.order:
+        for name in self._given.order:
             if pa.types.is_nested(nothing[name].type):
                 raise UrnstreamError(f"order_by {quoted(name)} is nested. Give its fields.")
-        Decoder(nothing, tidy=False).events(
-            self._job.fields, self._state, self._time_reader(nothing)
-        )
+        self._decoded(nothing)
 
-    def count(self, table: pa.Table) -> tuple[pa.Table, pa.Table]:
-        """The rows of the good records; and the bad ones' kept columns, text and reason."""
-        job = self._job
+    def count(self, events: Events, *, rows: bool = True) -> pa.Table:
+        """Without `rows`, only the counts and the stages' states move on."""
+        self.times.append(events.times)
+        if rows:
+            return self._job.rows(self.table, [events])[0]
+        self._job.count(self.table, [events], id, self._job.layout.wanted)
+        return pa.table({})
+
+    def _decoded(self, table: pa.Table) -> tuple[Events, pa.Table]:
+        """The good records; and the bad ones' kept columns, text and reason."""
         table, problems = _valid_text(table)
         decoder = Decoder(table, tidy=False)
         decoder.problems.update(problems)
-        events = decoder.events(job.fields, self._state, self._time_reader(table))
-        rows = self._state.count([events], job.form, self._schema)
-        return rows, self._rejects(table, decoder.problems)
+        events = decoder.events(self._job.fields, self.table, self._time_reader(table))
+        return events, self._rejects(table, decoder.problems)
 
-    def count_ordered(self, table: pa.Table) -> Iterator[pa.Table]:
+    def count_ordered(self, table: pa.Table, *, rows: bool = True) -> Iterator[pa.Table]:
         """Tables of rows and of rejects. A record with no place in the order is a reject."""
-        for name in self._job.order:
+        for name in self._given.order:
             if table[name].null_count:
                 bad, table = table.filter(table[name].is_null()), _present(table, name)
                 reason = f"{quoted(name)} is missing, so the record has no place in the order."
                 yield self._rejects(_valid_text(bad)[0], dict.fromkeys(range(len(bad)), reason))
         if len(table):
-            yield from self.count(table)
+            events, rejects = self._decoded(table)
+            for portion in self.table.portions(events, _CELLS_PER_TABLE):
+                yield self.count(portion, rows=rows)
+            yield rejects
 
     def counts(self) -> Iterator[bytes]:
-        """The records in parcels, whose columns are the same from every task."""
-        job, records = self._job, self._state.records
-        looks_back = job.form.before or bool(job.form.stage and job.form.stage.needs_earlier)
-        held = job.held or (looks_back and job.fields.time is not None)
-        records.reserve(len(records), hold=held)
-        slots, step = np.arange(len(records)), record_rows.rows_per_block(records)
-        for start in range(0, max(len(slots), 1), step):
-            yield packed(record_rows.take(records, slots[start : start + step], None, held))
+        """The records in parcels."""
+        timed = self._given.held or self._job.fields.time is not None
+        return map(packed, self.table.blocks(timed=timed))
 
     def _time_reader(self, table: pa.Table) -> TimeReader:
         # A task sees only some of the dates, so it must not guess their spelling from them.
-        job = self._job
-        kind = table[job.fields.time].type if job.fields.time else pa.null()
-        spelling = EPOCHS if pa.types.is_integer(kind) or pa.types.is_floating(kind) else None
-        reader = _LiveTimes if job.live else TimeReader
-        return reader(job.time_format, job.timezone, lambda: spelling)
+        job, lenient = self._job.settings, self._given.live
+        kind = table[job.time].type if job.time else pa.null()
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            return time_reader(table[job.time], job.time_format, job.timezone, lenient=lenient)
+        return TimeReader(job.time_format, job.timezone, lenient=lenient)
 
     def _rejects(self, table: pa.Table, problems: dict[int, str]) -> pa.Table:
         if not problems:
             return pa.table({})
         bad, keep = table.take(sorted(problems)), self._job.fields.keep
-        names = self._schema.names[len(self._schema) - len(keep) :]
+        names = self._job.layout.schema.names[len(self._job.layout.schema) - len(keep) :]
         texts = [json.dumps(row, default=str, ensure_ascii=False) for row in bad.to_pylist()]
         kept = {name: bad[column] for name, column in zip(names, keep, strict=True)}
         return pa.table(kept | {"reject_text": texts, "reject_reason": _by_row(problems)})

@@ -1,92 +1,173 @@
-"""Counting batches of valid events.
+"""Running the counting kernels over batches of events, and over keys that are asked about."""
 
-Counting is serial and quick. Intervals are slow, and are left to the other threads.
-"""
-
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
-from urnstream.base.arrays import Floats, Int32s, to_arrow
-from urnstream.base.labels import TEXT
-from urnstream.base.threads import ahead, in_parallel
-from urnstream.events.fields import Events
-from urnstream.events.times import TIMESTAMP
-from urnstream.kernels.counting.layout import DATA_WANTED, QUEUE_WANTED, WATERMARK
-from urnstream.kernels.counting.own_outcomes import MAX_OUTCOMES
-from urnstream.state.records import Records
-from urnstream.state.rows import NO_PLAN, Extras, Forecasts, RowLayout
+from urnstream.base.arrays import NO_TIME, Floats, Int32s
+from urnstream.base.threads import ahead
+from urnstream.events.fields import QUERY, Events
+from urnstream.kernels.counting import loops, watermark
+from urnstream.kernels.counting.event import EventColumns
+from urnstream.kernels.counting.layout import (
+    CLOCK,
+    DATA_WANTED,
+    MEASURED,
+    QUEUE_WANTED,
+    SIZE,
+    START,
+)
+from urnstream.state.forecasts import NO_PLAN, ForecastBatch, Forecasts, Wanted, buffers
+from urnstream.state.records import Records, Slots
 
-_CELLS_PER_JOB = 200_000
-_MIN_WIDE_ROWS = 2000  # a wide job costs some microseconds for each column
+_CELLS_PER_PIECE = 200_000
+_GUESSED_OUTCOMES = 8
+_MIN_WIDE_ROWS = 2000  # a wide piece costs some microseconds for each column
+_NO_SPARE = np.empty(0)
 
 
 def count(
-    records: Records, plan: Floats, batches: Iterable[Events], form: RowLayout, schema: pa.Schema
-) -> pa.Table:
-    step = _CELLS_PER_JOB // (8 if records.model.markets else records.defaults)
-    step = max(step, _MIN_WIDE_ROWS if form.wide else 1)
-    parts = (batch[i : i + step] for batch in batches for i in range(0, len(batch), step))
-    numbered = ahead(lambda part: (part, records.index.numbers(part.keys, add=True)), parts)
-    jobs = (job for part, slots in numbered for job in _count(records, plan, part, slots, form))
-    done = (pa.RecordBatch.from_arrays(columns, schema=schema) for columns in in_parallel(jobs))
-    return pa.Table.from_batches(done, schema)
+    records: Records, plan: Floats, batches: Iterable[Events], wanted: Wanted
+) -> Generator[ForecastBatch, None, None]:
+    """Pieces with a bounded number of cells. The next piece's keys are looked up meanwhile."""
+    step = _CELLS_PER_PIECE // (_GUESSED_OUTCOMES if records.model.markets else records.defaults)
+    step = max(step, _MIN_WIDE_ROWS if wanted.wide else 1)
+    pieces = (batch[i : i + step] for batch in batches for i in range(0, len(batch), step))
 
+    def numbered(events: Events) -> tuple[Events, Int32s, int]:
+        return events, records.index.numbers(events.keys, add=True), len(records.index)
 
-def add(records: Records, events: Events) -> None:
-    """Count without making rows."""
-    for _ in _count(
-        records,
-        NO_PLAN,
-        events,
-        records.index.numbers(events.keys, add=True),
-        RowLayout(wide=False),
-    ):
-        pass
+    keys_before = len(records)
+    try:
+        with closing(ahead(numbered, pieces)) as coming:
+            for events, slots, keys in coming:
+                records.open_slots(slots, keys, hold=len(events.times) > 0)
+                yield from _count(records, plan, events, slots, wanted)
+    except BaseException:
+        records.drop_uncounted(keys_before)
+        raise
 
 
 def _count(
-    records: Records, plan: Floats, events: Events, slots: Int32s, form: RowLayout
-) -> Iterator[Callable[[], list[pa.Array]]]:
-    looks_back = form.before or bool(form.stage and form.stage.needs_earlier)
-    records.open_slots(slots, hold=looks_back and len(events.times) > 0)
-    count_events = records.count_events(PLAIN=not looks_back and events.weights.ndim == 1)
-    while len(slots):
-        cells = len(slots) * records.defaults
-        if records.model.markets:
-            cells = min(_CELLS_PER_JOB, 2 * MAX_OUTCOMES * len(slots))
-        out, done, short = Forecasts(records, len(slots), cells, plan, form.stage), 0, True
-        clock = int(records.counters[WATERMARK])
-        while short:
-            wanted = records.counters[DATA_WANTED], records.counters[QUEUE_WANTED]
-            done = count_events(
-                *(
-                    records.data,
-                    records.held,
-                    records.parameters,
-                    records.section_array,
-                    records.counters,
-                ),
-                *(records.pool, records.queues, records.locations),
-                *(slots, events.outcomes, events.weights.ravel(), events.times),
-                *(form.before, form.wide, done, out.earlier, records.scratch, *out.buffers),
-            )
-            if short := wanted != (records.counters[DATA_WANTED], records.counters[QUEUE_WANTED]):
-                records.reserve(len(records))
-        part = events[:done]
-        extras = (
-            form.stage.step(records, slots[:done], part, out, form, clock) if form.stage else Extras
+    records: Records, plan: Floats, events: Events, slots: Int32s, wanted: Wanted
+) -> Iterator[ForecastBatch]:
+    if len(events.behind):
+        records.stream = watermark.with_partitions(records.stream, max(events.behind) + 1)
+    watermark.wait_for(records.stream, events.behind)
+    own, asked = records.model.markets, len(events.kinds) > 0
+    common = not (wanted.before or asked or events.weights.ndim > 1)
+    kernel = records.kernel(loops.count_events, "common" if common else "any")
+    spare = np.empty(records.width(2 * records.most_outcomes)) if asked else _NO_SPARE
+    while rows := len(slots):
+        cells = rows * records.most_outcomes
+        cells = min(_CELLS_PER_PIECE, cells) if own else cells
+        before, after = (
+            buffers(rows * side, cells * side, own, wanted, len(plan) > 0)
+            for side in (wanted.before, wanted.after)
         )
-        yield partial(_columns, records.labels.texts(), out, part, form, extras)
+        if wanted.details:
+            after = after._replace(watermarks=np.empty(len(events.times), np.int64))
+        columns = EventColumns(
+            slots,
+            events.outcomes,
+            events.weights.ravel(),
+            events.times,
+            events.partitions,
+            events.kinds,
+        )
+        done = 0
+        while True:
+            room = records.counters[DATA_WANTED], records.counters[QUEUE_WANTED]
+            working = records.section_widths, records.scratch, spare
+            out = None if common else before, after
+            done = kernel(*records.arrays(), *working, columns, *out, done)
+            if room == (records.counters[DATA_WANTED], records.counters[QUEUE_WANTED]):
+                break
+            records.reserve()
+        sides = [
+            Forecasts(side, done, records.labels.texts(), plan)
+            for side in (before, after)
+            if len(side.seq)
+        ]
+        yield ForecastBatch(
+            events if done == rows else events[:done],
+            sides[0],
+            sides[-1],
+            after.watermarks[:done],
+            slots[:done],
+            records.key_state,
+            partial(_stream_state, records.stream_states),
+        )
+        if done == rows:
+            return
         events, slots = events[done:], slots[done:]
 
 
-def _columns(
-    labels: pa.Array, out: Forecasts, events: Events, form: RowLayout, extras: Callable[[], Extras]
-) -> list[pa.Array]:
-    tallied = events.outcomes[0] < 0
-    outcome = pa.nulls(len(events), TEXT) if tallied else labels.take(to_arrow(events.outcomes))
-    leading = [events.keys.cast(TEXT), outcome]
-    leading += [to_arrow(events.times).view(TIMESTAMP)] if len(events.times) else []
-    return out.columns(len(events), form, leading, events.kept, extras())
+def _stream_state(states: dict[str, Floats], name: str, width: int) -> Floats:
+    if len(states.get(name, ())) != width:
+        states[name] = np.zeros(width)
+    return states[name]
+
+
+def ask(
+    records: Records,
+    keys: pa.Array,
+    slots: Slots,
+    plan: Floats,
+    horizon: int,
+    time: int,
+    wanted: Wanted,
+) -> ForecastBatch:
+    """From the records as they stand, aged to `time`. Stages get copies, so nothing is changed.
+
+    The time of each of the batch's records is its key's latest.
+    """
+    out = _forecast(records, slots, records.parameters, records.pool, plan, horizon, time, wanted)
+    times, seen = np.full(len(slots), NO_TIME), np.flatnonzero(out.seq)
+    times[seen] = records.data[records.locations_of(slots[seen])[:, START] + CLOCK].view(np.int64)
+    unknown, kinds = (np.full(len(slots), value, np.int32) for value in (-1, QUERY))
+    key_states = {name: rows[np.maximum(slots, 0)] for name, rows in records.key_states.items()}
+    stream_states = {name: row.copy() for name, row in records.stream_states.items()}
+
+    def key_state(name: str, width: int) -> Floats:
+        rows = key_states.get(name, np.empty((0, 0)))
+        known = rows.shape[1] == width
+        return np.where((slots >= 0)[:, None], rows, 0) if known else np.zeros((len(slots), width))
+
+    return ForecastBatch(
+        Events(keys, unknown, np.empty(0), times, kinds=kinds),
+        out,
+        out,
+        np.full(len(slots), max(time, records.stream[watermark.WATERMARK])),
+        np.arange(len(slots), dtype=np.int32),
+        key_state,
+        partial(_stream_state, stream_states),
+    )
+
+
+def alpha_parts(records: Records, slots: Slots, pool: Floats | None) -> Forecasts:
+    """Forecasts whose `counts` and `prior` are the textbook's."""
+    parameters = records.parameters.copy()
+    parameters[MEASURED] = False
+    return _forecast(records, slots, parameters, pool, NO_PLAN, 1, NO_TIME, Wanted())
+
+
+def _forecast(
+    records: Records,
+    slots: Slots,
+    parameters: Floats,
+    pool: Floats | None,
+    plan: Floats,
+    horizon: int,
+    time: int,
+    wanted: Wanted,
+) -> Forecasts:
+    (data, locations), own = records.copies(slots, time), records.model.markets
+    out = buffers(len(slots), int(locations[:, SIZE].sum()), own, wanted, len(plan) > 0)
+    model = parameters, pool, records.queues, locations if own else None
+    kernel = records.kernel(loops.forecast_records)
+    kernel(data, *model, float(horizon), time, records.new_scratch(), out)
+    return Forecasts(out, len(slots), records.labels.texts(), plan)

@@ -1,35 +1,29 @@
 """Counts for each key, and the forecasts that follow from them."""
 
+import io
 import os
-import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from urnstream.base.arrays import NO_TIME, Floats, Int32s
+from urnstream.base.arrays import NO_TIME, Floats
 from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.base.labels import TEXT, as_bytes, as_label
-from urnstream.checkpoints import format as checkpoint
-from urnstream.checkpoints import restoring
 from urnstream.events import checks
-from urnstream.events.fields import Events, Fields
-from urnstream.events.outcomes import Outcomes
-from urnstream.events.tables import decode_table
+from urnstream.events.fields import Events
 from urnstream.kernels.counting import adaptive as learning
-from urnstream.kernels.counting.layout import LATE
 from urnstream.model.forecast import Forecast, buffer_size
 from urnstream.model.posterior import Posterior
 from urnstream.model.settings import MAX_WEIGHT, Model, Prior, SpanLike
-from urnstream.state import counter, listings, queries, record_rows, rows
-from urnstream.state.key_cache import KeyCache
-from urnstream.state.records import Records
+from urnstream.state import listings
+from urnstream.state.counter import alpha_parts
+from urnstream.state.forecasts import Forecasts, Wanted
+from urnstream.state.key_table import KeyTable, plan_for
 from urnstream.state.rows import RowLayout
 
-_FIRST_SWEEP_NUMBERS = 1 << 16
+File = str | os.PathLike[str] | IO[bytes]
 
 
 class DirichletState:
@@ -66,39 +60,46 @@ class DirichletState:
     ) -> None:
         model = self.model = Model.checked(locals())
         self.outcomes = model.outcomes
-        self.records = Records(model)
-        self._labels = Outcomes(model.outcomes)
-        self._plan = queries.plan_for(model)
+        self.table = KeyTable(model)
+        """For the rest of the engine."""
+        self.lock = self.table.lock
+        """Hold it to make several calls see one moment."""
+        self._indices, self._plan = self.table.outcomes.exact, self.table.plan
         self._forecast_size = buffer_size(len(model.outcomes), model.intervals)
         self._timed, self._markets = model.timed, model.markets
-        self._key_cache = KeyCache(self.records)
-        self._late_events, self._next_sweep = 0, _FIRST_SWEEP_NUMBERS
-        self.lock = threading.RLock()
-        """Hold it to make several calls see one moment."""
         if not isinstance(markets, bool | None):
             self.set_markets(markets)
 
     def __len__(self) -> int:
-        with self.lock:
-            return int(self.records.kept().sum()) if self.model.expire else len(self.records)
+        return len(self.table.live_keys()[0]) if self.model.expire else len(self.table)
 
     def __contains__(self, key: object) -> bool:
         with self.lock:
-            slot = queries.find(self.records, [key])[1].item()
-            return slot >= 0 and bool(self.records.kept(slice(slot, slot + 1))[0])
+            records = self.table.records
+            slot = records.find(as_bytes(as_label(key, "key"))).item()
+            return slot >= 0 and bool(records.kept(records.expiry_time(), slice(slot, slot + 1))[0])
 
     def __repr__(self) -> str:
         return f"<DirichletState of {len(self):,} keys over {quoted(list(self.outcomes))}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and copies are independent states, by way of the checkpoint format."""
+        self.save(file := io.BytesIO())
+        return type(self).load, (io.BytesIO(file.getvalue()),)
+
     def keys(self) -> list[str]:
         """Every key that has had an event or is listed, and has not expired."""
-        with self.lock:
-            return list(queries.find(self.records, None)[0].to_pylist())
+        return list(self.table.live_keys()[0].to_pylist())
 
     @property
     def late_events(self) -> int:
-        """How many events in tables were older than one that their key had already seen."""
-        return self._late_events + int(self.records.counters[LATE])
+        """How many events were older than one that their key had already seen."""
+        return self.table.late_events
+
+    @property
+    def stray_dates(self) -> int:
+        """How many events were dated far ahead of their neighbours in the stream."""
+        return self.table.stray_dates
 
     def update(self, key: Any, outcome: Any, weight: float = 1.0, time: Any = None) -> Forecast:
         """Count one event, and return the key's forecast after it.
@@ -114,19 +115,19 @@ class DirichletState:
         )
         if self._markets:
             return self._update_own(key, as_label(outcome, "outcome"), weight, moment)
-        index = self._labels.exact.get(outcome, -1) if type(outcome) is str else -1
-        if index < 0 and (index := self._labels.one(as_label(outcome, "outcome"))) < 0:
-            raise UrnstreamError(self._labels.complaint(outcome))
+        index, table = self._indices.get(outcome, -1) if type(outcome) is str else -1, self.table
+        if index < 0 and (index := table.outcomes.one(as_label(outcome, "outcome"))) < 0:
+            raise UrnstreamError(table.outcomes.complaint(outcome))
         self.lock.acquire()  # `with` would add a tenth to the time of an update
         try:
-            slot = self._key_cache.slots.get(key)
+            slot = table.cache.slots.get(key)
             if slot is None:
-                self._sweep_if_due()
-                slot = self._key_cache.add(key)
-            records, values = self.records, np.empty(self._forecast_size)
+                table.sweep_if_due()
+                slot = table.cache.add(key)
+            records, values = table.records, np.empty(self._forecast_size)
             records.changed[slot] = True
             while not records.count_event(self._plan, slot, index, weight, moment, values):
-                records.reserve(len(records))
+                records.reserve(hold=moment != NO_TIME)
         finally:
             self.lock.release()
         return Forecast(key, self.outcomes, values)
@@ -136,65 +137,34 @@ class DirichletState:
         events: Any,
         key: str | Sequence[str] | None = "key",
         outcome: str = "outcome",
-        *,
-        weight: str | None = None,
-        time: str | None = None,
-        counts: Sequence[str] = (),
-        keep: Sequence[str] = (),
-        emit: str = "after",
-        layout: str | None = None,
-        top: int | None = None,
-        time_format: str | None = None,
-        timezone: str | None = None,
+        **options: Any,
     ) -> pa.Table:
         """Count the rows of an Arrow, pandas or Polars table, and return a forecast for each.
 
-        `key` names one column, several, or None for a single stream. `counts` names a column for
-        each outcome, in place of `outcome`. If any row is bad, the error names it and nothing is
-        counted. `emit="before"` gives the forecast that stood before each event, `layout="long"`
-        a row for each event and outcome, and `top` such rows for the likeliest outcomes only.
+        `key` names one column, several, or None for a single stream. If any row is bad, the error
+        names it and nothing is counted. `options` are those of `replay` that shape events and rows:
+        `weight`, `time`, `time_format`, `timezone`, `counts`, `keep`, `emit`, `layout`, `top`, and
+        all of quotes and odds.
         """
-        form = RowLayout.checked(self.model, emit, layout, top)
-        fields = Fields.of(key, outcome, time, weight, counts, keep)
-        with self.lock:
-            batches, kept = decode_table(events, fields, self, time_format, timezone)
-            return self.count(batches, form, form.schema(self.model, time is not None, kept))
+        from urnstream.pipeline.job import table_job
 
-    def admit(self, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, dict[int, str]]:
-        """The part of validation that needs the state: each label's number, and the refusals."""
-        if self.model.markets:
-            return listings.admit(self.records, keys, labels)
-        return self._labels.admit(labels)
-
-    def count(self, batches: Sequence[Events], form: RowLayout, schema: pa.Schema) -> pa.Table:
-        """The part of `update_many` that follows validation."""
+        job = table_job(self.model, key, outcome, options)
         with self.lock:
-            self._key_cache.listings.clear()
-            table = counter.count(self.records, self._plan, batches, form, schema)
-            self._sweep_if_due()
-            return table
+            return job.update_many(self.table, events)
 
     def sweep(self) -> None:
         """Free the memory of expired keys. It happens by itself whenever memory has doubled."""
-        with self.lock:
-            if self.model.expire:
-                self._late_events, self.records = self.late_events, restoring.swept(self.records)
-                self._next_sweep = max(_FIRST_SWEEP_NUMBERS, 2 * self.records.used())
-                self._key_cache = KeyCache(self.records)
+        self.table.sweep()
 
     def predict(
         self, key: Any, horizon: int | None = None, level: float | None = None, *, at: Any = None
     ) -> Forecast:
         """The key's forecast now, or aged to the time `at`. An unseen key gives the prior's."""
-        key = as_label(key, "key")
-        plan = queries.plan_for(self.model, horizon, level)
+        key, plan = as_label(key, "key"), plan_for(self.model, horizon, level)
         with self.lock:
-            if at is None and (forecast := self._key_cache.forecast(key, plan)):
+            if at is None and (forecast := self.table.cache.forecast(key, plan)):
                 return forecast
-            out = queries.forecast(self.records, [key], horizon, level, at)[1]
-        cells, _, labels = out.long_cells(1, None)
-        summary = np.array([out.seq[0], out.n[0], out.dispersion[0]])
-        return Forecast.of(key, out.names(labels), summary, *out.bounded(cells))
+        return _only_forecast(key, self.table.ask([key], Wanted(), horizon, level, at).after)
 
     def predict_many(
         self,
@@ -207,60 +177,61 @@ class DirichletState:
         top: int | None = None,
     ) -> pa.Table:
         """What `predict` gives, as rows for each of the keys, or for every key."""
-        form = RowLayout.checked(self.model, None, layout, top)
-        with self.lock:
-            texts, out = queries.forecast(self.records, keys, horizon, level, at, wide=form.wide)
-        schema = pa.schema([("key", TEXT), *form.forecast_fields(self.model, out.intervals)])
-        return pa.table(out.columns(len(texts), form, [texts]), schema=schema)
+        intervals = len(plan_for(self.model, horizon, level)) > 0
+        rows = RowLayout.checked(
+            self.model, None, layout, top, intervals=intervals, of_events=False
+        )
+        return pa.table(rows.rows(self.table.ask(keys, rows.wanted, horizon, level, at)))
 
     def posterior(self, key: Any) -> Posterior:
         """The textbook Dirichlet(α), which measured dispersion never widens."""
         with self.lock:
-            slots = queries.find_listed(self.records, [key])[1]
-            out, counts, prior = rows.alpha_parts(self.records, slots, self.records.pool)
-        cells, _, labels = out.long_cells(1, None)
-        return Posterior(counts[cells], prior[cells], out.names(labels))
+            records = self.table.records
+            parts = alpha_parts(records, self.table.find([key])[1], records.pool)
+        return Posterior(parts.counts, parts.prior, parts.outcomes())
 
     def widened(self, key: Any) -> Floats:
-        """An α with the key's p, and the least concentration that its intervals use."""
-        with self.lock:
-            out = queries.forecast(self.records, [key], None, self.model.level, None)[1]
-        cells = out.long_cells(1, None)[0]
-        return np.asarray(out.p[cells] * (out.a + out.b)[cells].min())
+        """An α with the mean of the key's intervals, and the least concentration that they use."""
+        out = self.table.ask([key], Wanted()).after
+        return np.asarray(out.a / (out.a + out.b) * (out.a + out.b).min())
 
     def learned(self) -> dict[str, Any]:
         """What an adaptive state has learned: the pooled mean, a strength and half-lives."""
-        if self.records.pool is None:
+        if (pool := self.table.records.pool) is None:
             raise UrnstreamError("This state learns no settings. Make one with adaptive=True.")
         with self.lock:
-            return learning.learned(self.records.pool, len(self.outcomes))
+            return learning.learned(pool, len(self.outcomes))
 
     def set_markets(self, markets: Any, encoding: str = "utf-8") -> None:
         """List keys' outcomes, from a mapping, or a table or file with a row for each."""
-        with self._relisting() as records:
-            listings.set_markets(records, markets, encoding)
+        if isinstance(markets, str | os.PathLike):
+            from urnstream.pipeline.job import read_markets
+
+            read_markets(self.table, encoding, os.fspath(markets))
+        else:
+            self.table.set_markets(markets)
 
     def set_outcomes(self, key: Any, outcomes: Iterable[Any], prior: Prior | None = None) -> None:
         """List one key's outcomes. Any other that it had is withdrawn, and a closed key reopens."""
-        with self._relisting() as records:
+        with self.table.relisting() as records:
             priors = listings.checked_outcomes(records, outcomes, prior)
             listings.set_outcomes(records, as_label(key, "key"), priors)
 
     def add_outcome(self, key: Any, outcome: Any, prior: float | None = None) -> None:
         """Add an outcome to a key. One that was withdrawn comes back with its count."""
-        with self._relisting() as records:
+        with self.table.relisting() as records:
             added = listings.checked_outcomes(records, [outcome], prior)
             listings.change(records, as_label(key, "key"), added)
 
     def withdraw_outcome(self, key: Any, outcome: Any) -> None:
         """Leave an outcome and its count out of the key's forecasts, and refuse its events."""
-        with self._relisting() as records:
+        with self.table.relisting() as records:
             withdrawn = {as_label(outcome, "outcome"): 0.0}
             listings.change(records, as_label(key, "key"), withdrawn)
 
     def close(self, key: Any) -> None:
         """Refuse the key's further events. Its forecast stays."""
-        with self._relisting() as records:
+        with self.table.relisting() as records:
             listings.change(records, as_label(key, "key"), {}, closed=True)
 
     def merge(self, other: "DirichletState") -> Self:
@@ -269,63 +240,51 @@ class DirichletState:
             raise UrnstreamError(f"Cannot merge {quoted(other)}. Give another DirichletState.")
         first, second = sorted((self.lock, other.lock), key=id)  # one order, so no deadlock
         with first, second:
-            self.sweep()
-            other.sweep()
-            restoring.merge(self.records, other.records)
+            self.table.merge(other.table)
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole state as one Parquet file. A crash leaves the old file as it was."""
+    def save(self, path: File) -> None:
+        """Write the whole state as Parquet, to a path or a binary file object.
+
+        At a path, a crash leaves the old file as it was, and only a saved state is replaced.
+        """
+        from urnstream.checkpoints.saving import save
+
         with self.lock:
-            self.sweep()
-            checkpoint.write(
-                Path(path), restoring.header_of(self.records), record_rows.blocks(self.records)
-            )
+            save(self.table, path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
-        """Open a saved file, or the newest checkpoint in a folder.
+    def load(cls, path: File, **settings: Any) -> Self:
+        """Open a saved file or a binary file object, or the newest checkpoint in a folder.
 
         `settings` replace the saved ones, except those that would change what the counts mean.
         """
+        from urnstream.checkpoints.saving import load
+
         markets = settings.pop("markets", None)
-        changes = settings | ({} if markets is None else {"markets": markets is not False})
-
-        def opened(file: Path) -> Any:
-            header = checkpoint.read_header(file)
-            state = cls(**Model.checked(header.settings).settings_with(changes))
-            restoring.restore(state.records, file, header)
-            return state
-
-        state: Self = checkpoint.open_newest(Path(path), opened)
+        state = load(
+            cls, path, settings | ({} if markets is None else {"markets": markets is not False})
+        )
         if not isinstance(markets, bool | None):
             state.set_markets(markets)
         return state
 
-    @contextmanager
-    def _relisting(self) -> Iterator[Records]:
-        if not self.model.markets:
-            raise UrnstreamError("These keys share their outcomes. Make the state with markets={}.")
-        with self.lock:
-            try:
-                yield self.records
-            finally:
-                self._key_cache.listings.clear()
-
-    def _sweep_if_due(self) -> None:
-        if self.model.expire and self.records.used() > self._next_sweep:
-            self.sweep()
-
     def _update_own(self, key: str, label: str, weight: float, time: int) -> Forecast:
         with self.lock:
-            if forecast := self._key_cache.forecast(key, self._plan, label, weight, time):
+            if forecast := self.table.cache.forecast(key, self._plan, label, weight, time):
                 return forecast
             keys = pa.array([checks.check_key(key)], TEXT)
-            numbers, problems = self.admit(keys, pa.array([as_bytes(label)], TEXT))
+            numbers, problems = self.table.admit(keys, pa.array([as_bytes(label)], TEXT))
             if problems:
                 raise UrnstreamError(problems[0])
-            times = np.array([time][: time != NO_TIME], np.int64)
-            counter.add(self.records, Events(keys, numbers, np.array([weight]), times))
-            self._key_cache.listings.pop(key, None)
-            self._sweep_if_due()
-            return self.predict(key)
+            events = Events(
+                keys, numbers, np.array([weight]), np.array([time][: time != NO_TIME], int)
+            )
+            [batch] = self.table.count([events], Wanted(details=False))
+            self.table.sweep_if_due()
+        return _only_forecast(key, batch.after)
+
+
+def _only_forecast(key: str, out: Forecasts) -> Forecast:
+    summary = np.array([out.seq[0], out.n[0], out.dispersion[0]])
+    return Forecast.of(key, out.outcomes(), summary, *out.bounded().values())

@@ -1,5 +1,6 @@
 """What is remembered of keys so that one event or one forecast needs no table."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from urnstream.base.arrays import NO_TIME, Floats
 from urnstream.base.labels import as_bytes
 from urnstream.events.checks import check_key
+from urnstream.events.fields import Events
 from urnstream.kernels.counting.layout import CLOSED, SIZE, STATUS
 from urnstream.model.forecast import Forecast, buffer_size
 from urnstream.state.records import Records
@@ -34,10 +36,15 @@ class KeyCache:
         """The slot of a key that is not in `slots`, and is about to have an event."""
         if len(self.slots) >= _MOST_KEYS:
             self.slots.clear()
-        found = self._records.index.number(check_key(key), add=True)
-        self._records.open_slots(found, hold=False)
-        slot = self.slots[key] = found.item()
+        slot = self.slots[key] = self._records.slots_to_write(check_key(key)).item()
         return slot
+
+    def forget(self, batches: Sequence[Events]) -> None:
+        """Before events are counted that may change their keys' outcomes."""
+        if sum(map(len, batches)) == len(batches) == 1:
+            self.listings.pop(batches[0].keys[0].as_py(), None)
+        else:
+            self.listings.clear()
 
     def forecast(
         self,
@@ -61,7 +68,7 @@ class KeyCache:
 
     def _look_up(self, key: str) -> _Listing | None:
         records = self._records
-        if (slot := records.index.number(as_bytes(key), add=False).item()) < 0:
+        if (slot := records.find(as_bytes(key)).item()) < 0:
             return None
         listing = _Listing(slot, records.model.outcomes, {})
         if records.locations is not None:

@@ -1,7 +1,6 @@
 """Keys with outcomes of their own: listing them, and admitting their events."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.base.arrays import NO_TIME, Floats, Int32s, contiguous, offsets_of, to_arrow
-from urnstream.base.errors import UrnstreamError, listed, quoted
+from urnstream.base.arrays import NO_TIME, Floats, Int32s, offsets_of, to_arrow
+from urnstream.base.errors import Reason, UrnstreamError, listed, quoted
 from urnstream.base.labels import TEXT, as_label, folded
 from urnstream.events.checks import check_key
 from urnstream.events.decoder import Decoder
@@ -20,10 +19,9 @@ from urnstream.kernels.counting import layout, own_outcomes
 from urnstream.kernels.counting.layout import CLOSED, SIZE, STATUS
 from urnstream.kernels.counting.own_outcomes import MAX_OUTCOMES
 from urnstream.model.settings import MIN_PRIOR, Prior, check_outcomes, check_prior
-from urnstream.pipeline.side_files import read_table
 from urnstream.state.records import Records
 
-_COLUMNS = ("key", "outcome", "prior", "status")
+COLUMNS, OPTIONAL_COLUMNS = ["key", "outcome"], ["prior", "status"]
 _STATUSES = ("open", "withdrawn", "closed")
 
 log = logging.getLogger("urnstream")
@@ -31,7 +29,7 @@ log = logging.getLogger("urnstream")
 
 def outcomes_of(records: Records, key: str) -> dict[str, float]:
     """The key's labels that are not withdrawn, with their priors."""
-    data, [location] = records.copies(records.index.number(check_key(key), add=False), NO_TIME)
+    data, [location] = records.copies(records.find(check_key(key)), NO_TIME)
     labels, priors = records.outcomes_in(data, location)
     return {label: float(prior) for label, prior in zip(labels, priors, strict=True) if prior}
 
@@ -39,18 +37,21 @@ def outcomes_of(records: Records, key: str) -> dict[str, float]:
 def admit(records: Records, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, dict[int, str]]:
     """Each event's label number, and the reason against each event that cannot be counted."""
     assert records.locations is not None
-    slots = records.index.numbers(keys, add=False)
-    numbers = records.labels.numbers(labels, add=False)
+    slots, numbers = records.find(keys), records.labels.numbers(labels, add=False)
     if records.model.open and len(unseen := np.flatnonzero(numbers < 0)):
-        numbers[unseen] = _new_labels(records, labels.take(unseen).cast(TEXT))
+        # A named outcome matches in any case. The empty label comes before them.
+        named = Outcomes(records.model.outcomes).column(labels.take(unseen).cast(TEXT))
+        numbers[unseen] = np.where(named < 0, -1, named + 1)
     verdicts = np.empty(len(slots), np.int32)
     model = (records.data, records.parameters, records.locations, records.model.open)
     own_outcomes.admit(*model, slots, numbers, verdicts)
     if records.model.open:
         new = np.flatnonzero(verdicts == own_outcomes.NEW_LABEL)
-        if len(records.labels) > MAX_OUTCOMES and len(new):
-            _require_room(records, keys.take(new).cast(TEXT), numbers[new])
+        if len(records.labels) + len(new) > MAX_OUTCOMES:
+            new = new[_have_room(records, slots[new], keys.take(new), labels.take(new))]
         verdicts[new] = own_outcomes.ADMITTED
+        if len(new := new[numbers[new] < 0]):
+            numbers[new] = _new_labels(records, labels.take(new).cast(TEXT))
         verdicts[numbers == 0] = own_outcomes.UNKNOWN_OUTCOME  # an empty label
     problems: dict[int, str] = {}
     if not len(rows := np.flatnonzero(verdicts)):
@@ -68,38 +69,39 @@ def admit(records: Records, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, d
 
 
 def _new_labels(records: Records, labels: pa.Array) -> Int32s:
-    """A named outcome matches in any case. Other labels are taken as typed, and twins are named."""
-    numbers = Outcomes(records.model.outcomes).column(labels) + 1
-    new = labels.take(rows := np.flatnonzero(numbers == 0))
-    for label in new.unique().to_pylist():
+    """They are taken as typed, with a warning of any two that differ only in case."""
+    for label in labels.unique().to_pylist():
         if (twin := records.spellings.setdefault(folded(label), label)) != label:
             log.warning(
                 "The outcomes %s are counted apart. Name one in --outcomes to join them.",
                 listed([twin, label]),
             )
-    numbers[rows] = records.labels.numbers(new, add=True)
-    return numbers
+    return records.labels.numbers(labels, add=True)
 
 
-def _require_room(records: Records, keys: pa.Array, labels: Int32s) -> None:
-    gains = (
-        pa.table({"key": keys, "label": labels})
-        .group_by("key")
-        .aggregate([("label", "count_distinct")])
-    )
-    slots = records.index.numbers(contiguous(gains["key"]), add=False)
-    sizes = records.locations_of(slots)[:, SIZE] + gains["label_count_distinct"].to_numpy()
-    if sizes.max() > MAX_OUTCOMES:
-        raise UrnstreamError(
-            f"The key {quoted(gains['key'][sizes.argmax()].as_py())} would have over "
-            f"{MAX_OUTCOMES:,} outcomes. Check that --outcome does not name a column of ids."
-        )
+def _have_room(
+    records: Records, slots: Int32s, keys: pa.Array, labels: pa.Array
+) -> NDArray[np.bool_]:
+    """For events with labels that are new to their keys, whether each is within the limit."""
+    key, label = (np.asarray(t.cast(TEXT).dictionary_encode().indices, int) for t in (keys, labels))
+    _, firsts, pair = np.unique(key * len(key) + label, return_index=True, return_inverse=True)
+    order = np.lexsort((firsts, key[firsts]))
+    owners, ranks = key[firsts][order], np.empty(len(firsts), int)
+    ranks[order] = np.arange(len(firsts)) - np.searchsorted(owners, owners)
+    sizes = records.locations_of(slots)[:, SIZE] - 1  # less the place for unseen labels
+    return np.asarray(sizes + ranks[pair] < MAX_OUTCOMES)
 
 
 def _second_look(records: Records, key: str, label: str, verdict: int) -> int | str:
     """The number of the key's outcome that differs only in case, or the reason to refuse."""
     if verdict == own_outcomes.CLOSED_KEY:
-        return f"The key {quoted(key)} is closed. List it again to reopen it."
+        return Reason(f"The key {quoted(key)} is closed. List it again to reopen it.", "key")
+    if verdict == own_outcomes.NEW_LABEL:
+        return Reason(
+            f"The key {quoted(key)} has {MAX_OUTCOMES:,} outcomes already. "
+            "Check that --outcome does not name a column of ids.",
+            "outcome",
+        )
     if verdict == own_outcomes.UNKNOWN_KEY:
         return unlisted(key)
     outcomes = Outcomes(tuple(filter(None, outcomes_of(records, key))))
@@ -109,7 +111,7 @@ def _second_look(records: Records, key: str, label: str, verdict: int) -> int | 
 
 
 def unlisted(key: str) -> str:
-    return f"The key {quoted(key)} has no outcomes. List it among the markets."
+    return Reason(f"The key {quoted(key)} has no outcomes. List it among the markets.", "key")
 
 
 def change(records: Records, key: str, priors: dict[str, float], *, closed: bool = False) -> None:
@@ -145,9 +147,8 @@ def checked_outcomes(records: Records, outcomes: Any, prior: Prior | None) -> di
     return dict(zip(labels, check_prior(prior, labels), strict=True))
 
 
-def set_markets(records: Records, markets: Any, encoding: str = "utf-8") -> None:
-    """List the keys of a mapping, a table or a file, all of them or none."""
-    locate: Callable[[int], str] = "Row {} of the markets".format
+def set_markets(records: Records, markets: Any, locate: Callable[[int], str]) -> None:
+    """List the keys of a mapping or a table, all of them or none."""
     if isinstance(markets, Mapping) and not {"key", "outcome"} <= markets.keys():
         rows = [
             {"key": as_label(key, "key"), "outcome": label, "prior": prior}
@@ -155,11 +156,9 @@ def set_markets(records: Records, markets: Any, encoding: str = "utf-8") -> None
             for label, prior in checked_outcomes(records, outcomes, None).items()
         ]
         table = pa.Table.from_pylist(rows)
-    elif isinstance(markets, str | os.PathLike):
-        table, locate = read_table(os.fspath(markets), encoding, [*_COLUMNS[:2]], [*_COLUMNS[2:]])
     else:
-        optional = [name for name in _COLUMNS[2:] if name in names_of(markets)]
-        table = columns_of(markets, [*_COLUMNS[:2], *optional])
+        optional = [name for name in OPTIONAL_COLUMNS if name in names_of(markets)]
+        table = columns_of(markets, [*COLUMNS, *optional])
     if len(table):
         _define(records, *_checked(table, records.model.flat_prior, locate))
 
@@ -199,7 +198,7 @@ def _checked(
 def _define(
     records: Records, keys: pa.Array, labels: pa.Array, priors: Floats, closed: NDArray[np.bool_]
 ) -> None:
-    known = records.locations_of(records.index.numbers(keys, add=False))[:, SIZE]
+    known = records.locations_of(records.find(keys))[:, SIZE]
     if known.max() > MAX_OUTCOMES:  # so that a record, withdrawn outcomes included, is bounded
         raise UrnstreamError(f"A key has had over {MAX_OUTCOMES:,} outcomes. Use a new key.")
     every = records.slots_to_write(keys)
@@ -208,9 +207,9 @@ def _define(
     assert records.locations is not None
     most = records.width(records.locations[slots, SIZE] + sizes).sum()
     records.counters[layout.DATA_WANTED] = records.counters[layout.DATA_TOP] + most
-    records.reserve(len(records))
+    records.reserve()
     own_outcomes.define(
-        *(records.data, records.held, records.parameters, records.section_array, records.counters),
+        *(records.data, records.held, records.parameters, records.section_widths, records.counters),
         *(records.locations, slots, offsets_of(sizes)),
         *(records.labels.numbers(labels, add=True)[order], priors[order]),
     )

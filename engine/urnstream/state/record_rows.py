@@ -1,7 +1,11 @@
-"""Records as Arrow rows, which is how they are saved, merged and moved."""
+"""Records as Arrow rows, which is how they are saved, merged and moved.
+
+Each section is a list column of its own name. The snapshot for ties has the same with `held_` in
+front, and each stage's state is `stage_` and its name.
+"""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +15,30 @@ from urnstream.base.arrays import NO_TIME, Floats, Int64s, allocate, offsets_of,
 from urnstream.base.labels import TEXT
 from urnstream.events.times import TIMESTAMP
 from urnstream.kernels.counting import adaptive, layout, window
-from urnstream.kernels.counting.layout import CLOCK, COUNTS, ROOM, SEEN, SEQ, SIZE, START, STATUS
+from urnstream.kernels.counting.layout import CLOCK, ROOM, SEEN, SEQ, SIZE, START, STATUS
 from urnstream.kernels.counting.runs import gather, scatter
+from urnstream.kernels.counting.sections import HISTORY, Section, sections_for
 from urnstream.model.settings import Model
-from urnstream.state.records import Records, Slots, sections_of
-from urnstream.state.rows import alpha_parts
+from urnstream.state.counter import alpha_parts
+from urnstream.state.records import Records, Slots, features_of
 
 _NUMBERS_PER_BLOCK = 1 << 20
 _STATUSES = ["unlisted", "listed", "closed"]
-_QUEUE = {"window_stamps": np.int64, "window_outcomes": np.float64, "window_weights": np.float64}
+_QUEUE = {"stamps": np.int64, "outcomes": np.float64, "weights": np.float64}
+_HELD = {*(section.name for section in HISTORY), "prior"}
+
+
+class Moment(NamedTuple):
+    """What decides the columns and the `alpha` of all the blocks that are taken together."""
+
+    pool: Floats | None
+    held: bool
+    stages: tuple[str, ...]
+
+    @classmethod
+    def of(cls, records: Records) -> "Moment":
+        pool = None if records.pool is None else records.pool.copy()
+        return cls(pool, len(records.held) > 0, tuple(records.key_states))
 
 
 def rows_per_block(records: Records) -> int:
@@ -28,132 +47,141 @@ def rows_per_block(records: Records) -> int:
 
 def blocks(records: Records, slots: Slots | None = None) -> Iterator[pa.RecordBatch]:
     """The records at the slots, or all, a bounded number at a time. There is always a block."""
-    count = len(records) if slots is None else len(slots)
+    count, moment = len(records) if slots is None else len(slots), Moment.of(records)
     for start in range(0, max(count, 1), step := rows_per_block(records)):
         places = np.arange(start, min(start + step, count))
-        yield take(
-            records, places if slots is None else slots[places], records.pool, len(records.held) > 0
-        )
+        yield take(records, places if slots is None else slots[places], moment)
 
 
-def _runs(records: Records, locations: Int64s) -> Iterator[tuple[str, Int64s, Int64s]]:
-    """Each section's name, its starts in the arena, and its offsets in a list column."""
+def _runs(records: Records, locations: Int64s) -> Iterator[tuple[Section, Int64s, Int64s]]:
+    """Each section, its starts in the arena, and its offsets in a list column."""
     starts = locations[:, START]
-    for name, (for_key, for_outcome) in records.sections.items():
-        if name != "head":
-            yield name, starts, offsets_of(for_key + for_outcome * locations[:, SIZE])
-        starts = starts + for_key + for_outcome * locations[:, ROOM]
+    for section in records.sections:
+        lengths = section.key_fields + section.outcome_fields * locations[:, SIZE]
+        yield section, starts, offsets_of(lengths)
+        starts = starts + section.key_fields + section.outcome_fields * locations[:, ROOM]
 
 
-def take(records: Records, slots: Slots, pool: Floats | None, with_held: bool) -> pa.RecordBatch:
-    data, held, locations = records.data, records.held, records.locations_of(slots)
-    heads, keys = locations[:, START], records.index.texts().take(to_arrow(slots))
-    head = _heads(data, heads)
-    columns = {
-        "seq": to_arrow(head[:, SEQ].astype(np.int64)),
-        "time": _times(head, CLOCK),
-        "seen": _times(head, SEEN),
-        **({"held_time": _times(_heads(held, heads), CLOCK)} if with_held else {}),
-    }
-    for name, starts, offsets in _runs(records, locations):
-        values = _gathered(data, starts, offsets)
-        if name == "labels":
+def take(records: Records, slots: Slots, moment: Moment) -> pa.RecordBatch:
+    data, locations = records.data, records.locations_of(slots)
+    columns: dict[str, Any] = {"key": records.index.texts().take(to_arrow(slots)), "alpha": None}
+    for section, starts, offsets in _runs(records, locations):
+        name, values = section.name, _gathered(data, starts, offsets)
+        if name == "head":
+            head = values.reshape(-1, section.key_fields)
+            columns["seq"] = to_arrow(head[:, SEQ].astype(np.int64))
+            columns["time"], columns["seen"] = _times(head, CLOCK), _times(head, SEEN)
+        elif name == "labels":
             columns["outcomes"] = _lists(offsets, records.labels.texts().take(values.astype(int)))
             columns["status"] = pa.array(_STATUSES).take(locations[:, STATUS])
-            continue
-        columns[name] = _lists(offsets, values)
-        if with_held:
-            columns[f"held_{name}"] = _lists(offsets, _gathered(held, starts, offsets))
-        if name == "memory" and (queues := records.queues) is not None:
+        else:
+            columns[name] = _lists(offsets, values)
+        if moment.held and name in _HELD:
+            columns[f"held_{name}"] = _lists(offsets, _gathered(records.held, starts, offsets))
+        if section.has_queue and (queues := records.queues) is not None:
             base, first, length = (data[starts + i].astype(np.int64) for i in range(3))
-            entries = _gathered(
-                queues, base + first * window.ENTRY, window.ENTRY * offsets_of(length)
-            )
-            for i, (column, kind) in enumerate(_QUEUE.items()):
-                field = entries[i :: window.ENTRY].copy().view(kind)
-                columns[column] = _lists(offsets_of(length), field)
-    notes = records.notes[slots]
-    columns["notes"] = _lists(np.arange(len(slots) + 1) * notes.shape[1], notes.ravel())
+            entries = window.ENTRY * offsets_of(length)
+            queue = _gathered(queues, base + first * window.ENTRY, entries)
+            for i, (part, kind) in enumerate(_QUEUE.items()):
+                field = queue[i :: window.ENTRY].copy().view(kind)
+                columns[f"{name}_{part}"] = _lists(offsets_of(length), field)
+    for name in moment.stages:
+        columns[f"stage_{name}"] = lists_of(records.key_states[name][slots])
     counts = np.asarray(columns["counts"].values)
-    if pool is not None:
-        alpha = np.add(*alpha_parts(records, slots, pool)[1:])
+    if moment.pool is not None:
+        parts = alpha_parts(records, slots, moment.pool)
+        alpha = parts.counts + parts.prior
     elif "prior" in columns:
         prior = np.asarray(columns["prior"].values)
         alpha = np.where(prior, counts + prior, 0)
     else:
         alpha = (counts.reshape(-1, records.defaults) + records.model.prior).ravel()
-    return pa.record_batch(
-        {"key": keys, "alpha": _lists(offsets_of(locations[:, SIZE]), alpha), **columns}
-    )
+    return pa.record_batch(columns | {"alpha": _lists(offsets_of(locations[:, SIZE]), alpha)})
 
 
 def put(records: Records, block: pa.RecordBatch) -> None:
     """Replace the keys' records. A ValueError means that the block does not fit the model."""
-    with_held = "held_time" in block.schema.names
-    slots = records.slots_to_write(block["key"].cast(TEXT), hold=with_held)
+    names = set(block.schema.names)
+    slots = records.slots_to_write(block["key"].cast(TEXT), hold="held_head" in names)
     if records.locations is not None:
         sizes = np.asarray(pc.list_value_length(block["outcomes"]), np.int64)
         starts = _allocate(records, layout.DATA_TOP, layout.DATA_WANTED, records.width(sizes))
         status = np.asarray(pc.index_in(block["status"], pa.array(_STATUSES)))
         records.locations[slots] = np.column_stack([starts, sizes, sizes, status])
-    data, held, locations = records.data, records.held, records.locations_of(slots)
-    heads = locations[:, START]
-    data[heads + SEQ] = block["seq"]
-    data[heads + CLOCK], data[heads + SEEN] = _bits(block["time"]), _bits(block["seen"])
-    if len(notes := np.asarray(block["notes"].flatten())):
-        noted = slots[np.asarray(pc.list_value_length(block["notes"])) > 0]
-        records.keep_notes(len(notes) // len(noted))[noted] = notes.reshape(len(noted), -1)
-    if len(held):
-        held[heads + SEQ] = with_held and block["held_time"].is_valid()
-        held[heads + CLOCK] = _bits(block["held_time"]) if with_held else 0
-    for name, starts, offsets in _runs(records, locations):
-        if name == "labels":
+    data, held = records.data, records.held
+    for section, starts, offsets in _runs(records, records.locations_of(slots)):
+        name = section.name
+        if name == "head":
+            data[starts + SEQ] = block["seq"]
+            for field, column in ((CLOCK, "time"), (SEEN, "seen")):
+                missing = np.where(data[starts + SEQ], NO_TIME, 0).view(np.float64)
+                times = np.asarray(block[column].cast(pa.int64()).fill_null(0)).view(np.float64)
+                data[starts + field] = np.where(block[column].is_valid(), times, missing)
+        elif name == "labels":
             labels = records.labels.numbers(block["outcomes"].flatten().cast(TEXT), add=True)
             _scatter(data, starts, offsets, to_arrow(labels.astype(np.float64)))
-            continue
-        _scatter(data, starts, offsets, block[name].flatten())
-        if with_held:
-            _scatter(held, starts, offsets, block[f"held_{name}"].flatten())
-        if name == "memory" and records.queues is not None:
-            length = np.asarray(pc.list_value_length(block["window_stamps"]), np.int64)
-            base = _allocate(records, layout.QUEUE_TOP, layout.QUEUE_WANTED, window.ENTRY * length)
-            for field, values in enumerate((base, 0 * base, length, length)):
-                data[starts + field] = values
-            fields = [np.asarray(block[column].flatten()).view(np.float64) for column in _QUEUE]
-            entries = to_arrow(np.column_stack(fields).ravel())
-            _scatter(records.queues, base, window.ENTRY * offsets_of(length), entries)
+        elif name in names or name in _HELD:
+            _scatter(data, starts, offsets, block[name].flatten())
+        else:  # the state was saved before any setting ran on time, so no leap is in doubt
+            _scatter(data, starts, offsets, to_arrow(np.zeros(offsets[-1])))
+        if len(held) and name in _HELD:
+            none = to_arrow(np.zeros(offsets[-1])) if "held_head" not in names else None
+            _scatter(
+                held, starts, offsets, block[f"held_{name}"].flatten() if none is None else none
+            )
+        if section.has_queue and name in names:
+            _put_queues(records, starts, [block[f"{name}_{part}"] for part in _QUEUE])
+    for name in names:
+        if name.startswith("stage_") and len(block):
+            rows = matrix_of(block[name])
+            records.key_state(name.removeprefix("stage_"), rows.shape[1])[slots] = rows
+
+
+def _put_queues(records: Records, starts: Int64s, columns: list[pa.Array]) -> None:
+    length = np.asarray(pc.list_value_length(columns[0]), np.int64)
+    base = _allocate(records, layout.QUEUE_TOP, layout.QUEUE_WANTED, window.ENTRY * length)
+    fields = window.BASE, window.FIRST, window.LENGTH, window.CAPACITY
+    for field, values in zip(fields, (base, 0 * base, length, length), strict=True):
+        records.data[starts + field] = values
+    entries = np.column_stack([np.asarray(column.flatten()).view(np.float64) for column in columns])
+    assert records.queues is not None
+    _scatter(records.queues, base, window.ENTRY * offsets_of(length), to_arrow(entries.ravel()))
 
 
 def converted(block: pa.RecordBatch, old: Model, new: Model) -> pa.RecordBatch:
     """A block of one model as a block of another, whose outcomes may be reordered or more."""
-    if old.markets or (old.outcomes == new.outcomes and not new.markets):
+    if not len(block) or old.markets or (old.outcomes == new.outcomes and not new.markets):
         return block
     columns, k = dict(zip(block.schema.names, block.columns, strict=True)), len(new.outcomes)
     place = np.array([*map({label: i for i, label in enumerate(new.outcomes)}.get, old.outcomes)])
-
-    def rows(matrix: Any) -> pa.Array:
-        return _lists(np.arange(len(block) + 1) * matrix.shape[1], matrix.flatten())
-
-    for name, column in columns.items():
-        if fields := sections_of(old).get(name.removeprefix("held_")):
-            matrix = np.asarray(column.flatten()).reshape(-1, fields[0] + fields[1] * len(place))
-            columns[name] = rows(_reordered(matrix, fields, place, k))
-        elif name == "notes":
-            columns[name] = rows(np.empty((len(block), 0)))
-        elif name == "window_outcomes":
-            moved = place[np.asarray(column.flatten(), int)].astype(np.float64)
-            columns[name] = _lists(offsets_of(np.asarray(pc.list_value_length(column))), moved)
+    for section in sections_for(features_of(old)):
+        fields = section.key_fields, section.outcome_fields
+        for name in columns.keys() & {section.name, f"held_{section.name}"}:
+            columns[name] = lists_of(_reordered(matrix_of(columns[name]), fields, place, k))
+        if section.has_queue and (queue := columns.get(f"{section.name}_outcomes")) is not None:
+            moved = place[np.asarray(queue.flatten(), int)].astype(np.float64)
+            offsets = offsets_of(np.asarray(pc.list_value_length(queue)))
+            columns[f"{section.name}_outcomes"] = _lists(offsets, moved)
     if new.markets:
-        columns["prior"] = columns["held_prior"] = rows(np.tile(new.prior, (len(block), 1)))
+        columns["prior"] = columns["held_prior"] = lists_of(np.tile(new.prior, (len(block), 1)))
         columns["outcomes"] = pa.repeat(pa.scalar(new.outcomes, pa.list_(TEXT)), len(block))
         columns["status"] = pa.repeat(_STATUSES[layout.UNLISTED], len(block))
     return pa.record_batch(columns)
 
 
-def converted_pool(pool: list[float], old: Model, new: Model) -> Floats:
+def converted_pool(pool: Floats, old: Model, new: Model) -> Floats:
     fields = (adaptive.POOL_FIELDS, adaptive.POOL_OUTCOME_FIELDS)
     place = np.array([new.outcomes.index(label) for label in old.outcomes])
-    return np.asarray(_reordered(np.array([pool]), fields, place, len(new.outcomes))[0])
+    return np.asarray(_reordered(pool[None], fields, place, len(new.outcomes))[0])
+
+
+def matrix_of(column: pa.Array) -> Floats:
+    """Of a list column that is not empty, and whose rows are all as long."""
+    return np.asarray(column.flatten()).reshape(len(column), -1)
+
+
+def lists_of(matrix: Floats) -> pa.Array:
+    return _lists(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.flatten())
 
 
 def _reordered(matrix: Floats, fields: tuple[int, int], place: Int64s, outcomes: int) -> Floats:
@@ -167,7 +195,7 @@ def _reordered(matrix: Floats, fields: tuple[int, int], place: Int64s, outcomes:
 def _allocate(records: Records, top: int, wanted: int, lengths: Int64s) -> Int64s:
     offsets: Int64s = records.counters[top] + offsets_of(lengths)
     records.counters[top] = records.counters[wanted] = offsets[-1]
-    records.reserve(len(records))
+    records.reserve()
     return offsets[:-1]
 
 
@@ -183,18 +211,11 @@ def _scatter(arena: Floats, starts: Int64s, offsets: Int64s, flat: pa.Array) -> 
     scatter(arena, np.ascontiguousarray(starts), offsets, values_of(flat, np.float64))
 
 
-def _heads(arena: Floats, starts: Int64s) -> Floats:
-    return _gathered(arena, starts, COUNTS * np.arange(len(starts) + 1)).reshape(-1, COUNTS)
-
-
 def _times(head: Floats, field: int) -> pa.Array:
     times = head[:, field].copy().view(np.int64)
-    valid = np.packbits((times != NO_TIME) & (head[:, SEQ] > 0), bitorder="little")
-    return pa.Array.from_buffers(TIMESTAMP, len(times), [pa.py_buffer(valid), pa.py_buffer(times)])
-
-
-def _bits(times: pa.Array) -> Floats:
-    return np.asarray(times.cast(pa.int64()).fill_null(NO_TIME)).view(np.float64)
+    valid = (times != NO_TIME) & ((head[:, SEQ] > 0) | (times != 0))
+    buffers = [pa.py_buffer(np.packbits(valid, bitorder="little")), pa.py_buffer(times)]
+    return pa.Array.from_buffers(TIMESTAMP, len(times), buffers)
 
 
 def _lists(offsets: Int64s, values: Any) -> pa.Array:

@@ -11,8 +11,17 @@ from numpy.typing import NDArray
 from urnstream.base.arrays import NO_TIME, Floats, Int32s, Int64s, grown, offsets_of, to_arrow
 from urnstream.base.labels import TEXT
 from urnstream.events.key_index import KeyIndex
-from urnstream.kernels.counting import adaptive, dispersion, layout, loops, window
-from urnstream.kernels.counting.layout import COUNTS, ROOM, SEEN, SEQ, SIZE, START, STATUS
+from urnstream.kernels.counting import adaptive, layout, loops, sections, watermark
+from urnstream.kernels.counting.layout import (
+    CLOCK,
+    COUNTERS,
+    ROOM,
+    SEEN,
+    SEQ,
+    SIZE,
+    START,
+    STATUS,
+)
 from urnstream.kernels.counting.own_outcomes import MAX_OUTCOMES
 from urnstream.kernels.counting.runs import gather, mark
 from urnstream.kernels.runtime.jit import entry_point, variant
@@ -22,124 +31,156 @@ from urnstream.model.settings import Model, Span
 Slots = NDArray[np.integer[Any]]
 
 
-def sections_of(model: Model) -> dict[str, tuple[int, int]]:
-    """A record's sections in order, each with its fields for the key and for each outcome."""
-    sections = {
-        "head": (COUNTS, 0),
-        "counts": (0, 1),
-        "evidence": (dispersion.KEY_FIELDS, dispersion.OUTCOME_FIELDS),
-    }
-    if keeper := adaptive if model.adaptive else window if model.window else None:
-        sections["memory"] = (keeper.KEY_FIELDS, keeper.OUTCOME_FIELDS)
-    return sections | ({"prior": (0, 1), "labels": (0, 1)} if model.markets else {})
+def features_of(model: Model) -> frozenset[str]:
+    return frozenset(name for name in sections.FEATURES if getattr(model, name))
 
 
 class Records:
     """The arrays that the kernels work on. The index gives each key its slot."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.sections = model, sections_of(model)
-        self.section_array = np.array([*self.sections.values()])
+        self.model, features = model, features_of(model)
+        self.sections, self.layout = sections.sections_for(features), sections.layout_for(features)
+        self.section_widths = np.array([(s.key_fields, s.outcome_fields) for s in self.sections])
         self.index, self.labels = KeyIndex(), KeyIndex()
+        self._size = 0
         # In open mode the first outcome, which has no label, stands for those not yet seen.
         self.labels.numbers(pa.array([""] * model.open + [*model.outcomes], TEXT), add=True)
         self.spellings: dict[str, str] = {}
         """In open mode, the first spelling of each folded label."""
-        self.parameters = _parameters(model, self.section_array)
+        self.parameters = _parameters(model, self.layout)
         k = self.defaults = len(self.labels)
-        self.data, self.held = np.zeros(0), np.zeros(0)
-        self.counters = np.zeros(layout.COUNTERS, np.int64)
-        self.counters[layout.WATERMARK] = NO_TIME
+        """How many outcomes a key has, unless it has its own."""
+        self.data = np.zeros(0)
+        self.held = np.zeros(0)
+        """Once events have times: each record from before its latest timestamp, laid out alike."""
+        self.counters = np.r_[np.zeros(COUNTERS, np.int64), watermark.fresh()]
+        self.doubt_leaps_over(self.parameters[layout.LEAP_NANOSECONDS])
         pool_size = adaptive.POOL_FIELDS + adaptive.POOL_OUTCOME_FIELDS * k
         self.pool = np.zeros(pool_size) if model.adaptive else None
         self.queues = np.zeros(0) if model.window else None
         self.locations = np.zeros((0, layout.LOCATION_FIELDS), np.int64) if model.markets else None
         if model.markets:
-            self.data = np.r_[np.zeros(self.width(k) - 2 * k), self.parameters[layout.PRIOR :], :k]
+            prior = self.parameters[layout.PRIOR :]
+            self.data = np.r_[np.zeros(self.width(k) - 2 * k), prior, :k]
             self.counters[layout.DATA_TOP] = len(self.data)
-        self.notes, self.stream_notes = np.zeros((0, 0)), np.zeros(0)
-        """What signals remember of each key, and of the stream."""
+        self.key_states: dict[str, Floats] = {}
+        """What each stage remembers, as a row for each key."""
+        self.stream_states: dict[str, Floats] = {}
         self.changed: NDArray[np.bool_] = np.zeros(0, np.bool_)
         """The slots that have been written since a checkpoint last took them."""
         self.before_write: Callable[[Slots], None] | None = None
+        self.most_outcomes = 2 * MAX_OUTCOMES if model.markets else k
         self.scratch = self.new_scratch()
-        kind = f"{model.adaptive:d}{bool(model.window):d}{model.markets:d}"
-        few = k if not model.markets and 3 * k <= ON_STACK else 0
-        self.count_events = partial(variant, loops.count_events, kind, FEW=few)
         self.count_event: Callable[..., bool] = self._first_event
-        self._kind, self._few = kind, few
-        self.forecast_records = variant(loops.forecast_records, kind)
+        self._few = k if not model.markets and 3 * k <= ON_STACK else 0
 
     def __len__(self) -> int:
-        return len(self.index)
+        """A key exists once it has a record. The index may be ahead, on another thread."""
+        return self._size
+
+    @property
+    def stream(self) -> Int64s:
+        """The fields of `watermark`."""
+        return np.asarray(self.counters[COUNTERS:])
+
+    @stream.setter
+    def stream(self, fields: Int64s) -> None:
+        self.count_event, tolerance = self._first_event, self.stream[watermark.TOLERANCE]
+        self.counters = np.r_[self.counters[:COUNTERS], fields]
+        self.stream[watermark.TOLERANCE] = tolerance
+
+    def doubt_leaps_over(self, nanoseconds: float) -> None:
+        self.stream[watermark.TOLERANCE] = min(nanoseconds, 2.0**62)
+
+    def kernel(self, loop: Callable[..., Any], kind: str = "") -> Any:
+        """A loop compiled for these records. Each set of argument types needs its own `kind`."""
+        name, timed = "-".join([kind, *sorted(features_of(self.model))]), self.model.timed or None
+        few = 0 if loop is loops.forecast_records else self._few
+        return variant(loop, name, LAYOUT=self.layout, TIMED=timed, FEW=few)
+
+    def arrays(self) -> tuple[Any, ...]:
+        """The first arguments of the counting loops."""
+        shared = self.parameters, self.counters, self.pool, self.queues, self.locations
+        return self.data, self.held, *shared
 
     def _first_event(self, *arguments: Any) -> bool:
         # Until an array moves, later calls skip numba's dispatch and these look-ups.
-        arrays = (
-            self.data,
-            self.parameters,
-            self.counters,
-            self.pool,
-            self.queues,
-            self.locations,
-            self.scratch,
-        )
-        code = entry_point(
-            variant(loops.count_event, self._kind, FEW=self._few), (*arrays, *arguments)
-        )
+        arrays = *self.arrays(), self.scratch
+        code = entry_point(self.kernel(loops.count_event), (*arrays, *arguments))
         self.count_event = partial(code, *arrays)
         return bool(self.count_event(*arguments))
 
     def new_scratch(self) -> Floats:
-        k = 2 * MAX_OUTCOMES if self.model.markets else self.defaults
-        return np.empty(adaptive.SCRATCH + (3 + adaptive.OUTCOME_SCRATCH) * k)
+        return np.empty(adaptive.SCRATCH + (6 + adaptive.OUTCOME_SCRATCH) * self.most_outcomes)
 
     def width(self, room: Any) -> Any:
-        return (
-            int(self.parameters[layout.KEY_WIDTH])
-            + int(self.parameters[layout.OUTCOME_WIDTH]) * room
-        )
+        return self.layout.all[2] + self.layout.all[3] * room
 
     def used(self) -> int:
         """How many numbers the records and queues take up, with what they have left behind."""
         records = self.counters[layout.DATA_TOP] or len(self) * self.width(self.defaults)
         return int(records + self.counters[layout.QUEUE_TOP])
 
-    def slots_to_write(self, keys: pa.Array, *, hold: bool = False) -> Int32s:
-        self.open_slots(slots := self.index.numbers(keys, add=True), hold=hold)
+    def texts(self) -> pa.Array:
+        return self.index.texts()[: len(self)]
+
+    def find(self, keys: pa.Array | bytes) -> Int32s:
+        """Each key's slot, or −1."""
+        number = self.index.number if isinstance(keys, bytes) else self.index.numbers
+        slots = number(keys, add=False)
+        if len(self.index) > len(self):
+            slots[slots >= len(self)] = -1
         return slots
 
-    def open_slots(self, slots: Int32s, *, hold: bool) -> None:
-        """Call this before the slots' records are written."""
-        self.reserve(len(self), hold=hold)
+    def slots_to_write(self, keys: pa.Array | bytes, *, hold: bool = False) -> Int32s:
+        number = self.index.number if isinstance(keys, bytes) else self.index.numbers
+        slots = number(keys, add=True)
+        self.open_slots(slots, len(self.index), hold=hold)
+        return slots
+
+    def open_slots(self, slots: Int32s, keys: int, *, hold: bool) -> None:
+        """Make records for the index's first so many keys. Call it before writing the slots."""
+        self.reserve(keys, hold=hold)
+        self._size = max(self._size, keys)
         if before_write := self.before_write:
             before_write(slots)
         mark(self.changed, slots)
 
-    def reserve(self, keys: int, *, hold: bool = False) -> None:
-        """Make room for so many keys, and for what a kernel has asked for."""
-        arrays = self.data, self.queues, self.locations
-        self.changed, self.notes = grown(self.changed, keys), grown(self.notes, keys)
+    def drop_uncounted(self, first: int) -> None:
+        """After an interruption, forget the newest keys from this slot on that had no event."""
         if self.locations is None:
-            self.data = grown(self.data, keys * self.width(self.defaults))
+            unused = self.head(SEQ, slice(first, None)) == 0
         else:
-            self.locations = grown(self.locations, keys)
-            self.data = grown(self.data, self.counters[layout.DATA_WANTED])
+            unused = self.locations[first : len(self), START] == 0
+        self._size = first + len(np.trim_zeros(~unused, "b"))
+        self.index.truncate(len(self))
+
+    def reserve(self, keys: int = 0, *, hold: bool = False) -> None:
+        """Make room for so many keys, and for what a kernel has asked for."""
+        # Set aside meanwhile, so that an interruption cannot leave it with arrays that have moved.
+        earlier, bound, self.count_event = self.arrays(), self.count_event, self._first_event
+        self.changed = grown(self.changed, keys)
+        for name, rows in self.key_states.items():
+            self.key_states[name] = grown(rows, keys)
+        wanted = keys * self.width(self.defaults)
+        if self.locations is not None:
+            self.locations, wanted = grown(self.locations, keys), self.counters[layout.DATA_WANTED]
+        data = grown(self.data, wanted)
+        if hold or len(self.held):
+            self.held = grown(self.held, max(len(data), 1))
+        self.data = data
         if self.queues is not None:
             self.queues = grown(self.queues, self.counters[layout.QUEUE_WANTED])
-        if (
-            arrays[0] is not self.data
-            or arrays[1] is not self.queues
-            or arrays[2] is not self.locations
-        ):
-            self.count_event = self._first_event
-        if hold or len(self.held):
-            self.held = grown(self.held, len(self.data))
+        if all(old is new for old, new in zip(earlier, self.arrays(), strict=True)):
+            self.count_event = bound
 
-    def keep_notes(self, width: int) -> Floats:
-        if self.notes.shape[1] != width:
-            self.notes = np.zeros((len(self.notes), width))
-        return self.notes
+    def key_state(self, name: str, width: int) -> Floats:
+        """A stage's row for each key. It starts as zeros, and again if the width changes."""
+        if name not in self.key_states or self.key_states[name].shape[1] != width:
+            self.key_states[name] = np.zeros((len(self.changed), width))
+            self.changed[:] = True
+        return self.key_states[name]
 
     def locations_of(self, slots: Slots) -> Int64s:
         """Where the records are. Slot −1 gives the location of a fresh record."""
@@ -148,7 +189,9 @@ class Records:
         if self.locations is None:
             locations[:, START] = slots.astype(np.int64) * self.width(self.defaults)
         else:
-            locations[slots >= 0] = self.locations[slots[slots >= 0]]
+            own = slots >= 0
+            own[own] = self.locations[slots[own], START] > 0
+            locations[own] = self.locations[slots[own]]
         return locations
 
     def outcomes_in(self, data: Floats, location: Int64s) -> tuple[list[str], Floats]:
@@ -164,59 +207,61 @@ class Records:
             return self.data[field :: self.width(self.defaults)][: len(self)][slots]
         return self.data[self.locations[: len(self), START][slots] + field]
 
-    def idle(self, seq: Floats, seen: Floats, time: int = NO_TIME) -> NDArray[np.bool_]:
-        """Whether records with these fields have expired, as the kernels judge it."""
-        now = np.uint64(max(int(self.counters[layout.WATERMARK]), time) % 2**64)
-        span = self.parameters[layout.IDLE_NANOSECONDS] or np.inf
-        return (seq > 0) & (now - seen.view(np.uint64) > span)
+    def expiry_time(self) -> int:
+        return int(self.stream[[watermark.WATERMARK, watermark.DROP_LINE]].max())
 
-    def kept(self, slots: slice = slice(None)) -> NDArray[np.bool_]:
+    def _idle(self, seq: Floats, seen: Floats, now: int) -> NDArray[np.bool_]:
+        """Whether records with these fields have expired, as the kernels judge it."""
+        times, span = seen.view(np.int64), self.parameters[layout.IDLE_NANOSECONDS] or np.inf
+        known = ((seq > 0) | (times != 0)) & (times != NO_TIME) & (times < now)
+        return np.asarray(known & (np.uint64(now % 2**64) - times.view(np.uint64) > span))
+
+    def kept(self, now: int, slots: slice = slice(None)) -> NDArray[np.bool_]:
         """The keys that expiry leaves. A listed key keeps its listing, unless nothing needs it."""
-        kept = ~self.idle(self.head(SEQ, slots), self.head(SEEN, slots))
+        kept = ~self._idle(self.head(SEQ, slots), self.head(SEEN, slots), now)
         if self.locations is not None:
             status = self.locations[: len(self), STATUS][slots]
             kept |= (status == layout.LISTED) | ((status == layout.CLOSED) & (self.defaults > 0))
         return kept
 
     def copies(self, slots: Slots, time: int) -> tuple[Floats, Int64s]:
-        """The records end to end as at `time`, with their locations. Slot −1 is fresh."""
-        locations = self.locations_of(slots)
-        starts, lengths = locations[:, START], self.width(locations[:, ROOM])
-        fresh = slots < 0
+        """The records end to end, with their locations. One that has expired by `time` is fresh."""
+        locations, fresh = self.locations_of(slots), slots < 0
         if self.model.expire and len(self):
-            fresh |= self.idle(self.data[starts + SEQ], self.data[starts + SEEN], time)
+            starts = np.maximum(locations[:, START], 0)
+            seq, seen, clock = (self.data[starts + field] for field in (SEQ, SEEN, CLOCK))
+            fresh |= self._idle(seq, seen, self.expiry_time()) | self._idle(seq, clock, time)
             if self.locations is not None:
-                locations[fresh & (locations[:, STATUS] == layout.UNLISTED)] = self.locations_of(
-                    np.r_[-1]
-                )
-                lengths = self.width(locations[:, ROOM])
-        offsets = offsets_of(lengths)
+                unlisted = fresh & (locations[:, STATUS] == layout.UNLISTED)
+                locations[unlisted] = self.locations_of(np.r_[-1])
+        offsets = offsets_of(self.width(locations[:, ROOM]))
         data = np.zeros(offsets[-1])
         if len(self.data):
-            gather(self.data, np.maximum(starts, 0), offsets, data)
-        outcomes = 0 if self.locations is None else 2 * locations[fresh, ROOM]
-        for start, end in zip(offsets[:-1][fresh], offsets[1:][fresh] - outcomes, strict=True):
+            gather(self.data, np.maximum(locations[:, START], 0), offsets, data)
+        listing = 0 if self.locations is None else 2 * locations[fresh, ROOM]
+        for start, end in zip(offsets[:-1][fresh], offsets[1:][fresh] - listing, strict=True):
             data[start:end] = 0
         locations[:, START] = offsets[:-1]
         return data, locations
 
 
-def _parameters(model: Model, sections: Int64s) -> Floats:
+def _parameters(model: Model, places: Any) -> Floats:
     """The settings as the kernels read them."""
 
     def events(span: Span | None) -> float:
         return span.length if span and not span.timed else 0
 
     def nanoseconds(span: Span | None) -> float:
-        return round(span.length * 1e9) if span and span.timed else 0
+        return max(round(span.length * 1e9), 1) if span and span.timed else 0
 
-    parameters = np.r_[np.zeros(layout.PRIOR), [model.flat_prior] * model.open, model.prior]
-    parameters[layout.HORIZON], parameters[layout.FLAT_PRIOR] = model.horizon, model.flat_prior
-    parameters[layout.MEASURED] = model.dispersion == "auto"
-    parameters[layout.KEPT_PER_EVENT] = 0.5 ** (1 / (events(model.half_life) or np.inf))
-    parameters[layout.HALVINGS_PER_NANOSECOND] = 1 / (nanoseconds(model.half_life) or np.inf)
-    parameters[layout.WINDOW_EVENTS] = events(model.window)
-    parameters[layout.WINDOW_NANOSECONDS] = nanoseconds(model.window)
-    parameters[layout.IDLE_NANOSECONDS] = nanoseconds(model.expire)
-    parameters[layout.KEY_WIDTH], parameters[layout.OUTCOME_WIDTH] = sections.sum(axis=0)
-    return np.asarray(parameters)
+    values = np.r_[np.zeros(layout.PRIOR), [model.flat_prior] * model.open, model.prior]
+    values[layout.HORIZON], values[layout.MEASURED] = model.horizon, model.dispersion == "auto"
+    values[layout.KEPT_PER_EVENT] = 0.5 ** (1 / (events(model.half_life) or np.inf))
+    values[layout.HALVINGS_PER_NANOSECOND] = 1 / (nanoseconds(model.half_life) or np.inf)
+    values[layout.WINDOW_EVENTS] = events(model.window)
+    values[layout.WINDOW_NANOSECONDS] = nanoseconds(model.window)
+    values[layout.IDLE_NANOSECONDS] = nanoseconds(model.expire)
+    durations = filter(None, map(nanoseconds, (model.half_life, model.window, model.expire)))
+    values[layout.LEAP_NANOSECONDS] = min(durations, default=0)
+    values[layout.KEY_WIDTH], values[layout.OUTCOME_WIDTH] = places.all[2:]
+    return np.asarray(values)

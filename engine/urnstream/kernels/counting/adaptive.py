@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from urnstream.base.arrays import Floats
+from urnstream.base.arrays import NO_TIME, Floats
+from urnstream.kernels.counting import ties
 from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.lanes import WIDTH, if_below, lane, load, spread, store, with_lane
 
@@ -43,7 +44,8 @@ EXPECTED, NEW, NEW_EXPECTED, OUTCOME_FIELDS = range(WIDTH, WIDTH + 4)
 # The pool has a view (the experts' weights, its own rates' weights, the mean event weight and the
 # mean gap) as it is now, then as it stood before its latest timestamp. Its counts come twice too.
 UNIT, GAP, VIEW = range(EXPERTS + WIDTH, EXPERTS + WIDTH + 3)
-EVENTS, GAPS, TIMED, STAMP, POOL_FIELDS = range(2 * VIEW, 2 * VIEW + 5)
+EVENTS, GAPS, TIES = range(2 * VIEW, 2 * VIEW + 3)
+TIMED, POOL_FIELDS = TIES + ties.RUN, TIES + ties.FIELDS
 POOL_OUTCOME_FIELDS = 2 * WIDTH
 # Working space: SCRATCH numbers, then OUTCOME_SCRATCH for each outcome, starting with its lanes.
 _SCALE, SCRATCH = EXPERTS, EXPERTS + WIDTH
@@ -63,12 +65,12 @@ def _nudged(weights: Any, step: Any) -> Any:
 
 
 @inlined
-def _gap(pool: Floats, memory: Floats, seconds: float) -> float:
+def _gap(pool: Floats, memory: Floats, time: int) -> float:
     """The distance from the key's last event, or −1. Without times, the pool's events count."""
-    timed = not math.isnan(seconds)
+    timed = time != NO_TIME
     if memory[STARTED] != 1 + timed or (pool[TIMED] and not timed):
         return -1.0
-    return float(abs((seconds if timed else pool[EVENTS]) - memory[CLOCK]))
+    return float(abs((time / 1e9 if timed else pool[EVENTS]) - memory[CLOCK]))
 
 
 @inlined
@@ -165,7 +167,7 @@ def blend(
     pool: Floats,
     memory: Floats,
     prior: Floats,
-    seconds: float,
+    time: int,
     counts: Floats,
     learned_prior: Floats,
     scratch: Floats,
@@ -173,9 +175,9 @@ def blend(
     """Fill a key's effective counts and prior, in events of average weight. Their sum is its α.
 
     At the latest timestamp, this leaves that timestamp's counts out, and reads the pool as it
-    stood before. NaN takes in everything, which is what a forecast after an event wants.
+    stood before. NO_TIME takes in everything, which is what a forecast after an event wants.
     """
-    tied, gap = pool[TIMED] != 0 and seconds == pool[STAMP], _gap(pool, memory, seconds)
+    tied, gap = ties.sees_snapshot(pool[TIES:], time), _gap(pool, memory, time)
     _forecast(pool, memory, prior, tied * VIEW, tied, gap, counts, learned_prior, scratch)
 
 
@@ -186,7 +188,7 @@ def learn(
     prior: Floats,
     outcome: int,
     weight: float,
-    seconds: float,
+    time: int,
     counts: Floats,
     learned_prior: Floats,
     scratch: Floats,
@@ -196,17 +198,16 @@ def learn(
     Each weight follows the slope g of ln p(outcome): weight ← weight · (1 + rate · g), and then
     gives up a little to an even spread. For a key's factor, g = p(expert)/p − 1.
     """
-    timed, gap = not math.isnan(seconds), _gap(pool, memory, seconds)
-    tied = pool[TIMED] != 0 and seconds == pool[STAMP]
+    timed, gap = time != NO_TIME, _gap(pool, memory, time)
+    tied = ties.sees_snapshot(pool[TIES:], time)
     total, per_trust, plain, tilted = _forecast(
         pool, memory, prior, 0, tied, gap, counts, learned_prior, scratch
     )
     if weight == 0:
         return
-    if timed and not tied:
-        if not pool[TIMED]:
-            pool[GAP] = pool[GAPS] = 0.0  # they were in events
-        pool[TIMED], pool[STAMP] = 1.0, seconds
+    if timed and not pool[TIMED]:
+        pool[GAP] = pool[GAPS] = 0.0  # they were in events
+    if timed and ties.renews_snapshot(pool[TIES:], time):
         for j in range(0, UNIT, WIDTH):
             store(pool, VIEW + j, load(pool, j))
         pool[VIEW + UNIT], pool[VIEW + GAP] = pool[UNIT], pool[GAP]
@@ -250,7 +251,7 @@ def learn(
         pool[GAPS] = min(pool[GAPS] + 1, GAP_EVENTS)
         pool[GAP] += (min(gap, GAP_EVENTS * pool[GAP] or gap) - pool[GAP]) / pool[GAPS]
     if timed or not pool[TIMED]:
-        memory[STARTED], memory[CLOCK] = 1 + timed, seconds if timed else pool[EVENTS]
+        memory[STARTED], memory[CLOCK] = 1 + timed, time / 1e9 if timed else pool[EVENTS]
     pool[EVENTS] += 1
     pool[UNIT] += (weight - pool[UNIT]) / pool[EVENTS]
 

@@ -4,6 +4,8 @@ A sequential test decides whether to widen, and the key's forecast errors decide
 A key's evidence is KEY_FIELDS numbers, then OUTCOME_FIELDS numbers for each outcome.
 """
 
+import numpy as np
+
 from urnstream.base.arrays import Floats
 from urnstream.kernels.runtime.jit import inlined
 
@@ -109,17 +111,15 @@ def concentration(evidence: Floats, index: int, p: float, total: float, horizon:
     return float(min(total, max(variance / excess - 1, MIN_SHAPE / variance)))
 
 
-@inlined
-def combine(evidence: Floats, later: Floats) -> None:
-    """Take in the evidence of events that came after. A key widened in either stays widened."""
-    if later[EVENTS] == 0:
-        return
-    share = later[EVENTS] / (later[EVENTS] + evidence[EVENTS])
-    recent_share = max(share, later[EVENTS] / (later[EVENTS] + RECENT_EVENTS))
-    evidence[EVENTS] += later[EVENTS]
-    evidence[ODDS] = max(evidence[ODDS], later[ODDS])
-    for at in range(KEY_FIELDS, len(evidence), OUTCOME_FIELDS):
-        evidence[at + SEEN] += later[at + SEEN]
-        evidence[at + RECENT] += recent_share * (later[at + RECENT] - evidence[at + RECENT])
-        evidence[at + LAGGED] += recent_share * (later[at + LAGGED] - evidence[at + LAGGED])
-        evidence[at + EXCESS] += share * (later[at + EXCESS] - evidence[at + EXCESS])
+def combine(evidence: Floats, later: Floats) -> Floats:
+    """Rows of evidence, with that of events that came after. A widened key stays widened."""
+    events, both = later[:, [EVENTS]], evidence.copy()
+    share = events / np.maximum(events + evidence[:, [EVENTS]], 1)
+    recent_share = np.maximum(share, events / (events + RECENT_EVENTS))
+    both[:, EVENTS] += later[:, EVENTS]
+    both[:, ODDS] = np.maximum(evidence[:, ODDS], later[:, ODDS])
+    both[:, KEY_FIELDS + SEEN :: OUTCOME_FIELDS] += later[:, KEY_FIELDS + SEEN :: OUTCOME_FIELDS]
+    for field, gain in ((RECENT, recent_share), (LAGGED, recent_share), (EXCESS, share)):
+        columns = np.s_[:, KEY_FIELDS + field :: OUTCOME_FIELDS]
+        both[columns] += gain * (later[columns] - evidence[columns])
+    return both

@@ -6,22 +6,32 @@ from urnstream.base.arrays import NO_TIME, Floats
 from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.memory import bits_of, float_of
 
-# A record is one key's float64 numbers, all zeros when fresh. After these come its sections:
-# counts, the evidence of `dispersion`, the memory of `window` or `adaptive`, and, if the key has
-# outcomes of its own, their priors and label numbers. A section has some fields for the key, then
-# some for each outcome that the record has room for. SEEN is the stream's clock at its last event.
-SEQ, CLOCK, SEEN, COUNTS = range(4)
+# A record is one key's float64 numbers, all zeros when fresh, in the sections of `sections.py`.
+# It starts with the key's number of events, its latest time, and the time from which it is idle.
+SEQ, CLOCK, SEEN, HEAD_FIELDS = range(4)
 
-# The parameters is the model's settings as one array, because each argument slows a single update.
-HORIZON, KEPT_PER_EVENT, HALVINGS_PER_NANOSECOND, MEASURED, FLAT_PRIOR = range(5)
-WINDOW_EVENTS, WINDOW_NANOSECONDS, IDLE_NANOSECONDS, KEY_WIDTH, OUTCOME_WIDTH, PRIOR = range(5, 11)
+# The model's settings are one array, because each argument slows a single update.
+HORIZON, KEPT_PER_EVENT, HALVINGS_PER_NANOSECOND, MEASURED, WINDOW_EVENTS = range(5)
+WINDOW_NANOSECONDS, IDLE_NANOSECONDS, LEAP_NANOSECONDS = range(5, 8)
+KEY_WIDTH, OUTCOME_WIDTH, PRIOR = range(8, 11)
 
-# A state's counters. A kernel that needs more of an arena sets WANTED and stops.
-WATERMARK, LATE, DATA_TOP, DATA_WANTED, QUEUE_TOP, QUEUE_WANTED, COUNTERS = range(7)
+# A state's counters, which those of `watermark.py` follow. Kernels cannot allocate, so one that
+# runs out of an arena sets that arena's WANTED, and returns for the caller to grow it.
+LATE, DATA_TOP, DATA_WANTED, QUEUE_TOP, QUEUE_WANTED, COUNTERS = range(6)
 
-# A key with outcomes of its own has a location, which says where its record is.
+# A key with outcomes of its own has a location: where its record starts, how many outcomes it
+# has room for, how many it has, and its status.
 START, ROOM, SIZE, STATUS, LOCATION_FIELDS = range(5)
 UNLISTED, LISTED, CLOSED = range(3)
+
+Place = tuple[int, int, int, int]
+"""A section's start and its length, each as fields for the key and fields for each outcome."""
+
+
+@inlined
+def extent(place: Place, room: int) -> tuple[int, int]:
+    """A section's start and length in a record that has room for so many outcomes."""
+    return place[0] + place[1] * room, place[2] + place[3] * room
 
 
 @inlined
@@ -48,6 +58,12 @@ def distance(earlier: int, later: int) -> float:
 
 
 @inlined
+def exceeds(earlier: int, later: int, span: float) -> bool:
+    """Whether `later` is more than a span after `earlier`. A span of 0 is never exceeded."""
+    return bool(span and NO_TIME < earlier < later and distance(earlier, later) > span)
+
+
+@inlined
 def width_of(parameters: Floats, room: int) -> int:
     return int(parameters[KEY_WIDTH]) + int(parameters[OUTCOME_WIDTH]) * room
 
@@ -56,3 +72,9 @@ def width_of(parameters: Floats, room: int) -> int:
 def copy(source: Floats, start: int, target: Floats, place: int, length: int) -> None:
     for i in range(length):
         target[place + i] = source[start + i]
+
+
+@inlined
+def clear(numbers: Floats) -> None:
+    for i in range(len(numbers)):
+        numbers[i] = 0

@@ -1,10 +1,14 @@
 """Records of keys that have outcomes of their own.
 
 They lie in one arena, which starts with the record that an unlisted key begins with. One that needs
-more room is copied to the arena's top. An outcome whose prior is 0 is withdrawn.
+more room is copied to the arena's top. An outcome whose prior is 0 is withdrawn or, in open mode,
+is left from the life of a key that has started afresh.
 """
 
+from typing import Any
+
 from urnstream.base.arrays import Floats, Int32s, Int64s
+from urnstream.kernels.counting import window
 from urnstream.kernels.counting.layout import (
     CLOSED,
     DATA_TOP,
@@ -16,10 +20,13 @@ from urnstream.kernels.counting.layout import (
     START,
     STATUS,
     UNLISTED,
+    clear,
     copy,
+    extent,
     width_of,
 )
 from urnstream.kernels.runtime.jit import inlined, lean_kernel
+from urnstream.kernels.runtime.views import part
 
 MAX_OUTCOMES = 10_000
 ADMITTED, UNKNOWN_OUTCOME, UNKNOWN_KEY, CLOSED_KEY, NEW_LABEL = range(5)
@@ -84,18 +91,46 @@ def place(
     location: Int64s,
     label: int,
 ) -> int:
-    """The label's index in the key's record, both made if need be, or NO_ROOM."""
+    """The label's index in the key's record, both made if need be, or NO_ROOM. −1 gives −1."""
     if location[START] == 0:
         location[ROOM] = location[SIZE] = len(parameters) - PRIOR
         if not _move(data, held, parameters, sections, counters, location, location[ROOM]):
             return NO_ROOM
     index = _find(data, parameters, location, label)
-    if index >= 0:
+    if index >= 0 or label < 0:
         return index
     full = location[SIZE] == location[ROOM]
     if full and not _move(data, held, parameters, sections, counters, location, 2 * location[ROOM]):
         return NO_ROOM
     return _append(data, parameters, location, label)
+
+
+@inlined
+def drop_unused(
+    record: Floats,
+    held: Floats,
+    layout: Any,
+    parameters: Floats,
+    sections: Int64s,
+    queues: Floats | None,
+    location: Int64s,
+) -> None:
+    """Close up the places of an earlier life's labels, once that life cannot come back."""
+    room, size = location[ROOM], len(parameters) - PRIOR
+    prior = part(record, *extent(layout.prior, room))
+    for i in range(size, location[SIZE]):
+        used, at = prior[i] != 0, 0
+        for section in range(len(sections) if size < i or not used else 0):
+            at, fields = at + sections[section, 0], sections[section, 1]
+            for arena in (record, held):
+                if used:
+                    copy(arena, at + i * fields, arena, at + size * fields, fields)
+                clear(part(arena, at + i * fields, fields))
+            at += fields * room
+        if queues is not None and used and size < i:
+            window.renumber(part(record, *extent(layout.window, room)), queues, i, size)
+        size += used
+    location[SIZE] = size
 
 
 @lean_kernel
@@ -115,7 +150,8 @@ def admit(
         if status == CLOSED:
             verdicts[row] = CLOSED_KEY
         elif status == UNLISTED and is_open:
-            known = slot >= 0 and _find(data, parameters, locations[slot], labels[row]) >= 0
+            index = _find(data, parameters, locations[slot], labels[row]) if slot >= 0 else -1
+            known = index >= 0 or 0 <= labels[row] < defaults
             verdicts[row] = ADMITTED if known else NEW_LABEL
         elif slot < 0:
             known = 0 <= labels[row] < defaults

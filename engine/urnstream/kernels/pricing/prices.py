@@ -1,7 +1,7 @@
 """Quotes, implied probabilities, edges and stakes.
 
-The loops take flat arrays of cells. Row r's outcome i is at `firsts[r] + i * stride`, and NaN is
-a value that cannot be given.
+The loops take flat arrays of cells, of which row r has those from offsets[r] to offsets[r + 1].
+NaN is a value that cannot be given.
 """
 
 import math
@@ -32,9 +32,8 @@ def fill_quotes(
     terms: Floats,
     ladder: Floats,
     guesses: Int64s,
-    firsts: Int64s,
-    sizes: Int64s,
-    stride: int,
+    offsets: Int64s,
+    rows: Int64s,
     a: Floats,
     b: Floats,
     inventory: Floats,
@@ -48,14 +47,14 @@ def fill_quotes(
     and the asks to more. Each side lies SPREAD_SDS·sd(θ) + MIN_SPREAD/2 + FEE·r(1 − r) from r,
     rounded outward to the ladder.
     """
-    for row in range(len(firsts)):
-        cells = range(firsts[row], firsts[row] + sizes[row] * stride, stride)
+    for row in rows:
+        cells = range(offsets[row], offsets[row + 1])
         least, total = math.inf, 0.0
         for cell in cells:
-            least = min(least, inventory[cell]) if len(inventory) and a[cell] else least
+            least = min(least, inventory[cell]) if len(inventory) else least
         for cell in cells:
             bid[cell] = a[cell] / (a[cell] + b[cell])
-            if len(inventory) and a[cell]:
+            if len(inventory):
                 bid[cell] *= math.exp(terms[RISK_AVERSION] * (least - inventory[cell]))
             total += bid[cell]
         for cell in cells:
@@ -107,49 +106,50 @@ def _shin(prices: Floats, total: float, p: Floats) -> None:
 
 
 @lean_kernel
-def fill_implied(method: int, quoted: Floats, prices: Floats, p: Floats) -> None:
+def fill_implied(method: int, offsets: Int64s, quoted: Floats, prices: Floats, p: Floats) -> None:
     """Rows of decimal odds, or of prices, as prices and as probabilities without the margin.
 
     A row is NaN if it mixes the two, lacks one, or is crossed: its prices sum to less than 1.
     """
-    for row in range(len(quoted)):
-        total = 0.0
-        for i in range(quoted.shape[1]):
-            price = 1 / quoted[row, i] if quoted[row, 0] > 1 else quoted[row, i]
-            prices[row, i] = price if 0 < price < 1 else math.nan
-            total += prices[row, i]
-        for i in range(quoted.shape[1]):
-            prices[row, i] = prices[row, i] if total > 1 - 1e-9 else math.nan
-            p[row, i] = prices[row, i] / total
+    for row in range(len(offsets) - 1):
+        first, end, total = offsets[row], offsets[row + 1], 0.0
+        for i in range(first, end):
+            price = 1 / quoted[i] if quoted[first] > 1 else quoted[i]
+            prices[i] = price if 0 < price < 1 else math.nan
+            total += prices[i]
+        for i in range(first, end):
+            prices[i] = prices[i] if total > 1 - 1e-9 else math.nan
+            p[i] = prices[i] / total
         if method == POWER and total > 1:
-            _power(prices[row], p[row])
+            _power(prices[first:end], p[first:end])
         elif method == SHIN and total > 1:
-            _shin(prices[row], total, p[row])
+            _shin(prices[first:end], total, p[first:end])
 
 
 @lean_kernel
-def fill_kelly(p: Floats, odds: Floats, stakes: Floats) -> None:
+def fill_kelly(offsets: Int64s, p: Floats, odds: Floats, stakes: Floats) -> None:
     """The shares of wealth that maximise its expected log, when exactly one outcome happens.
 
     Outcomes are backed in order of p·odds while that exceeds the reserve
     R = (1 − Σp)/(1 − Σ1/odds), with sums over those already backed. Each gets p − R/odds.
     """
-    for row in range(len(p)):
-        chance = price = reserve = 1.0
-        stakes[row] = 0
-        for _ in range(p.shape[1]):
+    for row in range(len(offsets) - 1):
+        cells, chance, price, reserve = range(offsets[row], offsets[row + 1]), 1.0, 1.0, 1.0
+        unknown = 0.0
+        for i in cells:
+            stakes[i], unknown = 0, unknown + 0 * p[i] * odds[i]
+        for _ in cells:
             best, most = -1, reserve
-            for i in range(p.shape[1]):
-                if stakes[row, i] == 0 and p[row, i] * odds[row, i] > most:
-                    best, most = i, p[row, i] * odds[row, i]
-            if best < 0 or price <= 1 / odds[row, best]:
+            for i in cells:
+                if stakes[i] == 0 and p[i] * odds[i] > most:
+                    best, most = i, p[i] * odds[i]
+            if best < 0 or price <= 1 / odds[best]:
                 break
-            stakes[row, best] = 1
-            chance, price = chance - p[row, best], price - 1 / odds[row, best]
+            stakes[best] = 1
+            chance, price = chance - p[best], price - 1 / odds[best]
             reserve = max(chance, 0.0) / price
-        for i in range(p.shape[1]):
-            stake = stakes[row, i] * (p[row, i] - reserve / odds[row, i])
-            stakes[row, i] = 0.0 if stake <= 0 else stake
+        for i in cells:
+            stakes[i] = max(stakes[i] * (p[i] - reserve / odds[i]), 0.0) + unknown
 
 
 @lean_kernel

@@ -1,48 +1,66 @@
-"""Signals that carry something from one event to the next."""
+"""Signals that carry something from one event to the next, in their stage's state."""
 
 import math
 
 import numpy as np
 
 from urnstream.base.arrays import NO_TIME, Floats, Int32s, Int64s
-from urnstream.kernels.counting.layout import distance, set_time, time_at
+from urnstream.kernels.counting import ties
+from urnstream.kernels.counting.layout import distance, exceeds, set_time, time_at
 from urnstream.kernels.runtime.jit import lean_kernel
 
-# A key's notes: its last two event times, then the alarm's test, with a count for each outcome.
-LAST, EARLIER, TESTED, LOG_FACTOR, HIGHEST, DRAWS = range(6)
+# For staleness, a key's last two distinct times.
+LAST, EARLIER, STALE_FIELDS = range(3)
 
+# For the alarm, after the fields of `ties`: the test from before the latest timestamp, a name for
+# the probabilities that are tested, the test now, and then a count for each outcome.
+HELD_FACTOR, HELD_HIGHEST, TESTED, LOG_FACTOR, HIGHEST, DRAWS = range(ties.FIELDS, ties.FIELDS + 6)
+
+# For the blend, after the fields of `ties`: each strength's weight from before the latest
+# timestamp, and each one's now.
 STRENGTHS = 4.0 ** np.arange(1, 11)
-# The blend's notes: a timestamp, each strength's weight from before it, and each one's now.
-STAMP, PUBLISHED, CURRENT, BLEND_NOTES = 0, 1, 1 + len(STRENGTHS), 1 + 2 * len(STRENGTHS)
+HELD, CURRENT, BLEND_FIELDS = (ties.FIELDS + i * len(STRENGTHS) for i in range(3))
 _FLOOR = 1e-6  # so that a discarded strength can come back
 
 
 @lean_kernel
 def fill_ages(
-    notes: Floats, slots: Int32s, seq: Int64s, times: Int64s, clock: int, ages: Floats
+    state: Floats,
+    slots: Int32s,
+    seq: Int64s,
+    kinds: Int32s,
+    times: Int64s,
+    watermarks: Int64s,
+    stale: float,
+    ages: Floats,
 ) -> None:
-    """The longer of the gap before a key's latest timestamp, and its lag behind the stream's."""
+    """The longer of the gap before a key's latest timestamp, and its lag behind the watermark."""
     for row in range(len(slots)):
-        note, time = notes[slots[row]], times[row]
-        if seq[row] == 1 or note[LAST] == 0:
-            set_time(note, LAST, time)
-            set_time(note, EARLIER, time)
-        elif time > time_at(note, LAST):
-            note[EARLIER] = note[LAST]
-            set_time(note, LAST, time)
-        last, clock = time_at(note, LAST), max(clock, time)
-        ages[row] = max(distance(time_at(note, EARLIER), last), distance(last, max(clock, last)))
+        own, time, watermark = state[slots[row]], times[row], watermarks[row]
+        last, result = time_at(own, LAST), len(kinds) == 0 or kinds[row] == 0
+        # A last time that neither this event nor the stream comes near was a wrong date.
+        if last == 0 or (result and (seq[row] == 1 or exceeds(max(time, watermark), last, stale))):
+            set_time(own, LAST, time)
+            set_time(own, EARLIER, time)
+        elif result and time > last:
+            own[EARLIER] = own[LAST]
+            set_time(own, LAST, time)
+        last = time_at(own, LAST)
+        gap, lag = distance(time_at(own, EARLIER), last), distance(last, max(watermark, last))
+        ages[row] = max(gap, lag) if seq[row] else math.inf
 
 
 @lean_kernel
 def fill_alarm(
-    notes: Floats,
+    state: Floats,
     tested: float,
     null: Floats,
     strength: float,
     slots: Int32s,
     seq: Int64s,
-    outcomes: Int32s,
+    outcomes: Int64s,
+    times: Int64s,
+    before: bool,
     log_factors: Floats,
     p_values: Floats,
 ) -> None:
@@ -50,56 +68,53 @@ def fill_alarm(
 
     An event multiplies it by (strength·null + n)/(strength + N)/null, for its outcome's count n of
     N so far. Under the null it is a martingale, so 1/(its highest value) is always a valid p-value.
-    `tested` names the null, and a key starts afresh when that changes.
+    `tested` names the null, and a key starts afresh when that changes. An outcome of −1 only looks.
     """
     for row in range(len(slots)):
-        note, outcome = notes[slots[row]], outcomes[row]
-        if seq[row] == 1 or note[TESTED] != tested:
-            note[TESTED:] = 0
-            note[TESTED] = tested
-        draws = 0.0
-        for i in range(len(null)):
-            draws += note[DRAWS + i]
-        seen = note[DRAWS + outcome] / null[outcome]
-        note[LOG_FACTOR] += math.log((strength + seen) / (strength + draws))
-        note[HIGHEST] = max(note[HIGHEST], note[LOG_FACTOR])
-        note[DRAWS + outcome] += 1
-        log_factors[row], p_values[row] = note[LOG_FACTOR], math.exp(-note[HIGHEST])
+        own, outcome, time = state[slots[row]], outcomes[row], times[row] if len(times) else NO_TIME
+        if seq[row] == (outcome >= 0) or own[TESTED] != tested:
+            own[:] = 0
+            own[TESTED] = tested
+        held = outcome >= 0 or ties.sees_snapshot(own, time)
+        if outcome >= 0:
+            if time == NO_TIME or ties.renews_snapshot(own, time):
+                own[HELD_FACTOR], own[HELD_HIGHEST] = own[LOG_FACTOR], own[HIGHEST]
+            draws = 0.0
+            for i in range(len(null)):
+                draws += own[DRAWS + i]
+            seen = own[DRAWS + outcome] / null[outcome]
+            own[LOG_FACTOR] += math.log((strength + seen) / (strength + draws))
+            own[HIGHEST] = max(own[HIGHEST], own[LOG_FACTOR])
+            own[DRAWS + outcome] += 1
+        shown = HELD_FACTOR if before and held else LOG_FACTOR
+        log_factors[row], p_values[row] = own[shown], math.exp(-own[shown + 1])
 
 
 @lean_kernel
 def fill_strengths(
-    notes: Floats,
-    market: Floats,
-    counts: Floats,
-    outcomes: Int32s,
-    times: Int64s,
-    strengths: Floats,
+    state: Floats, prices: Floats, counts: Floats, totals: Floats, times: Int64s, strengths: Floats
 ) -> None:
     """Learn how many events the market's price is worth, by Bayes' rule over STRENGTHS.
 
-    Strength s forecasts (s·market + n)/(s + N). Their weighted mean has the same form, and the s
-    that gives it is what each row gets. Events that share a timestamp do not learn from each other.
+    Each event has its outcome's price and count n, and the total N of its key's counts. Strength s
+    forecasts (s·price + n)/(s + N). The weighted mean of these has the same form, and the s that
+    gives it is what the row gets. Events that share a timestamp do not learn from each other.
     """
-    if notes[CURRENT] == 0:
-        notes[PUBLISHED:] = 1 / len(STRENGTHS)
-    for row in range(len(market)):
+    if state[CURRENT] == 0:
+        state[HELD:] = 1 / len(STRENGTHS)
+    for row in range(len(prices)):
         time = times[row] if len(times) else NO_TIME
-        if time == NO_TIME or time != time_at(notes, STAMP):
-            set_time(notes, STAMP, time)
+        if time == NO_TIME or ties.renews_snapshot(state, time):
             for j in range(len(STRENGTHS)):
-                notes[PUBLISHED + j] = notes[CURRENT + j]
-        n = inverse = trusted = total = 0.0
-        for i in range(counts.shape[1]):
-            n += counts[row, i]
-        price, count = market[row, outcomes[row]], counts[row, outcomes[row]]
+                state[HELD + j] = state[CURRENT + j]
+        inverse = trusted = total = 0.0
         for j, s in enumerate(STRENGTHS):
-            scale = 1 / (s + n)
-            inverse += notes[PUBLISHED + j] * scale
-            trusted += notes[PUBLISHED + j] * scale * s
-            if price > 0:
-                notes[CURRENT + j] *= (s * price + count) * scale
-            total += notes[CURRENT + j]
+            scale = 1 / (s + totals[row])
+            inverse += state[HELD + j] * scale
+            trusted += state[HELD + j] * scale * s
+            if prices[row] > 0:
+                state[CURRENT + j] *= (s * prices[row] + counts[row]) * scale
+            total += state[CURRENT + j]
         strengths[row] = trusted / inverse
         for j in range(len(STRENGTHS)):
-            notes[CURRENT + j] = max(notes[CURRENT + j] / total, _FLOOR)
+            state[CURRENT + j] = max(state[CURRENT + j] / total, _FLOOR)

@@ -5,14 +5,11 @@ A float reads back as the same float. From 1e-307 to 1e16 it has the fewest digi
 
 import math
 from functools import cache
-from typing import Any
 
 import numpy as np
-from numba import types
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
-from numba.extending import intrinsic
 
 from urnstream.base.arrays import Floats
+from urnstream.kernels.runtime.arithmetic import fused, leading_zeros, trailing_zeros
 from urnstream.kernels.runtime.jit import inlined, routine
 from urnstream.kernels.runtime.memory import bits_of, float_of, peek, poke, put_sixteen
 
@@ -44,18 +41,6 @@ def scales() -> Floats:
                 high, low = high / 2**110, (scaled - int(high)) / 2**110
             rows.append((high, low, k))
     return np.ravel(rows)
-
-
-def _fused(typing: Any, x: Any, y: Any, z: Any) -> Any:
-    """x · y + z, rounded once."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fma(*values)
-
-    return types.float64(types.float64, types.float64, types.float64), lower
-
-
-fused = intrinsic(_fused)
 
 
 @inlined

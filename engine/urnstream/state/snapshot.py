@@ -19,8 +19,7 @@ class Snapshot:
 
     def __init__(self, records: Records, wanted: NDArray[np.bool_]) -> None:
         self._records, self._wanted = records, wanted
-        self._pool = None if records.pool is None else records.pool.copy()
-        self._with_held = len(records.held) > 0
+        self._moment = record_rows.Moment.of(records)
         self._copies = [self._take(np.arange(0))]
         self._lock = threading.Lock()
         records.before_write = self._copy
@@ -45,4 +44,4 @@ class Snapshot:
                 self._copies.append(self._take(slots))
 
     def _take(self, slots: Slots) -> pa.RecordBatch:
-        return record_rows.take(self._records, slots, self._pool, self._with_held)
+        return record_rows.take(self._records, slots, self._moment)

@@ -1,0 +1,48 @@
+"""A whole state to a checkpoint, and back."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from urnstream.base.durable import local_path
+from urnstream.checkpoints import format as checkpoint
+from urnstream.checkpoints.format import DamagedCheckpoint, Header
+from urnstream.checkpoints.ownership import Kind, require_replaceable
+from urnstream.model.settings import Model
+from urnstream.state.dirichlet import DirichletState, File
+from urnstream.state.key_table import KeyTable, Shared
+
+State = TypeVar("State", bound=DirichletState)
+
+
+def header_of(table: KeyTable) -> Header:
+    return Header(settings=table.model.settings(), keys=len(table), **table.shared()._asdict())
+
+
+def save(table: KeyTable, file: File) -> None:
+    target = local_path(file) if isinstance(file, str | os.PathLike) else file
+    if isinstance(target, Path) and not target.is_dir():
+        require_replaceable(target, Kind.SAVED_STATE)
+    table.sweep()
+    checkpoint.write(target, header_of(table), table.blocks())
+
+
+def load(make: Callable[..., State], file: File, changes: Mapping[str, Any]) -> State:
+    def opened(source: Path | IO[bytes]) -> State:
+        header = checkpoint.read_header(source)
+        saved = Model.checked(header.settings)
+        state = make(**saved.settings_with(changes))
+        shared = Shared(*(getattr(header, name) for name in Shared._fields))
+        state.table.restore_shared(shared, saved, header.keys)
+        checkpoint.read(source, header, lambda block: state.table.restore(block, saved))
+        if len(state.table) != header.keys:
+            raise DamagedCheckpoint(
+                f"{source} has {len(state.table):,} of its {header.keys:,} keys. "
+                "Open it in its own folder."
+            )
+        return state
+
+    if isinstance(file, str | os.PathLike):
+        return checkpoint.open_newest(local_path(file), opened)
+    return opened(checkpoint.in_memory(file))

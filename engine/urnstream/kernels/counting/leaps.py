@@ -1,0 +1,123 @@
+"""Telling a key's real pause from one wrong date, where forgetting or expiry runs on time.
+
+An event leaps if it is a key's first, or is more than LEAP_NANOSECONDS after the key's clock. It
+is believed at once, since most leaps are pauses, but the record from before it is kept as a
+fallback. An event near the leap, or after it, confirms it. One that is far behind goes into the
+fallback too, and votes: against the leap if it carries on where the key had been, and for it if it
+is out of order there as well, as in a reversed or shuffled log.
+
+At OVERRULED votes the fallback becomes the record. The leap's event is then parked, to be counted
+if the key's time does reach it before the next leap.
+"""
+
+from typing import Any
+
+from urnstream.base.arrays import NO_TIME, Floats, Int64s
+from urnstream.kernels.counting import counts, window
+from urnstream.kernels.counting.event import Event
+from urnstream.kernels.counting.layout import (
+    IDLE_NANOSECONDS,
+    LEAP_NANOSECONDS,
+    SEQ,
+    clear,
+    clock_of,
+    copy,
+    exceeds,
+    extent,
+    set_time,
+    time_at,
+)
+from urnstream.kernels.runtime.jit import inlined
+from urnstream.kernels.runtime.views import part
+
+# VOTES is 0 with no leap in doubt, and starts at 1. An outcome's field is its draws in the event.
+VOTES, TIME, WEIGHT, WAS_FIRST, KEY_FIELDS = range(5)
+OUTCOME_FIELDS = 1
+PARKED, OVERRULED = -1, 9
+
+# What `settle` did to the record.
+WENT_ON, STARTED_AFRESH, WENT_BACK = range(3)
+
+
+@inlined
+def in_doubt(record: Floats, layout: Any, k: int) -> bool:
+    start, length = extent(layout.leap, k)
+    return bool(length and record[start + VOTES] > 0)
+
+
+@inlined
+def is_confirmed(record: Floats, layout: Any, k: int, parameters: Floats, time: int) -> bool:
+    """Whether there is a leap in doubt, and an event at `time` confirms it."""
+    far_behind = exceeds(time, clock_of(record), parameters[LEAP_NANOSECONDS])
+    return in_doubt(record, layout, k) and not far_behind
+
+
+@inlined
+def _vote(leap: Floats, clock: int, time: int, tolerance: float) -> int:
+    if time > clock:
+        return 1
+    if leap[WAS_FIRST]:  # with nothing before the leap, only rising times speak against it
+        return -1 if time < clock else 0
+    return -1 if exceeds(time, clock, tolerance) else 1
+
+
+@inlined
+def _hand_over(source: Floats, target: Floats, layout: Any, k: int, queues: Floats | None) -> None:
+    """Copy the key's history. A queue cannot be shared, so the source gets the target's, empty."""
+    theirs = part(target, *extent(layout.window, k))
+    spare = (0.0, 0.0) if queues is None else (theirs[window.BASE], theirs[window.CAPACITY])
+    copy(source, 0, target, 0, extent(layout.history, k)[1])
+    if queues is not None:
+        window.empty(part(source, *extent(layout.window, k)), *spare)
+        clear(part(source, *extent(layout.counts, k)))
+        clear(part(source, *extent(layout.size, k)))
+
+
+@inlined
+def settle(
+    record: Floats,
+    layout: Any,
+    k: int,
+    parameters: Floats,
+    queues: Floats | None,
+    counters: Int64s,
+    event: Any,
+) -> int:
+    """Get the record ready for an event, which the caller then counts in it."""
+    leap = part(record, *extent(layout.leap, k))
+    fallback = part(record, *extent(layout.fallback, k))
+    time, tolerance, done = event.time, parameters[LEAP_NANOSECONDS], WENT_ON
+    if is_confirmed(record, layout, k, parameters, time):
+        leap[VOTES] = 0
+        counts.wipe(fallback, layout, k, queues)
+    elif leap[VOTES] > 0:
+        leap[VOTES] = max(leap[VOTES] + _vote(leap, clock_of(fallback), time, tolerance), 1)
+        if leap[VOTES] < OVERRULED:
+            if exceeds(clock_of(fallback), time, parameters[IDLE_NANOSECONDS]):
+                counts.wipe(fallback, layout, k, queues)
+            share = counts.age(fallback, layout, k, parameters, queues, time, False)
+            counts.tally(fallback, layout, k, parameters, queues, counters, event, share)
+            return WENT_ON
+        _hand_over(fallback, record, layout, k, queues)
+        counts.wipe(fallback, layout, k, queues)
+        record[SEQ] += 1  # for the parked event
+        leap[VOTES], done = PARKED, WENT_BACK
+
+    leaps = record[SEQ] == 0 or exceeds(clock_of(record), time, tolerance)
+    if leaps:
+        _hand_over(record, fallback, layout, k, queues)
+    if exceeds(clock_of(record), time, parameters[IDLE_NANOSECONDS]):
+        counts.wipe(record, layout, k, queues)
+        done = STARTED_AFRESH
+    elif leap[VOTES] == PARKED and not exceeds(time, time_at(leap, TIME), tolerance):
+        draws = part(leap, KEY_FIELDS, len(event.counts))
+        parked = Event(-1, leap[WEIGHT], draws, time_at(leap, TIME), 0, True)
+        share = counts.age(record, layout, k, parameters, queues, parked.time, False)
+        counts.deposit(record, layout, k, parameters, queues, counters, parked, share)
+        leap[VOTES] = 0
+    if leaps:
+        leap[VOTES], leap[WEIGHT], leap[WAS_FIRST] = 1, event.weight, clock_of(fallback) == NO_TIME
+        set_time(leap, TIME, time)
+        for i in range(len(event.counts)):
+            leap[KEY_FIELDS + i] = (i == event.outcome) if event.outcome >= 0 else event.counts[i]
+    return done

@@ -1,0 +1,99 @@
+"""How far in time the whole stream has got: the earliest clock of its unfinished partitions.
+
+A partition's clock follows its events, but leaps further than TOLERANCE only to a time that three
+events in a row have reached. It goes back once PATIENCE events in a row are behind it.
+
+No forecast depends on the watermark. It says which keys are stale or have expired, and through
+the DROP_LINE which may be taken out of memory. A key that is dropped cannot be brought back by a
+late event, so that line is cautious: it stays put until there are enough keys to matter, and
+then follows the lowest watermark of each stretch of new keys.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from urnstream.base.arrays import NO_TIME, Int64s
+from urnstream.kernels.counting.layout import exceeds
+from urnstream.kernels.counting.ties import PATIENCE
+from urnstream.kernels.runtime.jit import inlined
+
+WATERMARK, DROP_LINE, LOWEST, NEW_KEYS, STRAYS, TOLERANCE, PARTITIONED, FIELDS = range(8)
+# Then, for each partition: its clock, its last two times, how many events in a row were behind
+# the clock, and whether it holds the watermark back.
+NOW, LAST, SECOND_LAST, BEHIND, HOLDS, PARTITION_FIELDS = range(6)
+
+KEYS_BEFORE_DROPPING = 4096
+_KEYS_PER_STRETCH = 32
+
+
+def fresh(time: int = NO_TIME) -> Int64s:
+    """The fields of a stream with one partition, which stands at `time`."""
+    stream = np.zeros(FIELDS + PARTITION_FIELDS, np.int64)
+    stream[[DROP_LINE, LOWEST]] = NO_TIME
+    stream[[WATERMARK, FIELDS + NOW, FIELDS + LAST, FIELDS + SECOND_LAST]] = time
+    return stream
+
+
+def with_partitions(stream: Int64s, count: int) -> Int64s:
+    missing = count - (len(stream) - FIELDS) // PARTITION_FIELDS
+    return np.concatenate([stream, np.tile(fresh()[FIELDS:], max(missing, 0))])
+
+
+def wait_for(stream: Int64s, partitions: Sequence[int]) -> None:
+    """Say which partitions have events to come. None means that there is only one."""
+    stream[PARTITIONED] = len(partitions) > 0
+    if len(partitions):
+        clocks = stream[FIELDS:].reshape(-1, PARTITION_FIELDS)
+        clocks[:, HOLDS] = 0
+        clocks[partitions, HOLDS] = 1
+        stream[WATERMARK] = clocks[partitions, NOW].min()
+
+
+def strays(stream: Int64s) -> int:
+    """The dates that lay far ahead of both their neighbours, or of the last if none followed."""
+    clocks = stream[FIELDS:].reshape(-1, PARTITION_FIELDS).tolist()
+    unconfirmed = (clock[SECOND_LAST] <= clock[NOW] < clock[LAST] for clock in clocks)
+    return int(stream[STRAYS]) + sum(unconfirmed)
+
+
+@inlined
+def advance(stream: Int64s, partition: int, time: int) -> None:
+    at, tolerance = FIELDS + partition * PARTITION_FIELDS, float(stream[TOLERANCE])
+    was, last, second_last = stream[at + NOW], stream[at + LAST], stream[at + SECOND_LAST]
+    now = max(was, min(time, last, second_last))
+    if not exceeds(now, time, tolerance):
+        now = max(now, time)
+    stream[STRAYS] += (
+        second_last != NO_TIME
+        and exceeds(max(now, time), last, tolerance)
+        and (exceeds(second_last, last, tolerance))
+    )
+    stream[at + BEHIND] = stream[at + BEHIND] + 1 if time < now else 0
+    if stream[at + BEHIND] == PATIENCE:
+        stream[STRAYS] += exceeds(time, now, tolerance)
+        now, stream[at + BEHIND] = max(time, last, second_last), 0
+    stream[at + NOW], stream[at + LAST], stream[at + SECOND_LAST] = now, time, last
+    if not stream[PARTITIONED]:
+        stream[WATERMARK] = now
+    elif min(was, now) <= stream[WATERMARK]:
+        for other in range(FIELDS, len(stream), PARTITION_FIELDS):
+            now = min(now, stream[other + NOW]) if stream[other + HOLDS] else now
+        stream[WATERMARK] = now
+    stream[LOWEST] = min(stream[LOWEST], stream[WATERMARK])
+
+
+@inlined
+def note_new_key(stream: Int64s) -> None:
+    """The line moves by the count of keys, so rows do not depend on when memory is freed."""
+    stream[NEW_KEYS] += 1
+    if stream[NEW_KEYS] % _KEYS_PER_STRETCH == 0:
+        if stream[NEW_KEYS] > KEYS_BEFORE_DROPPING:
+            stream[DROP_LINE] = max(stream[DROP_LINE], stream[LOWEST])
+        stream[LOWEST] = stream[WATERMARK]
+
+
+@inlined
+def expiry_time(stream: Int64s) -> int:
+    """Keys that are idle at this time have expired, though they may still be in memory."""
+    return int(max(stream[WATERMARK], stream[DROP_LINE]))
