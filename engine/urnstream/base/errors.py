@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, Self
 
-Code = Literal["unreadable", "missing", "outcome", "key", "time", "weight", "output"]
+Code = Literal["unreadable", "missing", "outcome", "key", "time", "weight"]
 """What is wrong with a record that is set aside. Programs and metrics rely on these names."""
 
 
