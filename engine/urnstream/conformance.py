@@ -194,6 +194,8 @@ def _check_batch(batch: Batch) -> None:
     _require(size <= _LIMIT, f"a batch has {size} records, over the limit of {_LIMIT}")
     _require(set(batch.records.column_names) == {"key", "outcome"}, "a batch has other columns")
     _require(not batch.unreadable, f"good records were called unreadable: {batch.unreadable}")
+    partitions = batch.partitions
+    _require(partitions is None or len(partitions) == size, "partitions is not one for each record")
     places = {place for place, _ in batch.locate(range(size))}
     _require(len(places) == size, "locate does not give each record a position of its own")
 

@@ -64,6 +64,19 @@ def test_a_topic_is_not_written_twice_without_a_state(address, job, sink, delive
         live.wait_for(0)
 
 
+def test_a_followed_file_is_known_and_another_file_is_welcome(job, sink):
+    job["state"] = None
+    LOG.write_text(csv_text(EVENTS[:200]))
+    with Live(LOG, **job) as live:
+        live.wait_for(200)
+    live = Live(LOG, **job | {"checkpoint_every": "20ms"})
+    with pytest.raises(UrnstreamError, match="twice"), live:
+        wait_until(live.result.done, 20)
+    Path("next.csv").write_text(csv_text(EVENTS[200:]))
+    replay("next.csv", **job)
+    assert len(sink.rows()) == 300
+
+
 def test_rows_of_unknown_origin_are_not_added_to(job, sink):
     sink.send(["{}"])
     with pytest.raises(UrnstreamError, match="does not say from which input"):
@@ -133,19 +146,20 @@ def test_a_copy_with_another_output_leaves_the_original_running(address, job, si
     assert (by_key(sink.rows()), by_key(trial.rows())) == (rows(), rows(100, 200))
 
 
-def test_a_commits_topic_that_lost_its_tail_is_refused(address, job, sink):
+@pytest.mark.parametrize("lost", [1, 2])
+def test_a_commits_topic_that_lost_its_tail_is_refused(address, job, sink, lost):
     commits = Topic(address, partitions=1)
     job = setting(job, commits_topic=commits.name)
     count_to(100, job)
     early = commits.messages()
-    count_to(150, job)
-    count_to(200, job)
+    for stop in (150, 200)[-lost:]:
+        count_to(stop, job)
     commits.delete()
     commits.create(1)
     producer = commits.producer()
     for message in early:
         commits.send([message.value()], producer, key=message.key())
-    with pytest.raises(UrnstreamError, match="2 transactions behind"):
+    with pytest.raises(UrnstreamError, match=f"ends at transaction 1 of {1 + lost}"):
         count_to(300, job)
     assert by_key(sink.rows()) == rows(0, 200)
 

@@ -96,6 +96,23 @@ def test_a_restart_is_refused_if_the_record_of_commits_is_gone(address, job):
     assert by_key(sink.rows()) == uninterrupted()
 
 
+def test_a_restart_does_not_wait_for_a_killed_transaction_to_time_out(address, job):
+    sink = Topic(address)
+    LOG.write_text(csv_text(EVENTS[:100]))
+    replay(LOG, output=sink.url, **job)
+    position = checkpoint.read_header(checkpoint.newest(Path("state"))).sinks["kafka"]
+    ids = {"transactional.id": f"{position['id']}-a", "transaction.timeout.ms": 120_000}
+    killed = sink.producer(**ids)
+    killed.init_transactions()
+    killed.begin_transaction()
+    killed.produce(position["topic"], str(position["number"] + 1), position["id"])
+    assert killed.flush(30) == 0
+    LOG.write_text(csv_text(EVENTS))
+    began = time.monotonic()
+    assert replay(LOG, output=sink.url, **job).accepted == 500
+    assert time.monotonic() - began < 60
+
+
 def test_a_zombie_is_fenced(address, job):
     source, sink = Topic(address), Topic(address)
     job |= {"output": sink.url, "checkpoint_every": "1h"}

@@ -41,8 +41,11 @@ def rereads(start: Position, read: Position) -> bool:
 
 
 class KafkaSource:
-    """A position has an entry `topic/partition`: the next `offset`, the topic's `id`, the offset
-    and leader epoch of the `last` message read, and the `shares` and `group` for a restart.
+    """Reads its share of one topic.
+
+    A position has an entry `topic/partition`: the next `offset`, the topic's `id`, the offset and
+    leader epoch of the `last` message read, and the `shares` and `group` for a restart. An older
+    entry has only the first two.
     """
 
     name = "kafka"

@@ -53,10 +53,13 @@ class Topics:
         except UrnstreamError:  # some managed clusters fix all else themselves
             self._create(name, 1, replicas, {"cleanup.policy": "compact"})
 
-    def records(self, name: str, prefix: str) -> list[tuple[str, str]]:
-        """The committed messages whose keys begin so, once all open transactions have ended."""
+    def records(self, name: str, prefix: str, *, wait: bool = True) -> list[tuple[str, str]]:
+        """The committed messages whose keys begin so.
+
+        An open transaction hides all that follows it. `wait` is to wait for its end.
+        """
         partitions, found = range(self.output(name).partitions), []
-        ends, wanted = self._admin.ends(name, partitions, committed=False), prefix.encode()
+        ends, wanted = self._admin.ends(name, partitions, committed=not wait), prefix.encode()
         with closing(self._cluster.consumer(name, wait_ms=5)) as consumer:
             spans = {p: range(s.start, ends[p]) for p, s in consumer.limits(partitions).items()}
             for messages in self._cluster.scan(consumer, spans):

@@ -16,7 +16,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from urnstream.base.errors import UrnstreamError
@@ -30,6 +30,7 @@ from urnstream_connectors.kafka.topics import Topics
 Records = Mapping[str, str]
 
 _SPOOLED_TRANSACTION_SECONDS = 1.0
+_RECEIPT = ".kafka-committed"
 
 
 class Transactions:
@@ -59,22 +60,24 @@ class Transactions:
     def resume(self, position: Position) -> None:
         """Go on under a checkpoint's id."""
         self._position = {name: value for name, value in position.items() if name != "spooled"}
-        self._progress(position)  # first, so that a stale copy of a state fences nobody
+        # First, so that a stale copy of a state fences nobody. Only fencing ends a dead
+        # predecessor's transaction, so this cannot wait for it.
+        self._progress(position, wait=False)
         self._connect(exact=True)
         for producer in self._producers:  # both, so that neither was taken back unseen
             self._record(producer, {f"{position['id']}@": self._process})
             producer.commit()
-        number, sent = self._progress(position)
+        number, sent = self._progress(position, wait=True)
         if number is None:
             raise UrnstreamError(
                 f"{position['topic']!r} no longer says whether the last rows were "
                 "committed. To go on as if they were, use a copy: urnstream merge STATE -o NEW."
             )
-        if number < position["number"] - 1:
+        if number < position["number"] - 1 + self._saw_commit(position):
             raise UrnstreamError(
-                f"{position['topic']!r} is {position['number'] - number} transactions behind the "
-                "state, so a broker has lost what it had committed. Check the output for missing "
-                "rows. To go on from the state's counts, give a new topic."
+                f"{position['topic']!r} ends at transaction {number} of {position['number']}, so a "
+                "broker has lost what it had committed. Check the output for missing rows. "
+                "To go on from the state's counts, give a new topic."
             )
         if number < position["number"]:
             if "spooled" not in position:
@@ -153,6 +156,14 @@ class Transactions:
         if self._numbered:
             self._record(producer, {position["id"]: str(position["number"])})
         producer.commit()
+        if self._numbered:
+            with suppress(OSError):  # it only adds to what the broker says
+                (self._folder / _RECEIPT).write_text(_receipt(position))
+
+    def _saw_commit(self, position: Position) -> bool:
+        """Whether the broker once confirmed this cut. That tells a lost commit from a crash."""
+        path = self._folder / _RECEIPT
+        return path.exists() and path.read_text(errors="replace") == _receipt(position)
 
     def _spool_path(self, number: int) -> Path:
         return self._folder / f".kafka-spool-{self._position['id']}-{number}"
@@ -184,8 +195,8 @@ class Transactions:
         owners = self._topics.records(self._position["topic"], f"{self._position['id']}@")
         return not owners or owners[-1][1] == self._process
 
-    def _progress(self, position: Position) -> tuple[int | None, int]:
-        number, sent = progress(self._topics, position)
+    def _progress(self, position: Position, *, wait: bool) -> tuple[int | None, int]:
+        number, sent = progress(self._topics, position, wait=wait)
         if number is not None and (number, sent) > (position["number"], 0):
             raise UrnstreamError(
                 "Kafka has rows from after this checkpoint, and going on would write them twice. "
@@ -194,9 +205,13 @@ class Transactions:
         return number, sent
 
 
-def progress(topics: Topics, position: Position) -> tuple[int | None, int]:
+def _receipt(position: Position) -> str:
+    return f"{position['id']} {position['number']}\n"
+
+
+def progress(topics: Topics, position: Position, *, wait: bool = True) -> tuple[int | None, int]:
     """The number of a state's last whole cut, if known, and the pieces sent of the next."""
-    records = topics.records(position["topic"], position["id"])
+    records = topics.records(position["topic"], position["id"], wait=wait)
     number = max((int(value) for suffix, value in records if not suffix), default=None)
     spooled = (map(int, value.split()) for suffix, value in records if suffix == "+")
     return number, max((sent for cut, sent in spooled if cut - 1 == number), default=0)
