@@ -11,7 +11,8 @@ import pytest
 
 from support import LABELS, START, assert_same_rows, assert_same_state, stream
 from urnstream import DirichletState, UrnstreamError
-from urnstream.events.fields import QUERY, RESULT, Events
+from urnstream.events.fields import Events
+from urnstream.kernels.counting.event import QUERY, RESULT
 from urnstream.state.forecasts import Wanted
 from urnstream.state.records import Records
 

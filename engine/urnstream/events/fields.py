@@ -8,11 +8,9 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
-from urnstream.base.arrays import Floats, Int32s, Int64s
+from urnstream.base.arrays import Floats, Int32s, Int64s, to_arrow
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.model.settings import Model
-
-RESULT, QUERY = range(2)
 
 
 @dataclass(frozen=True)
@@ -90,20 +88,18 @@ class Events:
     def __len__(self) -> int:
         return len(self.outcomes)
 
-    def __getitem__(self, rows: slice) -> "Events":
-        parts: tuple[Any, ...] = (self.keys, self.outcomes, self.weights, self.times)
-        keys, outcomes, weights, moments = (part[rows] for part in parts)
-        return Events(
-            keys,
-            outcomes,
-            weights,
-            moments,
-            [column[rows] for column in self.kept],
-            {name: values[rows] for name, values in self.numbers.items()},
-            self.partitions[rows],
-            self.behind,
-            self.kinds[rows],
-        )
+    def __getitem__(self, rows: slice | Int64s) -> "Events":
+        def part(values: Any) -> Any:
+            if isinstance(values, pa.Array) and not isinstance(rows, slice):
+                return values.take(to_arrow(rows))
+            if isinstance(values, list):
+                return [part(column) for column in values]
+            if isinstance(values, dict):
+                return {name: part(column) for name, column in values.items()}
+            return values[rows] if len(values) else values
+
+        parts = {name: part(values) for name, values in vars(self).items() if name != "behind"}
+        return Events(**parts, behind=self.behind)
 
 
 class Receiver(Protocol):
@@ -112,3 +108,5 @@ class Receiver(Protocol):
     model: Model
 
     def admit(self, keys: pa.Array, labels: pa.Array) -> tuple[Int32s, dict[int, str]]: ...
+
+    def closed_or_unlisted(self, keys: pa.Array) -> dict[int, str]: ...

@@ -78,7 +78,7 @@ class AlarmStage:
             )
         log_factors, p_values = np.empty((2, len(events)))
         fill_alarm(
-            batch.key_state("alarm", DRAWS + k),
+            batch.states.of_keys("alarm", DRAWS + k),
             self._name,
             self._null,
             STRENGTH,

@@ -74,7 +74,7 @@ class OddsStage:
             return np.full(len(events), float(self.market_prior or 0))
         happened, strengths = before.cells_of(events.outcomes), np.empty(len(events))
         signals.fill_strengths(
-            batch.stream_state("market_prior", signals.BLEND_FIELDS),
+            batch.states.of_stream("market_prior", signals.BLEND_FIELDS),
             market[happened],
             before.counts[happened],
             before.sums(before.counts),

@@ -32,7 +32,7 @@ class QuoteStage:
         )
         quoted = shown.n >= self._terms.min_events
         if self._stale:
-            times = batch.key_state("stale", signals.STALE_FIELDS)
+            times = batch.states.of_keys("stale", signals.STALE_FIELDS)
             stream = batch.slots, shown.seq, events.kinds, events.times, batch.watermarks
             signals.fill_ages(times, *stream, self._stale, ages := np.empty(len(events)))
             quoted &= ages <= self._stale

@@ -97,11 +97,13 @@ def _watermark(latest: Int64s, header: Header) -> int:
 
 
 def _with_columns(block: pa.RecordBatch, examples: dict[str, pa.Array]) -> pa.RecordBatch:
-    """A group whose keys had no event has no state of the stages. That is zeros."""
+    """A group whose keys had no event has no state of the stages. That is zeros, or empty."""
     columns = {
         name: block[name]
         if name in block.schema.names
-        else pa.array([[0.0] * len(example[0])] * len(block), example.type)
+        else pa.array(
+            [[0.0] * len(example[0]) * name.startswith("stage_")] * len(block), example.type
+        )
         for name, example in examples.items()
     }
     return pa.record_batch(columns)

@@ -2,23 +2,25 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from urnstream.base.arrays import NO_TIME, Floats, Int32s
 from urnstream.base.threads import ahead
-from urnstream.events.fields import QUERY, Events
+from urnstream.events.fields import Events
 from urnstream.kernels.counting import loops, watermark
-from urnstream.kernels.counting.event import EventColumns
+from urnstream.kernels.counting.event import QUERY, EventColumns
 from urnstream.kernels.counting.layout import (
     CLOCK,
+    CLOSED,
     DATA_WANTED,
     MEASURED,
     QUEUE_WANTED,
     SIZE,
     START,
+    STATUS,
 )
 from urnstream.state.forecasts import NO_PLAN, ForecastBatch, Forecasts, Wanted, buffers
 from urnstream.state.records import Records, Slots
@@ -45,6 +47,8 @@ def count(
         with closing(ahead(numbered, pieces)) as coming:
             for events, slots, keys in coming:
                 records.open_slots(slots, keys, hold=len(events.times) > 0)
+                if wanted.prepare:
+                    events, slots = wanted.prepare(events, slots, records.stages)
                 yield from _count(records, plan, events, slots, wanted)
     except BaseException:
         records.drop_uncounted(keys_before)
@@ -69,7 +73,9 @@ def _count(
             for side in (wanted.before, wanted.after)
         )
         if wanted.details:
-            after = after._replace(watermarks=np.empty(len(events.times), np.int64))
+            after = after._replace(
+                watermarks=np.empty(len(events.times), np.int64), fresh=np.zeros(rows, np.bool_)
+            )
         columns = EventColumns(
             slots,
             events.outcomes,
@@ -98,18 +104,19 @@ def _count(
             sides[-1],
             after.watermarks[:done],
             slots[:done],
-            records.key_state,
-            partial(_stream_state, records.stream_states),
+            after.fresh[:done],
+            _closed(records, slots[:done]),
+            records.stages,
         )
         if done == rows:
             return
         events, slots = events[done:], slots[done:]
 
 
-def _stream_state(states: dict[str, Floats], name: str, width: int) -> Floats:
-    if len(states.get(name, ())) != width:
-        states[name] = np.zeros(width)
-    return states[name]
+def _closed(records: Records, slots: Slots) -> NDArray[np.bool_]:
+    if records.locations is None:
+        return np.zeros(0, np.bool_)
+    return np.asarray(records.locations_of(slots)[:, STATUS] == CLOSED)
 
 
 def ask(
@@ -129,22 +136,15 @@ def ask(
     times, seen = np.full(len(slots), NO_TIME), np.flatnonzero(out.seq)
     times[seen] = records.data[records.locations_of(slots[seen])[:, START] + CLOCK].view(np.int64)
     unknown, kinds = (np.full(len(slots), value, np.int32) for value in (-1, QUERY))
-    key_states = {name: rows[np.maximum(slots, 0)] for name, rows in records.key_states.items()}
-    stream_states = {name: row.copy() for name, row in records.stream_states.items()}
-
-    def key_state(name: str, width: int) -> Floats:
-        rows = key_states.get(name, np.empty((0, 0)))
-        known = rows.shape[1] == width
-        return np.where((slots >= 0)[:, None], rows, 0) if known else np.zeros((len(slots), width))
-
     return ForecastBatch(
         Events(keys, unknown, np.empty(0), times, kinds=kinds),
         out,
         out,
         np.full(len(slots), max(time, records.stream[watermark.WATERMARK])),
         np.arange(len(slots), dtype=np.int32),
-        key_state,
-        partial(_stream_state, stream_states),
+        np.zeros(len(slots), np.bool_),
+        _closed(records, slots),
+        records.stages.copied(slots),
     )
 
 

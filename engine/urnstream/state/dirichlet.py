@@ -74,10 +74,7 @@ class DirichletState:
         return len(self.table.live_keys()[0]) if self.model.expire else len(self.table)
 
     def __contains__(self, key: object) -> bool:
-        with self.lock:
-            records = self.table.records
-            slot = records.find(as_bytes(as_label(key, "key"))).item()
-            return slot >= 0 and bool(records.kept(records.expiry_time(), slice(slot, slot + 1))[0])
+        return key in self.table
 
     def __repr__(self) -> str:
         return f"<DirichletState of {len(self):,} keys over {quoted(list(self.outcomes))}>"

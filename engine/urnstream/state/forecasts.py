@@ -15,9 +15,11 @@ from urnstream.events.fields import Events
 from urnstream.kernels.counting.event import Buffers
 from urnstream.kernels.counting.runs import rank_cells
 from urnstream.kernels.distributions.intervals import fill_intervals
+from urnstream.state.stage_states import StageStates
 
 NO_PLAN = np.empty(0)
 _NO_FLOATS, _NO_INT32S, _NO_INT64S = np.empty(0), np.empty(0, np.int32), np.empty(0, np.int64)
+_NO_FLAGS = np.empty(0, np.bool_)
 
 
 class Wanted(NamedTuple):
@@ -28,6 +30,8 @@ class Wanted(NamedTuple):
     details: bool = True
     """Whether a stage will read it. It then has every array, with a row's cells together."""
     wide: bool = False
+    prepare: Callable[[Events, Int32s, StageStates], tuple[Events, Int32s]] | None = None
+    """Called on each piece and its slots just before they are counted, to change or thin them."""
 
 
 def buffers(rows: int, cells: int, own: bool, wanted: Wanted, intervals: bool) -> Buffers:
@@ -40,6 +44,7 @@ def buffers(rows: int, cells: int, own: bool, wanted: Wanted, intervals: bool) -
         n=floats(rows),
         dispersion=floats(rows),
         watermarks=_NO_INT64S,
+        fresh=_NO_FLAGS,
         offsets=np.zeros(rows + 1, np.int64) if own else _NO_INT64S,
         labels=allocate(cells, np.int32) if own else _NO_INT32S,
         p=floats(cells),
@@ -135,11 +140,12 @@ class ForecastBatch:
     watermarks: Int64s
     """The stream's, after each record. Only with details and times."""
     slots: Int32s
-    key_state: Callable[[str, int], Floats]
-    """A stage's checkpointed numbers, by name and width: a row at each slot, zeros at first."""
-    stream_state: Callable[[str, int], Floats]
-    """Likewise, one row for all keys."""
-    columns: dict[str, Floats] = field(default_factory=dict)
+    fresh: NDArray[np.bool_]
+    """Whether each record is the first since its key was dropped, or ever. Only under expiry."""
+    closed: NDArray[np.bool_]
+    """Empty unless keys have outcomes of their own."""
+    states: StageStates
+    columns: dict[str, Any] = field(default_factory=dict)
     """What stages have added, for each cell or each record. NaN is null."""
     tallies: Counter[str] = field(default_factory=Counter)
     """What stages have counted for the summary."""

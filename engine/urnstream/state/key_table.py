@@ -24,6 +24,7 @@ from urnstream.state.forecasts import NO_PLAN, ForecastBatch, Wanted
 from urnstream.state.key_cache import KeyCache
 from urnstream.state.records import Records
 from urnstream.state.snapshot import Snapshot
+from urnstream.state.stage_states import PINNED, StageStates
 
 _FIRST_SWEEP_NUMBERS = 1 << 16
 
@@ -53,6 +54,16 @@ class KeyTable:
     def __len__(self) -> int:
         """With the keys that have expired and are still in memory."""
         return len(self.records)
+
+    def __contains__(self, key: object) -> bool:
+        with self.lock:
+            records = self.records
+            slot = records.find(as_bytes(as_label(key, "key"))).item()
+            return slot >= 0 and bool(records.kept(records.expiry_time(), slice(slot, slot + 1))[0])
+
+    @property
+    def stages(self) -> StageStates:
+        return self.records.stages
 
     @property
     def late_events(self) -> int:
@@ -84,6 +95,14 @@ class KeyTable:
         if not self.model.markets:
             return self.outcomes.admit(labels)
         return listings.admit(self.records, keys, labels)
+
+    def closed_or_unlisted(self, keys: pa.Array) -> dict[int, str]:
+        """The refusals of records that have no outcome."""
+        return listings.refused_keys(self.records, keys) if self.model.markets else {}
+
+    def all_keys(self) -> pa.Array:
+        """By slot."""
+        return self.records.texts()
 
     def count(
         self, batches: Sequence[Events], wanted: Wanted
@@ -169,7 +188,8 @@ class KeyTable:
         with self.lock:
             old, fresh = self.records, KeyTable(self.model)
             fresh.restore_shared(self.shared(), self.model)
-            kept = np.flatnonzero(old.kept(int(old.stream[watermark.DROP_LINE])))
+            pinned = old.stages.field(PINNED, 0)[: len(old)] != 0
+            kept = np.flatnonzero(old.kept(int(old.stream[watermark.DROP_LINE])) | pinned)
             for block in record_rows.blocks(old, kept):
                 fresh.restore(block, self.model)
             fresh.records.counters[LATE], fresh.records.stream[:] = self.late_events, old.stream
@@ -188,7 +208,7 @@ class KeyTable:
             int(clocks[watermark.WATERMARK]),
             clocks.tolist(),
             [] if records.pool is None else records.pool.view(np.int64).tolist(),
-            {name: row.view(np.int64).tolist() for name, row in records.stream_states.items()},
+            {name: row.view(np.int64).tolist() for name, row in records.stages.shared.items()},
         )
 
     def blocks(self, *, timed: bool = False) -> Iterator[pa.RecordBatch]:
@@ -202,7 +222,7 @@ class KeyTable:
         records = self.records
         records.reserve(keys)
         records.stream = np.array(shared.clocks or watermark.fresh(shared.clock), np.int64)
-        records.stream_states = {name: _floats(bits) for name, bits in shared.stages.items()}
+        records.stages.shared = {name: _floats(bits) for name, bits in shared.stages.items()}
         if records.pool is not None:
             records.pool[:] = record_rows.converted_pool(_floats(shared.pool), model, self.model)
 

@@ -94,20 +94,32 @@ def _have_room(
 
 def _second_look(records: Records, key: str, label: str, verdict: int) -> int | str:
     """The number of the key's outcome that differs only in case, or the reason to refuse."""
-    if verdict == own_outcomes.CLOSED_KEY:
-        return Reason(f"The key {quoted(key)} is closed. List it again to reopen it.", "key")
+    if verdict in (own_outcomes.CLOSED_KEY, own_outcomes.UNKNOWN_KEY):
+        return _key_refusal(key, verdict)
     if verdict == own_outcomes.NEW_LABEL:
         return Reason(
             f"The key {quoted(key)} has {MAX_OUTCOMES:,} outcomes already. "
             "Check that --outcome does not name a column of ids.",
             "outcome",
         )
-    if verdict == own_outcomes.UNKNOWN_KEY:
-        return unlisted(key)
     outcomes = Outcomes(tuple(filter(None, outcomes_of(records, key))))
     if (index := outcomes.one(label)) < 0:
         return outcomes.complaint(label)
     return int(records.labels.numbers(outcomes.texts, add=False)[index])
+
+
+def refused_keys(records: Records, keys: pa.Array) -> dict[int, str]:
+    locations = records.locations_of(records.find(keys))
+    closed = locations[:, STATUS] == CLOSED
+    verdicts = np.where(closed, own_outcomes.CLOSED_KEY, own_outcomes.UNKNOWN_KEY)
+    rows = np.flatnonzero(closed | (locations[:, SIZE] == 0)).tolist()
+    return {row: _key_refusal(keys[row].as_py(), verdicts[row]) for row in rows}
+
+
+def _key_refusal(key: str, verdict: int) -> str:
+    if verdict == own_outcomes.CLOSED_KEY:
+        return Reason(f"The key {quoted(key)} is closed. List it again to reopen it.", "key")
+    return unlisted(key)
 
 
 def unlisted(key: str) -> str:

@@ -33,6 +33,11 @@ def merge(records: Records, other: Records) -> None:
             f"Both states hold {quoted(other.texts()[shared[0]].as_py())}. With a window or "
             "markets, merge states that have different keys, or replay the events together."
         )
+    if other.stages.has_lists(shared):
+        raise UrnstreamError(
+            "Both states hold a key with pending events, positions or a test for change, which "
+            "cannot be added up. Merge states that have different keys, or replay them together."
+        )
     for block in record_rows.blocks(other, np.flatnonzero(slots < 0)):
         record_rows.put(records, record_rows.converted(block, other.model, model))
     for block in filter(len, record_rows.blocks(other, shared)):

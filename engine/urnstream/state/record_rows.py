@@ -1,7 +1,7 @@
 """Records as Arrow rows, which is how they are saved, merged and moved.
 
 Each section is a list column of its own name. The snapshot for ties has the same with `held_` in
-front, and each stage's state is `stage_` and its name.
+front. `StageStates` names its own columns.
 """
 
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class Moment(NamedTuple):
     @classmethod
     def of(cls, records: Records) -> "Moment":
         pool = None if records.pool is None else records.pool.copy()
-        return cls(pool, len(records.held) > 0, tuple(records.key_states))
+        return cls(pool, len(records.held) > 0, records.stages.names())
 
 
 def rows_per_block(records: Records) -> int:
@@ -86,7 +86,7 @@ def take(records: Records, slots: Slots, moment: Moment) -> pa.RecordBatch:
                 field = queue[i :: window.ENTRY].copy().view(kind)
                 columns[f"{name}_{part}"] = _lists(offsets_of(length), field)
     for name in moment.stages:
-        columns[f"stage_{name}"] = lists_of(records.key_states[name][slots])
+        columns[name] = records.stages.column(name, slots)
     counts = np.asarray(columns["counts"].values)
     if moment.pool is not None:
         parts = alpha_parts(records, slots, moment.pool)
@@ -131,10 +131,8 @@ def put(records: Records, block: pa.RecordBatch) -> None:
             )
         if section.has_queue and name in names:
             _put_queues(records, starts, [block[f"{name}_{part}"] for part in _QUEUE])
-    for name in names:
-        if name.startswith("stage_") and len(block):
-            rows = matrix_of(block[name])
-            records.key_state(name.removeprefix("stage_"), rows.shape[1])[slots] = rows
+    for name in block.schema.names:
+        records.stages.put(name, slots, block[name])
 
 
 def _put_queues(records: Records, starts: Int64s, columns: list[pa.Array]) -> None:

@@ -27,6 +27,7 @@ from urnstream.kernels.counting.runs import gather, mark
 from urnstream.kernels.runtime.jit import entry_point, variant
 from urnstream.kernels.runtime.views import ON_STACK
 from urnstream.model.settings import Model, Span
+from urnstream.state.stage_states import StageStates
 
 Slots = NDArray[np.integer[Any]]
 
@@ -64,9 +65,7 @@ class Records:
             prior = self.parameters[layout.PRIOR :]
             self.data = np.r_[np.zeros(self.width(k) - 2 * k), prior, :k]
             self.counters[layout.DATA_TOP] = len(self.data)
-        self.key_states: dict[str, Floats] = {}
-        """What each stage remembers, as a row for each key."""
-        self.stream_states: dict[str, Floats] = {}
+        self.stages = StageStates()
         self.changed: NDArray[np.bool_] = np.zeros(0, np.bool_)
         """The slots that have been written since a checkpoint last took them."""
         self.before_write: Callable[[Slots], None] | None = None
@@ -161,8 +160,7 @@ class Records:
         # Set aside meanwhile, so that an interruption cannot leave it with arrays that have moved.
         earlier, bound, self.count_event = self.arrays(), self.count_event, self._first_event
         self.changed = grown(self.changed, keys)
-        for name, rows in self.key_states.items():
-            self.key_states[name] = grown(rows, keys)
+        self.stages.reserve(keys)
         wanted = keys * self.width(self.defaults)
         if self.locations is not None:
             self.locations, wanted = grown(self.locations, keys), self.counters[layout.DATA_WANTED]
@@ -174,13 +172,6 @@ class Records:
             self.queues = grown(self.queues, self.counters[layout.QUEUE_WANTED])
         if all(old is new for old, new in zip(earlier, self.arrays(), strict=True)):
             self.count_event = bound
-
-    def key_state(self, name: str, width: int) -> Floats:
-        """A stage's row for each key. It starts as zeros, and again if the width changes."""
-        if name not in self.key_states or self.key_states[name].shape[1] != width:
-            self.key_states[name] = np.zeros((len(self.changed), width))
-            self.changed[:] = True
-        return self.key_states[name]
 
     def locations_of(self, slots: Slots) -> Int64s:
         """Where the records are. Slot −1 gives the location of a fresh record."""

@@ -2,7 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from urnstream.base.arrays import Floats, Int32s, Int64s
+
+# The kinds of record. Only a result is counted, and the last two are not from the feed.
+RESULT, PRICE, FILL, REQUOTE, QUERY = range(5)
 
 
 class Event(NamedTuple):
@@ -27,7 +33,6 @@ class EventColumns(NamedTuple):
     times: Int64s
     partitions: Int32s
     kinds: Int32s
-    """0 for a result. No other kind is counted."""
 
 
 class Buffers(NamedTuple):
@@ -40,6 +45,7 @@ class Buffers(NamedTuple):
     n: Floats
     dispersion: Floats
     watermarks: Int64s
+    fresh: NDArray[np.bool_]
     offsets: Int64s
     """Where each row's cells start, if keys have outcomes of their own."""
     labels: Int32s

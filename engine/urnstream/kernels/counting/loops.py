@@ -10,7 +10,7 @@ import numpy as np
 
 from urnstream.base.arrays import NO_TIME, Floats, Int64s
 from urnstream.kernels.counting import counts, forecasting, leaps, own_outcomes, steps, watermark
-from urnstream.kernels.counting.event import Buffers, Event, EventColumns
+from urnstream.kernels.counting.event import REQUOTE, RESULT, Buffers, Event, EventColumns
 from urnstream.kernels.counting.layout import (
     COUNTERS,
     HORIZON,
@@ -27,7 +27,7 @@ from urnstream.kernels.counting.layout import (
     copy,
     exceeds,
     extent,
-    set_time,
+    time_at,
 )
 from urnstream.kernels.distributions import intervals
 from urnstream.kernels.runtime.views import on_stack, part, prefetch
@@ -75,7 +75,7 @@ def count_events(
         if before is None:
             outcome = max(outcome, 0)
         elif len(events.kinds):
-            counted = events.kinds[row] == 0
+            counted = events.kinds[row] == RESULT
         if locations is None:
             location = None
             if len(data) > _CACHED_NUMBERS:
@@ -111,9 +111,12 @@ def count_events(
             snapshot = part(held, start, width)
         if queues is not None and not steps.has_room(record, LAYOUT, k, queues, counters, size):
             return row
+        if TIMED and len(after.fresh) and parameters[IDLE_NANOSECONDS]:
+            unused = record[SEQ] == 0 and time_at(record, SEEN) == 0
+            after.fresh[row] = unused or steps.is_dropped(record, parameters, counters)
         if before is not None and not counted:
-            if TIMED and record[SEQ] == 0:  # so that a key with no result can expire too
-                set_time(record, SEEN, max(time, counters[COUNTERS + watermark.DROP_LINE]))
+            if TIMED and events.kinds[row] < REQUOTE:
+                steps.keep_alive(record, snapshot, LAYOUT, k, parameters, queues, counters, time)
             copy(record, 0, spare, 0, width)
             record = part(spare, 0, width)
         prior = part(parameters, PRIOR, size)

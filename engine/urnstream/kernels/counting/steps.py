@@ -75,6 +75,32 @@ def has_room(
 
 
 @inlined
+def _forget(record: Floats, held: Floats, layout: Any, k: int, queues: Floats | None) -> None:
+    counts.wipe(record, layout, k, queues)
+    counts.wipe(part(record, *extent(layout.fallback, k)), layout, k, queues)
+    clear(part(record, *extent(layout.leap, k)))
+    held[ties.RUN] = 0
+
+
+@inlined
+def keep_alive(
+    record: Floats,
+    held: Floats,
+    layout: Any,
+    k: int,
+    parameters: Floats,
+    queues: Floats | None,
+    counters: Int64s,
+    time: int,
+) -> None:
+    """A record that is not counted still shows that its key is in use."""
+    if is_dropped(record, parameters, counters):
+        _forget(record, held, layout, k, queues)
+    now = max(time, watermark.expiry_time(counters[COUNTERS:]))
+    set_time(record, SEEN, max(now, time_at(record, SEEN)) if record[SEQ] else now)
+
+
+@inlined
 def _set_open_labels(prior: Floats, parameters: Floats, counts: Floats) -> None:
     """After a change of life in open mode, the key has just the labels that have counts."""
     for i in range(len(parameters) - PRIOR, len(prior)):
@@ -199,11 +225,7 @@ def take(
     """
     time = event.time
     if timed is not None and is_dropped(record, parameters, counters):
-        counts.wipe(record, layout, k, queues)
-        counts.wipe(part(record, *extent(layout.fallback, k)), layout, k, queues)
-        clear(part(record, *extent(layout.leap, k)))
-        if event.counted:
-            held[ties.RUN] = 0
+        _forget(record, held, layout, k, queues)
     if event.counted and time != NO_TIME:
         _keep_time(
             record, held, layout, k, prior, parameters, queues, counters, location, event, timed
