@@ -46,7 +46,7 @@ def test_a_lost_state_does_not_write_a_file_again(job, sink):
     for _ in range(2):
         with pytest.raises(UrnstreamError, match=r"twice.*kafka\.append"):
             count_to(200, job)
-    assert by_key(sink.rows()) == rows(0, 100)
+    assert by_key(sink.rows("read_uncommitted")) == rows(0, 100)
     assert count_to(200, setting(job, append=True)) == 200
     assert count_to(300, job) == 100
     assert len(sink.rows()) == 400

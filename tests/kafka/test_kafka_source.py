@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import NewPartitions
-from kafka.errors import KafkaConnectionError
+from kafka.errors import KafkaConnectionError, LogTruncationError
 from kafka.net.transport import KafkaSSLTransport
 
 from broker import PASSWORD, USER, free_ports
@@ -206,9 +206,10 @@ def test_bad_settings(url, table, message):
 
 
 @pytest.mark.parametrize("call", ["poll", "position"])
-def test_a_lost_connection_that_kafka_python_lets_out_is_ridden_out(address, call, monkeypatch):
+@pytest.mark.parametrize("fault", [KafkaConnectionError("refused"), LogTruncationError({})])
+def test_a_fault_that_kafka_python_lets_out_loses_no_message(address, call, fault, monkeypatch):
     topic, real = Topic(address), getattr(KafkaConsumer, call)
-    faults = [KafkaConnectionError("111 ECONNREFUSED")]
+    faults = [fault]
 
     def failing(*arguments):
         if faults:

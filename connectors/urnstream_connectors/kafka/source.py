@@ -146,8 +146,9 @@ class KafkaSource:
                     self._latest = self._admin.ends(self._topic, [*self._offsets], committed=True)
         if self._ends or self._behind() or not messages:
             # Transaction markers and aborted messages take offsets, but never arrive.
-            for p, offset in self._consumer.positions().items():
-                self._offsets[p] = max(self._offsets[p], min(offset, self._ends.get(p, offset)))
+            with suppress(OutOfRange):  # these messages must go on; a later poll finds the cut
+                for p, offset in self._consumer.positions().items():
+                    self._offsets[p] = max(self._offsets[p], min(offset, self._ends.get(p, offset)))
         return self._batch(messages, partitions)
 
     def _last_of(
@@ -252,8 +253,8 @@ class KafkaSource:
                     # A broker that is starting may not know the topic yet.
                     self._seen = admin.describe(self._topic) or self._seen
                     if self._seen == self._known:
-                        self._latest = admin.ends(self._topic, [*self._offsets], committed=True)
-            except UrnstreamError as error:
+                        self._latest = admin.ends(self._topic, [*self._latest], committed=True)
+            except Exception as error:  # a client that is closed meanwhile may raise anything
                 if self._reachable and not stop.is_set():
                     log.warning("%s", error)
                     self._reachable = False
