@@ -14,6 +14,13 @@ Position = dict[str, Any]
 """Plain JSON. It is kept in checkpoints, so it must hold no secret."""
 
 
+class Nested(str):
+    """The name of a column that may hold arrays and objects, as well as single values.
+
+    A source gives those in Arrow's nested types, or as JSON text.
+    """
+
+
 @dataclass(frozen=True)
 class SourceRequest:
     """What the engine asks of the factory behind an `urnstream.sources` entry point."""
@@ -33,6 +40,8 @@ class SourceRequest:
     """Warn and go on where input was lost before it could be read, instead of raising."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The settings table that is named after the connector."""
+    header: Sequence[str] = ()
+    """The names of all the columns, for a CSV that has no header of its own."""
 
 
 @dataclass(frozen=True)

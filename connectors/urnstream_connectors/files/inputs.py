@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from urnstream.base.errors import UrnstreamError
@@ -33,6 +33,10 @@ class Input:
     """None for a pipe, which can be read only once."""
     is_copy: bool = False
     """A pipe's content in a temporary file. It is always new, whatever earlier runs have read."""
+    header: tuple[str, ...] = ()
+    """The names of the columns, for a CSV that does not give them."""
+    lines: bool = False
+    """It is a table of one column, with no header, delimiter or quotes."""
 
 
 def find_inputs(request: SourceRequest) -> list[Input]:
@@ -59,6 +63,8 @@ def find_inputs(request: SourceRequest) -> list[Input]:
                 format=form or _format(name),
                 encoding=codec_name(request.encoding),
                 size=status.st_size if regular and name != "-" else None,
+                header=tuple(request.header),
+                lines=request.format == "lines",
             )
             inputs.setdefault(_identity(status), found)
         refuse_tables((file.path, file.format) for file in inputs.values() if file.size)
@@ -73,7 +79,8 @@ def followed_input(request: SourceRequest) -> Input | None:
     plain = len(request.targets) == 1 and name != "-" and glob.escape(name) == name
     if plain and not os.path.exists(name):
         form = _named_format(request) or _format(name)
-        return Input(name, os.path.abspath(name), form, codec_name(request.encoding), 0)
+        file = Input(name, os.path.abspath(name), form, codec_name(request.encoding), 0)
+        return replace(file, header=tuple(request.header), lines=request.format == "lines")
     inputs = [] if os.path.isdir(name) else find_inputs(request)
     if inputs and all(file.size is None for file in inputs):
         return None
@@ -95,13 +102,14 @@ def is_encoding(name: str) -> bool:
 
 def _named_format(request: SourceRequest) -> str | None:
     """Also checks the encoding."""
-    if request.format and request.format.lower() not in _FORMATS:
-        raise UrnstreamError(f"unknown input format {request.format!r}; use csv, jsonl or parquet")
+    named = "csv" if request.format == "lines" else request.format
+    if named and named.lower() not in _FORMATS:
+        raise UrnstreamError(f"unknown input format {named!r}; use csv, jsonl, parquet or lines")
     if not is_encoding(request.encoding):
         raise UrnstreamError(
             f"unknown encoding {request.encoding!r}; try --encoding cp1252 or --encoding utf-16"
         )
-    return _FORMATS[request.format.lower()] if request.format else None
+    return _FORMATS[named.lower()] if named else None
 
 
 def _expand(target: str, state: set[Path]) -> list[str]:

@@ -31,10 +31,11 @@ from urnstream_connectors.formats.chunks import (
     Parser,
     line_bounds,
 )
-from urnstream_connectors.formats.csv_header import Header, find_header
+from urnstream_connectors.formats.csv_header import Header, find_header, named_header
 from urnstream_connectors.formats.csv_parser import CsvParser
 from urnstream_connectors.formats.detection import text_format
 from urnstream_connectors.formats.json_parser import JsonParser
+from urnstream_connectors.formats.lines import LineParser
 from urnstream_connectors.formats.names import find_column
 from urnstream_connectors.formats.partitions import partition_value, partitions_of, repeated
 
@@ -234,7 +235,10 @@ class TextReader:
         head, name = self._data, self.file.name
         if (form := text_format(head, self._final, self.file.format)) is None:
             return None
-        if form == "jsonl":
+        if self.file.lines:
+            return LineParser(head, self._needed(), name)
+        # A row with no header above it may well begin with a bracket.
+        if form == "jsonl" and (self.file.format or not self.file.header):
             return JsonParser(head, self._columns, name)
         header = self._find_header()
         self.header = header or self.header
@@ -243,9 +247,15 @@ class TextReader:
         own = [c for c in self._columns if find_column(c, header.names, name) is not None]
         return CsvParser(header, own or header.names[:1], name)
 
+    def _needed(self) -> list[str]:
+        return [column for column in self._columns if column not in self._from_folders]
+
     def _find_header(self) -> Header | None:
-        needed = [column for column in self._columns if column not in self._from_folders]
-        find = partial(find_header, columns=needed, origin=self.file.name)
+        if names := list(self.file.header):
+            if self.header and self.header.names == names:  # so a restart keeps the delimiter
+                return replace(self.header, end=0)
+            return named_header(self._data, self._final, names, self._needed(), self.file.name)
+        find = partial(find_header, columns=self._needed(), origin=self.file.name)
         if not (self.header or self._warn_of_header):
             return find(self._data, self._final)
         lines = self._data[: line_bounds(self._data, self._final)[-1]]

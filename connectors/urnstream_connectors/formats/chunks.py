@@ -6,8 +6,10 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from urnstream_connectors.formats.binary import Indices
+from urnstream_connectors.formats import binary
+from urnstream_connectors.formats.binary import Flags, Indices
 
 MAX_RECORD_BYTES = 16 << 20
 BOM = "\ufeff".encode()
@@ -51,3 +53,7 @@ def line_bounds(data: bytes, final: bool) -> Indices:
     if final and data:
         ends[-1] = True
     return np.append(0, np.flatnonzero(ends) + 1)
+
+
+def not_blank(data: bytes, bounds: Indices) -> Flags:
+    return ~binary.to_flags(pc.ascii_is_space(binary.cut(data, bounds).view(pa.string())))

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from urnstream.base.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError, quoted
 from urnstream_connectors.formats.chunks import BOM, line_bounds
 from urnstream_connectors.formats.json_records import NOT_UTF8
 from urnstream_connectors.formats.names import find_column, fold, missing_columns
 
 HEADER_WITHIN_LINES = 100
+_NO_HEADER = "If it has no header, name its columns with --columns"
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,7 @@ class Header:
 
 def find_header(data: bytes, final: bool, columns: Sequence[str], origin: str) -> Header | None:
     """The header in the first bytes of a file, or None if more of them are needed."""
-    bounds = line_bounds(data, final)[: HEADER_WITHIN_LINES + 1].tolist()
-    lines = [
-        line.removeprefix(BOM).decode(errors="replace")
-        for line in data[: bounds[-1]].splitlines(keepends=True)
-    ]
+    bounds, lines = _first_lines(data, final)
     wanted = set(map(fold, columns))
 
     def merit(header: Header) -> tuple[int, int]:
@@ -59,4 +56,36 @@ def find_header(data: bytes, final: bool, columns: Sequence[str], origin: str) -
     error = missing_columns(missing, best.names, origin)
     if "\ufffd" in "".join(best.names):
         raise UrnstreamError(f"{error}. The header is {NOT_UTF8}")
-    raise error
+    raise UrnstreamError(f"{error}. {_NO_HEADER}") if len(missing) == len(columns) else error
+
+
+def named_header(
+    data: bytes, final: bool, names: Sequence[str], columns: Sequence[str], origin: str
+) -> Header | None:
+    """For a file without a header: the delimiter is the one that gives a field for each name."""
+    if missing := [column for column in columns if find_column(column, names, origin) is None]:
+        raise missing_columns(missing, names, origin)
+    lines = _first_lines(data, final)[1]
+
+    def rows_that_fit(delimiter: str) -> int:
+        count = 0
+        with suppress(csv.Error):
+            for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+                count += len(row) >= len(names) and not "".join(row[len(names) :]).strip()
+        return count
+
+    best = max("\t;|,", key=rows_that_fit)  # a tie goes against the comma, which values also hold
+    if rows_that_fit(best):
+        return Header(list(names), best, 0)
+    if not final and len(lines) < HEADER_WITHIN_LINES:
+        return None
+    raise UrnstreamError(
+        f"{origin} has no row of {len(names)} fields, as --columns has; name every column, in "
+        f"order. Its first line is {quoted(lines[0].rstrip(), 200)}"
+    )
+
+
+def _first_lines(data: bytes, final: bool) -> tuple[list[int], list[str]]:
+    bounds = line_bounds(data, final)[: HEADER_WITHIN_LINES + 1].tolist()
+    lines = data[: bounds[-1]].splitlines(keepends=True)
+    return bounds, [line.removeprefix(BOM).decode(errors="replace") for line in lines]

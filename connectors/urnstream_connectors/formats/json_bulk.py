@@ -22,10 +22,13 @@ _CHECKER: Any = msgspec.json.Decoder(msgspec.defstruct("Anything", [], gc=False)
 
 
 class BulkReader:
-    """Each column takes the first of its paths that has a value."""
+    """Each column takes the first of its paths that has a value.
 
-    def __init__(self, paths: Sequence[Sequence[FieldPath]]) -> None:
-        self._paths = paths
+    One that is `nested` also takes an object or an array, as its JSON text.
+    """
+
+    def __init__(self, paths: Sequence[Sequence[FieldPath]], nested: Sequence[bool]) -> None:
+        self._paths, self._nested = paths, nested
         self._tree: _Tree = {}
         for path in (path for choices in paths for path in choices):
             node = self._tree
@@ -76,20 +79,22 @@ class BulkReader:
                 good[len(records)] = False
                 records.append(self._decode(b"{}"))
         columns = []
-        for choices in self._paths:
+        for choices, nested in zip(self._paths, self._nested, strict=True):
             getters = [attrgetter(".".join(map(_attribute, path))) for path in choices]
-            columns.append(pc.coalesce(*(_scalars(map(get, records), good) for get in getters)))
+            values = (_texts(map(get, records), good, nested) for get in getters)
+            columns.append(pc.coalesce(*values))
         return np.flatnonzero(good), [binary.select(column, good) for column in columns]
 
 
-def _scalars(tokens: Iterable[bytes], good: Flags) -> pa.Array:
-    """The text of each JSON token. Clears `good` where one is not a scalar in UTF-8."""
+def _texts(tokens: Iterable[bytes], good: Flags, nested: bool) -> pa.Array:
+    """The text of each JSON value. Clears `good` where one is not UTF-8, or is nested unasked."""
     data = b"\0".join([*tokens, b""])
     codes = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(codes == 0)
     starts = np.append(0, ends[:-1] + 1)
     first = codes[starts]
-    good &= first | 32 != ord("{")
+    if not nested:
+        good &= first | 32 != ord("{")  # setting this bit turns a square bracket into a brace
     quoted = first == ord('"')
     bounds = np.column_stack([starts + quoted, ends - quoted]).ravel()
     order = np.where(first == ord("n"), -1, np.arange(0, len(bounds), 2))
@@ -104,7 +109,8 @@ def _scalars(tokens: Iterable[bytes], good: Flags) -> pa.Array:
     plain: list[bytes | None] = []
     for row, start, end in np.column_stack([rows, starts[rows], ends[rows]]).tolist():
         try:
-            plain.append(msgspec.json.decode(data[start:end]).encode())
+            token = data[start:end]
+            plain.append((msgspec.json.decode(token) if quoted[row] else token.decode()).encode())
         except (msgspec.DecodeError, ValueError):
             plain.append(None)
             good[row] = False

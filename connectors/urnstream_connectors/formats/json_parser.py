@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.binary import Flags, Indices
-from urnstream_connectors.formats.chunks import BOM, Chunk, Malformed, line_bounds
+from urnstream_connectors.formats.chunks import BOM, Chunk, Malformed, line_bounds, not_blank
 from urnstream_connectors.formats.json_records import (
     NOT_UTF8,
     JsonRecords,
@@ -43,7 +41,7 @@ class JsonParser:
             lines = [*np.flatnonzero(kept)[list(unreadable)], len(bounds) - 1]
             if joins := [at for i in lines for at in _joins(data, ends[i], ends[i + 1])]:
                 bounds = np.union1d(bounds, joins)
-                kept = _not_blank(data, bounds)
+                kept = not_blank(data, bounds)
                 texts = binary.select(binary.cut(data, bounds), kept)
                 table, unreadable = self._records.parse(texts)
         starts, ends = bounds[:-1][kept], bounds[1:][kept]
@@ -52,11 +50,7 @@ class JsonParser:
 
 def _lines(data: bytes, final: bool) -> tuple[Indices, Flags]:
     bounds = line_bounds(data, final)
-    return bounds, _not_blank(data, bounds)
-
-
-def _not_blank(data: bytes, bounds: Indices) -> Flags:
-    return ~binary.to_flags(pc.ascii_is_space(binary.cut(data, bounds).view(pa.string())))
+    return bounds, not_blank(data, bounds)
 
 
 def _joins(data: bytes, start: int, end: int) -> list[int]:
@@ -90,4 +84,4 @@ def _objects(data: bytes, final: bool) -> tuple[Indices, Flags]:
     bounds = np.flatnonzero(is_bound)
     if len(bounds) == 1 and (doubt < len(data) or (final and data.strip())):
         raise Malformed("the braces or quotes of this JSON record do not match; mend it")
-    return bounds, _not_blank(data, bounds) & ~np.isin(codes[bounds[:-1]], list(b"[],"))
+    return bounds, not_blank(data, bounds) & ~np.isin(codes[bounds[:-1]], list(b"[],"))

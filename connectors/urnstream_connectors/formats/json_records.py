@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +19,7 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from urnstream.base.threads import in_parallel
+from urnstream.contract import Nested
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.binary import Flags
 from urnstream_connectors.formats.json_bulk import BulkReader
@@ -28,6 +30,10 @@ NOT_UTF8 = "not UTF-8 text; name the encoding with --encoding"
 
 _BYTES_PER_JOB = 1 << 20
 _LENIENT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+_LENIENT_RAW = json.JSONDecoder(
+    parse_int=msgspec.Raw, parse_float=msgspec.Raw, parse_constant=str, strict=False
+)
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class JsonRecords:
@@ -39,7 +45,8 @@ class JsonRecords:
         paths = [path for choices in self._paths for path in choices]
         # No schema can describe a field that is wanted both as a value and as an object.
         clash = any(a != b and a == b[: len(a)] for a in paths for b in paths)
-        self._bulk = None if clash else BulkReader(self._paths)
+        nested = [isinstance(name, Nested) for name in columns]
+        self._bulk = None if clash else BulkReader(self._paths, nested)
 
     def parse(self, texts: pa.Array) -> tuple[pa.Table, dict[int, str]]:
         """A row for each text of a binary array, and the reason for each row left unreadable.
@@ -85,13 +92,15 @@ class JsonRecords:
         record = _load(text)
         values: list[bytes | None] = []
         for name, choices in zip(self._columns, self._paths, strict=True):
-            found = (value for path in choices if (value := _reach(record, path)) is not None)
-            value = next(found, None)
-            if isinstance(value, dict | list):
+            for path in choices:
+                if (value := _reach(record, path)) is not None:
+                    break
+            if isinstance(value, dict | list) and not isinstance(name, Nested):
                 raise ValueError(f"{name!r} holds an object or an array, not a value")
             if isinstance(value, bool):
                 value = "true" if value else "false"
             try:
+                value = _json_text(text, path) if isinstance(value, dict | list) else value
                 values.append(None if value is None else value.encode())
             except UnicodeError:
                 raise ValueError(f"{name!r} is {NOT_UTF8}") from None
@@ -140,14 +149,25 @@ def _braced(texts: pa.Array) -> Flags:
     return braced
 
 
-def _load(text: bytes) -> dict[str, Any]:
+def _load(text: bytes, decoder: json.JSONDecoder = _LENIENT) -> dict[str, Any]:
     try:
-        record = _LENIENT.decode(text.decode(errors="surrogateescape").strip("\ufeff \t\r\n"))
+        record = decoder.decode(text.decode(errors="surrogateescape").strip("\ufeff \t\r\n"))
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON: {error}") from None
     if not isinstance(record, dict):
         raise ValueError("not a JSON object")
     return record
+
+
+def _json_text(text: bytes, path: Sequence[str]) -> str:
+    """An object or array as it was typed or, in a record that only `json` takes, as valid JSON."""
+    try:
+        value = text
+        for name in path:
+            value = bytes(_FIELDS.decode(value)[name])
+    except (msgspec.DecodeError, ValueError):
+        value = msgspec.json.encode(_reach(_load(text, _LENIENT_RAW), path))
+    return value.decode()
 
 
 def _reach(value: Any, path: Sequence[str]) -> Any:

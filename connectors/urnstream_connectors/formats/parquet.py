@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from urnstream.base.errors import UrnstreamError
+from urnstream.contract import Nested
+from urnstream.events.nesting import is_array, within_array
 from urnstream_connectors.formats.names import find_column, missing_columns
 from urnstream_connectors.formats.partitions import partition_value, repeated
 
@@ -23,19 +25,24 @@ class ParquetDecoder:
         self._file, self._partitions, self._origin = file, partitions, origin
         with _open(file) as parquet:
             self._metadata = parquet.metadata
-            fields = dict(_leaves(parquet.schema_arrow))
+            fields = dict(_fields(parquet.schema_arrow))
             self._int96 = {leaf.path for leaf in parquet.schema if leaf.physical_type == "INT96"}
         self.rows: int = self._metadata.num_rows
-        self.names = list(dict.fromkeys([*map(".".join, fields), *partitions]))
+        leaves = (path for path, field in fields.items() if not pa.types.is_struct(field.type))
+        self.names = list(dict.fromkeys([*map(".".join, leaves), *partitions]))
         # A literal `a.b` comes before a nested one.
         paths = {".".join(path): path for path in sorted(fields, key=len, reverse=True)}
-        places = {column: find_column(column, self.names, origin) for column in columns}
+        names = list(dict.fromkeys([*self.names, *paths]))
+        places = {column: find_column(column, names, origin) for column in columns}
         if missing := [column for column, place in places.items() if place is None]:
+            for name in paths:
+                if missing[0].startswith(f"{name}.") and is_array(fields[paths[name]].type):
+                    raise UrnstreamError(f"{origin}: {within_array(missing[0], name)}")
             raise missing_columns(missing, self.names, origin)
-        self._paths = {c: paths.get(self.names[i]) for c, i in places.items() if i is not None}
+        self._paths = {c: paths.get(names[i]) for c, i in places.items() if i is not None}
         for column, path in self._paths.items():
             if path:
-                _check_type(fields[path], f"{origin}: column {column!r}")
+                _check_type(fields[path], column, origin)
 
     def tables(self, skip: int, size: int) -> Iterator[pa.Table]:
         """The rows after the first `skip`, at most `size` at a time."""
@@ -64,7 +71,7 @@ class ParquetDecoder:
         for name in self._int96.intersection(names):
             with _open(self._file, int96_unit="us") as parquet:
                 for rows in parquet.iter_batches(columns=[name], use_threads=False):
-                    times = _field(rows, next(_leaves(rows.schema))[0])
+                    times = _field(rows, [*_fields(rows.schema)][-1][0])
                     ends = pc.min_max(times.cast(pa.int64())).as_py().values()
                     if any(abs(micros or 0) >= 2**63 // 1000 for micros in ends):
                         return "us"
@@ -85,18 +92,20 @@ class ParquetDecoder:
 
 
 def first_rows(file: File, count: int) -> list[str]:
+    """Checkpoints know a file by these texts, so their form must not change."""
     with _open(file) as parquet:
         top = next(parquet.iter_batches(count, use_threads=False), None)
-        return [] if top is None else row_texts(top)
+        return [] if top is None else row_texts(top, nested=False)
 
 
-def row_texts(rows: pa.Table | pa.RecordBatch) -> list[str]:
+def row_texts(rows: pa.Table | pa.RecordBatch, *, nested: bool = True) -> list[str]:
     """Each row as JSON. Arrow spells the values, since Python cannot hold every date."""
     columns = {}
     for name, values in zip(rows.column_names, rows.columns, strict=True):
-        with suppress(pa.ArrowException, UnicodeError):
-            columns[name] = values.cast(pa.string()).to_pylist()
-    encode = json.JSONEncoder(ensure_ascii=False).encode
+        with suppress(pa.ArrowException, ValueError, OverflowError):
+            whole = nested and pa.types.is_nested(values.type)
+            columns[name] = (values if whole else values.cast(pa.string())).to_pylist()
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     return [
         encode({name: values[row] for name, values in columns.items()}) for row in range(len(rows))
     ]
@@ -114,9 +123,13 @@ def _open(file: File, dictionaries: Sequence[str] = (), int96_unit: str = "ns") 
     )
 
 
-def _check_type(field: pa.Field, column: str) -> None:
-    if pa.types.is_nested(field.type):
-        raise UrnstreamError(f"{column} holds {field.type}, not single values")
+def _check_type(field: pa.Field, name: str, origin: str) -> None:
+    column = f"{origin}: column {name!r}"
+    if pa.types.is_nested(field.type) and not isinstance(name, Nested):
+        remedy = (
+            f"give --explode {name}" if is_array(field.type) else "name a field, or --derive one"
+        )
+        raise UrnstreamError(f"{column} holds {field.type}, not single values; {remedy}")
     # Unless pandas has been imported, Arrow gives a period as a bare number.
     if (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
         raise UrnstreamError(
@@ -129,9 +142,9 @@ def _field(rows: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
     return pc.struct_field(rows[path[0]], list(path[1:])) if path[1:] else rows[path[0]]
 
 
-def _leaves(fields: pa.Schema | pa.StructType) -> Iterator[tuple[tuple[str, ...], pa.Field]]:
+def _fields(fields: pa.Schema | pa.StructType) -> Iterator[tuple[tuple[str, ...], pa.Field]]:
+    """Each field with its path. A struct comes before its own fields."""
     for field in fields:
+        yield (field.name,), field
         if pa.types.is_struct(field.type):
-            yield from (((field.name, *path), leaf) for path, leaf in _leaves(field.type))
-        else:
-            yield (field.name,), field
+            yield from (((field.name, *path), inner) for path, inner in _fields(field.type))
