@@ -8,69 +8,24 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import pytest
 from scipy.stats import dirichlet_multinomial
 
-from browser import chromium
+from servers import COLUMNS, append, live, saved
 from support import COMMAND, LABELS, START, command, csv_text, json_lines, stream, wait_until
-from urnstream import DirichletState, replay, run
+from urnstream import DirichletState, replay
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
 from urnstream.server import listening as sockets
 from urnstream.server import running, subscriptions
-from urnstream.server.following import Following
 from urnstream.server.listening import listening
 from urnstream_connectors.files.follow import Follower
 
-COLUMNS = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
 SCRIPT = "<script>window.ran=1</script><img src=x>"
-
-
-@pytest.fixture(autouse=True)
-def _no_token(monkeypatch):
-    monkeypatch.delenv("URNSTREAM_TOKEN", raising=False)
-
-
-@contextmanager
-def serving(engine, work):
-    stop = threading.Event()
-    with (
-        listening(engine, None, 0) as address,
-        httpx.Client(base_url=address, trust_env=False, timeout=60) as client,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        result, client.engine = thread.submit(work, stop), engine
-        try:
-            wait_until(lambda: engine.answerer or (result.done() and result.result()))
-            yield client
-        finally:
-            stop.set()
-        result.result()
-
-
-@contextmanager
-def live(text="key,outcome\n", accepted=0, **settings):
-    Path("in.csv").write_text(text)
-    engine, settings = running.Running(), COLUMNS | {"output": "rows.jsonl"} | settings
-    with serving(
-        engine, lambda stop: run("in.csv", stop=stop, watch=engine.watch, **settings)
-    ) as c:
-        wait_until(lambda: engine.accepted == accepted)
-        yield c
-
-
-def saved(path):
-    engine = Following(Path(path))
-    return serving(engine, engine.follow)
-
-
-def append(text):
-    with open("in.csv", "a") as file:
-        file.write(text)
 
 
 def forecast(client, key, **options):
@@ -322,29 +277,3 @@ def test_the_commands():
         "pip install '.[serve]'"
         in subprocess.run([sys.executable, "-c", code, "serve", "s"], **pipes).stderr
     )
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_the_page(monkeypatch):
-    def shows(name, text):
-        wait_until(
-            lambda: text in (page(f"document.getElementById('{name}')?.textContent") or ""), 30
-        )
-
-    monkeypatch.setenv("URNSTREAM_TOKEN", "sesame")
-    text = "key,outcome\n" + f"{SCRIPT},H\n" * 17 + "other,A\n"
-    with live(text, 18, quotes=True) as client, chromium(str(client.base_url)) as page:
-        shows("health", "locked")
-        page("token.value = 'sesame'; login.requestSubmit()")
-        shows("keys", SCRIPT)
-        shows("chosen", SCRIPT)
-        shows("outcomes", "90.0%")
-        shows("headings", "bid")
-        append(f"{SCRIPT},H\n" * 20)
-        shows("outcomes", "95.0%")
-        assert page("document.querySelectorAll('#bands polygon').length") == 3
-        assert page("document.querySelectorAll('body script, body img').length") == 0
-        page("search.value = 'OTH'; search.oninput()")
-        shows("range", "1–1 of 1")
-        page("document.querySelector('#keys tr').dispatchEvent(new Event('pointerdown'))")
-        shows("outcomes", "50.0%")

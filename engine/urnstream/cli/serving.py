@@ -80,6 +80,6 @@ def live(host: str | None, port: int) -> Iterator[Callable[["Summary"], None]]:
 
 
 def _prepare() -> None:
-    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "plotly"))):
         raise UrnstreamError("The server needs its extra. In a clone: pip install '.[serve]'")
     logging.getLogger("uvicorn").addHandler(MESSAGES)

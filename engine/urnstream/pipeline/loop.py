@@ -1,5 +1,6 @@
 """The loop: read and decode, count and forecast, write, and now and then commit."""
 
+import logging
 import os
 import threading
 import time
@@ -32,6 +33,8 @@ _CELLS_PER_BATCH = 2_000_000
 _ROWS_WITH_OWN_OUTCOMES = 20_000
 _ROWS_WORTH_A_THREAD = 5000
 
+log = logging.getLogger("urnstream")
+
 
 @dataclass
 class Summary:
@@ -48,7 +51,9 @@ class Summary:
     """Records that were passed over, since the state had counted them in an earlier run."""
     tallies: Counter[str] = field(default_factory=Counter)
     """What the stages have counted."""
-    first_reject: str | None = None
+    reject_counts: Counter[str] = field(default_factory=Counter)
+    first_rejects: dict[str, str] = field(default_factory=dict)
+    """For each `code` of reject, as above: the position and the reason of the first."""
     seconds: float = 0.0
     progress: float | None = None
     finished: bool = False
@@ -61,6 +66,10 @@ class Summary:
     lag: Callable[[], Lag | None] | None = None
     latencies: deque[float] = field(default_factory=lambda: deque(maxlen=64))
     """For recent batches, the seconds from being decoded to being written."""
+
+    @property
+    def first_reject(self) -> str | None:
+        return next(iter(self.first_rejects.values()), None)
 
     @property
     def unusable_odds(self) -> int:
@@ -225,8 +234,20 @@ class _Loop:
         self._position = step.position
         summary.accepted += len(step.events)
         summary.rejected += len(step.rejects)
-        if len(step.rejects) and summary.first_reject is None:
-            summary.first_reject = "{position}: {reason}".format(**step.rejects[:1].to_pylist()[0])
+        if len(step.rejects):
+            self._note(step.rejects)
+
+    def _note(self, rejects: pa.Table) -> None:
+        summary, codes = self._summary, rejects["code"]
+        for code, count in (found.values() for found in codes.value_counts().to_pylist()):
+            summary.reject_counts[code] += count
+            if code not in summary.first_rejects:
+                [row] = rejects.slice(codes.index(code).as_py(), 1).to_pylist()
+                first = summary.first_rejects[code] = "{position}: {reason}".format(**row)
+                if self._follow:  # a replay soon ends, and says so then
+                    log.warning(
+                        "%s It and any like it are set aside in %s.", first, summary.rejects
+                    )
 
     def _count(self, events: Events) -> pa.Table:
         job, table = self._opened.job, self._opened.state.table

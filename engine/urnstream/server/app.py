@@ -2,33 +2,28 @@
 
 from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.server.engine import Engine
+from urnstream.server.history import History
 from urnstream.server.lanes import Lane
 from urnstream.server.lookups import Lookups
 from urnstream.server.metrics import registry_of
-from urnstream.server.questions import FutureCounts, ManyKeys, OneKey, Search, Subscription
+from urnstream.server.page_files import FILES, page_file
+from urnstream.server.questions import FutureCounts, ManyKeys, OneKey, Past, Search, Subscription
 from urnstream.server.subscriptions import Subscriptions
 
-_STATIC = Path(__file__).with_name("static")
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "Cache-Control": "no-cache",
-}
 _ERROR = {"type": "object", "properties": {"detail": {"type": "string"}}}
 
 
-def create_app(engine: Engine, closing: Callable[[], bool]) -> ASGIApp:
+def create_app(engine: Engine, history: History, closing: Callable[[], bool]) -> ASGIApp:
     app = FastAPI(
         title="urnstream",
         version=version("urnstream"),
@@ -71,6 +66,11 @@ def create_app(engine: Engine, closing: Callable[[], bool]) -> ASGIApp:
         """Server-sent events: what /forecast gives for each key, now and after it changes."""
         return await subscriptions.open(asked)
 
+    @app.get("/history")
+    def past(asked: Annotated[Past, Query()]) -> Response:
+        """The key's recent forecasts, as `points` that each stood `from` a time `until` another."""
+        return _json(history.of(asked.key, asked.after))
+
     @app.get("/status")
     async def status() -> Response:
         """The figures of /metrics, as JSON."""
@@ -81,15 +81,15 @@ def create_app(engine: Engine, closing: Callable[[], bool]) -> ASGIApp:
         """For Prometheus."""
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/healthz", responses={503: {"description": "Starting, stuck or not committing"}})
+    @app.get("/healthz", responses={503: {"description": "Not well: see `status`"}})
     async def healthz(request: Request) -> Response:
         """Needs no token, but gives the `detail` only with it."""
         health = engine.health()
         shown = health if request.scope["trusted"] else health._replace(detail="")
         return _json(shown._asdict(), 200 if health.ok else 503)
 
-    for file in _STATIC.iterdir():
-        app.add_route("/" + file.name.removesuffix("index.html"), _page(file), None, None, False)
+    for path in FILES:
+        app.add_route(path, page_file, include_in_schema=False)
 
     @app.exception_handler(UrnstreamError)
     async def refused(_: Request, error: UrnstreamError) -> Response:
@@ -103,10 +103,6 @@ def create_app(engine: Engine, closing: Callable[[], bool]) -> ASGIApp:
         return _json({"detail": " ".join(causes).encode(errors="replace").decode()}, 422)
 
     return Lookups(app, quick)
-
-
-def _page(file: Path) -> Callable[[Request], Response]:
-    return lambda _: FileResponse(file, headers=_PAGE_HEADERS)
 
 
 def _json(content: Any, status: int = 200) -> Response:

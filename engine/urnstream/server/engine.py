@@ -8,7 +8,7 @@ from prometheus_client import Histogram
 
 from urnstream.server.answers import Answerer
 
-_RATE_SECONDS = 5
+_NAMED_OUTCOMES = 10
 _LATENCY_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 
 
@@ -30,7 +30,7 @@ class Engine:
             buckets=_LATENCY_BUCKETS,
             registry=None,
         )
-        self._samples: deque[tuple[float, int]] = deque(maxlen=_RATE_SECONDS + 1)
+        self._samples: deque[tuple[float, int]] = deque(maxlen=61)
 
     def health(self) -> Health:
         if self.answerer is None:
@@ -38,19 +38,26 @@ class Engine:
         return Health(True, "ok")
 
     def status(self) -> dict[str, Any]:
-        then, earlier = self._samples[0] if self._samples else (0, 0)
-        rate = max(0, self.accepted - earlier) / max(time.monotonic() - then, 1)
         model = self.answerer.state.model if self.answerer else None
         return self.health()._asdict() | {
             "accepted": self.accepted,
             "rejected": {},
-            "events_per_second": rate if self._samples else 0,
+            "recent_rejects": [],
+            "events_per_second": self._rate(5),
+            "events_per_minute": 60 * self._rate(60),
             "keys": self.keys,
             "horizon": model and model.horizon,
             "level": model and model.level,
+            "outcomes": model and model.outcomes[:_NAMED_OUTCOMES],
+            **dict.fromkeys(("uptime_seconds", "rejects")),
             **dict.fromkeys(("lag", "lag_unit", "latency_seconds", "stray_dates")),
             **dict.fromkeys(("checkpoint_age_seconds", "checkpoint_duration_seconds")),
         }
+
+    def _rate(self, seconds: int) -> float:
+        """Events a second, over about so many seconds."""
+        then, earlier = next(iter([*self._samples][-seconds - 1 :]), (0, self.accepted))
+        return max(0, self.accepted - earlier) / max(time.monotonic() - then, 1)
 
     def _sample(self) -> bool:
         """Note the count for the rate, if a second has passed."""

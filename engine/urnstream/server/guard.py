@@ -9,11 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from urnstream.server.page_files import FILES
+
 MAX_QUERY_BYTES = 32 << 10
 MAX_BODY_BYTES = 256 << 10
 PATIENCE_SECONDS = 10
-# The page holds no data, and must load in order to ask for the token.
-_PUBLIC = ("/", "/page.css", "/page.js", "/chart.js", "/healthz")
+# The page must load in order to ask for the token.
+_PUBLIC = {*FILES, "/healthz"}
 
 
 class Guard:

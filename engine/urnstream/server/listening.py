@@ -16,6 +16,7 @@ from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.server.app import create_app
 from urnstream.server.engine import Engine
 from urnstream.server.guard import PATIENCE_SECONDS, Guard
+from urnstream.server.history import History
 
 MAX_CONNECTIONS = 256
 _UNREAD_MILLISECONDS = 30_000
@@ -56,9 +57,10 @@ class _Connection(H11Protocol):
 def listening(engine: Engine, host: str | None, port: int) -> Iterator[str]:
     """Serve the engine for as long as the block lasts, and give the address."""
     token = os.fsencode(os.environ.get("URNSTREAM_TOKEN", "").strip())
+    history, stop = History(engine), threading.Event()
     with _bound(host or "127.0.0.1", port, bool(token)) as listener:
         config = uvicorn.Config(
-            Guard(create_app(engine, lambda: server.should_exit), token),
+            Guard(create_app(engine, history, lambda: server.should_exit), token),
             http=_Connection,
             ws="none",
             lifespan="off",
@@ -74,13 +76,17 @@ def listening(engine: Engine, host: str | None, port: int) -> Iterator[str]:
         thread = threading.Thread(target=server.run, args=([listener],), name="serve", daemon=True)
         name, port = listener.getsockname()[:2]
         address = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+        sampler = threading.Thread(target=history.keep, args=(stop,), name="history", daemon=True)
         thread.start()
+        sampler.start()
         logging.getLogger("urnstream").info("Serving on %s", address)
         try:
             yield address
         finally:
             server.should_exit = True
+            stop.set()
             thread.join(5)
+            sampler.join(5)
 
 
 def _bound(host: str, port: int, has_token: bool) -> socket.socket:

@@ -11,6 +11,7 @@ from urnstream.server.engine import Engine
 _GAUGES = {
     "ok": "1 while /healthz passes.",
     "events_per_second": "Accepted, over the last five seconds.",
+    "events_per_minute": "Accepted, over the last minute.",
     "keys": "In the state.",
     "stray_dates": "Events dated far ahead of their neighbours, since the start.",
     "checkpoint_age_seconds": "Since the last commit finished.",

@@ -45,6 +45,11 @@ class FutureCounts(Question):
     )
 
 
+class Past(Question):
+    key: Key
+    after: float = Field(0, allow_inf_nan=False, description="In seconds since 1970.")
+
+
 class Search(Question):
     search: str = Field("", max_length=200, description="Part of a key, in any letter case.")
     order: Literal["busiest", "first_seen"] = "busiest"

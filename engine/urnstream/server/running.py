@@ -7,6 +7,7 @@ from urnstream.base.errors import Code
 from urnstream.pipeline.loop import Summary
 from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine, Health
+from urnstream.server.rejecting import RecentRejects
 
 STUCK_SECONDS = 30.0
 
@@ -15,8 +16,8 @@ class Running(Engine):
     def __init__(self) -> None:
         super().__init__()
         self._summary: Summary | None = None
-        self._rejected = dict.fromkeys(get_args(Code), 0)
-        self._beat = time.monotonic()
+        self._rejects = RecentRejects()
+        self._began = self._beat = time.monotonic()
         self._latency_seconds: float | None = None
 
     def watch(self, summary: Summary) -> None:
@@ -29,9 +30,7 @@ class Running(Engine):
         while summary.latencies:
             self._latency_seconds = summary.latencies.popleft()
             self.latency.observe(self._latency_seconds)
-        if summary.set_aside:
-            for code in summary.set_aside["code"].value_counts().to_pylist():
-                self._rejected[code["values"]] += code["counts"]
+        self._rejects.note(summary.accepted, summary.rejected, summary.set_aside)
 
     def health(self) -> Health:
         if self._summary is None:
@@ -43,12 +42,18 @@ class Running(Engine):
         if commit is not None and now - commit > STUCK_SECONDS:
             detail = f"A commit has not succeeded in {now - commit:.0f} s."
             return Health(False, "not committing", detail)
+        if complaint := self._rejects.complaint():
+            return Health(False, "rejecting", complaint)
         return super().health()
 
     def status(self) -> dict[str, Any]:
         status = super().status()
-        status |= {"rejected": dict(self._rejected), "latency_seconds": self._latency_seconds}
+        status["rejected"] = dict.fromkeys(get_args(Code), 0)
+        status["latency_seconds"] = self._latency_seconds
+        status["uptime_seconds"] = time.monotonic() - self._began
         if summary := self._summary:
+            status["rejected"] |= summary.reject_counts
+            status["rejects"], status["recent_rejects"] = summary.rejects, self._rejects.latest()
             status["stray_dates"] = summary.state.stray_dates
             if summary.lag and (lag := summary.lag()):
                 status["lag"], status["lag_unit"] = lag

@@ -1,163 +1,157 @@
-// Keys and labels come from the feed, so they only ever reach the page as textContent.
-import { COLOURS, bands, sparkline } from "./chart.js";
+// The list of keys, and the view, which is kept in the address: #key=A&key=B&search=TEXT&page=2
+import { Freshness, Locked, arrange, ask, flags, put } from "./asking.js";
+import { Card } from "./card.js";
+import { showTiles } from "./tiles.js";
 
 const PAGE_SIZE = 14;
-const HISTORY = 300;
-const $ = (id) => document.getElementById(id);
-const put = (id, text) => ($(id).textContent = text);
-const whole = (n) => Math.round(n).toLocaleString("en");
-const percent = (p) => `${(100 * p).toFixed(1)}%`;
-const duration = (s) =>
-  s < 1 ? `${(1000 * s).toFixed(s < 0.01 ? 1 : 0)} ms` : s < 120 ? `${whole(s)} s`
-  : s < 7200 ? `${whole(s / 60)} min` : `${whole(s / 3600)} h`;
-const pause = (ms) => new Promise((done) => setTimeout(done, ms));
+const MOST_WATCHED = 8;
+const POLL_MS = 700;
 
-const rates = [], lags = [];
-let status = {}, offset = 0, listing = 0;
-let chosen = null, history = [], labels = [], subscription = null;
+const engine = new Freshness(), listing = new Freshness();
+let status = null, view = readView(), cards = new Map(), rows = new Map();
+let opensBusiest = !location.hash;
 
-async function ask(path, { body, signal } = {}) {
-  const headers = { "Content-Type": "application/json" };
-  if (sessionStorage.token) headers.Authorization = `Bearer ${sessionStorage.token}`;
-  const method = body ? "POST" : "GET";
-  const response = await fetch(path, { method, headers, signal, body: JSON.stringify(body) });
-  $("login").hidden = response.status !== 401;
-  if (response.status === 401) throw new Error("Enter the server's token.");
-  if (!response.ok) throw new Error((await response.json()).detail);
-  return response;
+function readView() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const keys = [...new Set(given.getAll("key"))].filter(Boolean).slice(0, MOST_WATCHED);
+  return { keys, search: given.get("search") ?? "", page: Math.min(Math.max(parseInt(given.get("page")) || 1, 1), 1e6) };
 }
 
-function tableRow(texts, kind = "td") {
-  const row = document.createElement("tr");
-  for (const text of texts) {
-    row.append(Object.assign(document.createElement(kind), { textContent: text, title: text }));
+function address({ keys, search, page }) {
+  const parts = [...keys.map((key) => ["key", key]), search && ["search", search], page > 1 && ["page", page]];
+  return `#${new URLSearchParams(parts.filter(Boolean))}`;
+}
+
+/** Back undoes a choice of keys, but not each letter of a search. */
+function change(changes, how = "replaceState") {
+  history[how](null, "", address({ ...view, ...changes }));
+  showView();
+}
+
+function watch(keys) {
+  opensBusiest = false;
+  change({ keys }, "pushState");
+}
+
+function showView() {
+  const before = view;
+  view = readView();
+  if ($("search").value.trim() !== view.search) $("search").value = view.search;
+  document.title = [...view.keys.map((key) => shortened(key, 30)), "urnstream"].join(" · ");
+  for (const [key, card] of cards) if (!view.keys.includes(key)) card.remove();
+  const close = (key) => () => watch(view.keys.filter((other) => other !== key));
+  cards = new Map(view.keys.map((key) => [key, cards.get(key) ?? new Card(key, close(key))]));
+  const added = [...cards.values()].filter((card) => !card.node.isConnected);
+  arrange($("watched"), [...cards.values()].map((card) => card.node));
+  markRows();
+  if (!status) return;
+  for (const card of added) card.renew(status);
+  if (view.search !== before.search || view.page !== before.page) listing.renew(showKeys);
+}
+
+function open(key) {
+  watch([key]);
+  cards.get(key).node.scrollIntoView({ block: "nearest" });
+}
+
+function keyRow(key) {
+  const onchange = ({ target }) => watch(target.checked ? [...view.keys, key] : view.keys.filter((other) => other !== key));
+  const box = element("input", { type: "checkbox", ariaLabel: `Watch ${key} beside the others`, onchange });
+  const link = element("a", { href: address({ keys: [key] }), title: key }, shortened(key));
+  const onclick = (event) => {
+    if (event.target.closest("td") === box.parentNode || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    open(key);
+  };
+  const cells = [[link, element("span")], [], [], [], [box]].map((children) => element("td", {}, ...children));
+  cells[2].className = "name";
+  return element("tr", { onclick }, ...cells);
+}
+
+function markRows() {
+  for (const [key, row] of rows) {
+    const checked = cards.has(key);
+    row.classList.toggle("chosen", checked);
+    Object.assign(row.querySelector("input"), { checked, disabled: !checked && cards.size >= MOST_WATCHED });
   }
-  return row;
-}
-
-function keep(list, value) {
-  if (list.push(value) > HISTORY) list.shift();
-  return list;
-}
-
-async function showStatus() {
-  status = await (await ask("status")).json();
-  $("health").className = put("health", status.status);
-  put("detail", status.detail);
-  put("rate", whole(status.events_per_second));
-  put("lag", status.lag === null ? "–" : `${whole(status.lag)} ${status.lag_unit}`);
-  put("accepted", whole(status.accepted));
-  const rejected = Object.entries(status.rejected).filter(([, count]) => count);
-  const reasons = rejected.map(([reason, count]) => `${whole(count)} ${reason}`).join(", ");
-  put("rejected", reasons && `Set aside: ${reasons}`);
-  const { checkpoint_age_seconds: age, checkpoint_duration_seconds: took, latency_seconds: latency } = status;
-  put("checkpoint", age === null ? "–" : `${duration(age)} ago`);
-  put("timings", [took && `Took ${duration(took)}.`, latency && `Batch latency ${duration(latency)}.`].join(" "));
-  sparkline($("rate-chart"), keep(rates, status.events_per_second));
-  if (status.lag !== null) sparkline($("lag-chart"), keep(lags, status.lag));
 }
 
 async function showKeys() {
-  const turn = ++listing;
-  const query = new URLSearchParams({ search: $("search").value, offset, limit: PAGE_SIZE });
-  const page = await (await ask(`keys?${query}`)).json();
-  const body = { keys: page.keys.map(({ key }) => key), layout: "long", top: 1 };
-  const forecasts = await (await ask("forecasts", { body })).json();
-  if (turn !== listing) return;
-  if (chosen === null && forecasts.length) choose(forecasts[0].key);
-  const focused = document.activeElement.key;
-  $("keys").replaceChildren(...forecasts.map(({ key, rows: [best] }) => {
-    const row = tableRow(best ? [key, whole(best.seq), best.label || "(unseen)", percent(best.p)] : [key]);
-    row.classList.toggle("chosen", key === chosen);
-    const onkeydown = (event) => event.key === "Enter" && choose(key);
-    return Object.assign(row, { key, tabIndex: 0, onpointerdown: () => choose(key), onkeydown });
+  const { search, page } = view, offset = (page - 1) * PAGE_SIZE;
+  const found = await ask(`keys?${new URLSearchParams({ search, offset, limit: PAGE_SIZE })}`);
+  const keys = found.keys.map(({ key }) => key), last = Math.max(1, Math.ceil(found.total / PAGE_SIZE));
+  const answers = await ask("forecasts", { keys, layout: "long", top: 1 });
+  if (search !== view.search || page !== view.page) return;
+  if (page > last) return change({ page: last });
+  rows = new Map(answers.map((answer, i) => {
+    const row = rows.get(answer.key) ?? keyRow(answer.key), [best] = answer.rows;
+    const texts = [whole(found.keys[i].seq), best ? shortened(outcomeName(best.label), 40) : "", best ? percent(best.p) : ""];
+    texts.forEach((text, place) => put(row.cells[place + 1], text));
+    row.querySelector("span").replaceChildren(...flags({ ...best, ...answer }));
+    return [answer.key, row];
   }));
-  [...$("keys").rows].find((row) => row.key === focused)?.focus({ preventScroll: true });
-  const end = offset + page.keys.length;
-  put("range", page.total ? `${whole(offset + 1)}–${whole(end)} of ${whole(page.total)} keys` : "No keys");
-  $("previous").disabled = offset === 0;
-  $("next").disabled = end >= page.total;
-}
-
-function showForecast({ seen, rows, position_known }) {
-  const shown = rows.toSorted((a, b) => b.p - a.p).slice(0, COLOURS.length);
-  const ordered = rows.filter((row) => shown.includes(row));
-  labels = ordered.map((row) => row.label);
-  keep(history, { time: Date.now(), rows: new Map(ordered.map((row) => [row.label, row])) });
-  const [first = {}] = rows;
-  const bounded = "lower" in first, quoted = "bid" in first;
-  put("about", [
-    seen ? `${whole(first.seq)} events` : "Not seen yet",
-    seen && `effective count ${whole(first.n)}`,
-    seen && `dispersion ${first.dispersion.toFixed(2)}×`,
-    rows.length > shown.length && `${whole(rows.length - shown.length)} rarer outcomes not shown`,
-    position_known === false && "quoted for no position",
-  ].filter(Boolean).join(" · "));
-  const interval = `${+(100 * status.level).toPrecision(10)}% interval`;
-  $("headings").replaceChildren(tableRow([
-    "outcome", "p",
-    ...(bounded ? [interval, `next ${whole(status.horizon)}`] : []),
-    ...(quoted ? ["bid", "ask"] : []),
-  ], "th"));
-  $("outcomes").replaceChildren(...ordered.map((r, i) => {
-    const row = tableRow([
-      r.label || "(unseen)", percent(r.p),
-      ...(bounded ? [`${percent(r.lower)} – ${percent(r.upper)}`, `${whole(r.count_lower)} – ${whole(r.count_upper)}`] : []),
-      ...(quoted ? [r.bid, r.ask].map((price) => price?.toFixed(3) ?? "–") : []),
-    ]);
-    row.style.setProperty("--colour", COLOURS[i]);
-    return row;
-  }));
-  bands($("bands"), history, labels);
-}
-
-async function choose(key) {
-  subscription?.abort();
-  const { signal } = (subscription = new AbortController());
-  [chosen, history] = [key, []];
-  put("chosen", key);
-  for (const row of $("keys").rows) row.classList.toggle("chosen", row.key === key);
-  // EventSource cannot send a token, so the stream is read by hand.
-  for (; !signal.aborted; await pause(1000)) {
-    try {
-      const response = await ask(`events?${new URLSearchParams({ key, layout: "long" })}`, { signal });
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let rest = "", read; !(read = await reader.read()).done && !signal.aborted; ) {
-        const events = (rest + read.value).split("\n\n");
-        rest = events.pop();
-        for (const event of events) if (event.startsWith("data: ")) showForecast(JSON.parse(event.slice(6)));
-      }
-    } catch (error) {
-      if (!signal.aborted) put("about", `Reconnecting. ${error.message}`);
-    }
+  arrange($("keys"), [...rows.values()]);
+  markRows();
+  listing.range = found.total ? `${whole(offset + 1)}–${whole(offset + keys.length)} of ${counted(found.total, "key")}` : "No keys";
+  [$("previous").disabled, $("next").disabled] = [page === 1, page === last];
+  if (opensBusiest && keys.length) {
+    opensBusiest = false;
+    change({ keys: keys.slice(0, 1) });
   }
 }
 
-function turnTo(place) {
-  offset = Math.max(0, place);
-  showKeys().catch((error) => put("range", error.message));
+async function showStatus() {
+  status = await ask("status");
+  // A few outcomes take their colours in order. Of many, only those that are drawn use one up.
+  if (status.outcomes?.length < PALETTE.length) status.outcomes.forEach(colourOf);
+  showTiles(status);
 }
 
-$("search").oninput = () => turnTo(0);
-$("previous").onclick = () => turnTo(offset - PAGE_SIZE);
-$("next").onclick = () => turnTo(offset + PAGE_SIZE);
-$("login").onsubmit = (event) => {
+function showHealth() {
+  const locked = engine.error instanceof Locked, { trouble } = engine, well = !trouble && status?.status === "ok";
+  put($("health"), locked ? "locked" : trouble ? "no answer" : status?.status ?? "connecting");
+  put($("detail"), trouble || (status?.detail ?? ""));
+  $("health").className = well ? "ok" : "";
+  $("login").hidden = !locked;
+  $("tiles").classList.toggle("stale", Boolean(trouble));
+  $("list").classList.toggle("stale", !well || Boolean(listing.trouble));
+  put($("range"), listing.trouble || (listing.range ?? ""));
+  for (const card of cards.values()) card.showTrouble(well);
+}
+
+async function poll(work) {
+  for (;;) {
+    await work();
+    showHealth();
+    await new Promise((done) => setTimeout(done, POLL_MS));
+  }
+}
+
+$("search").oninput = () => change({ search: $("search").value.trim(), page: 1 });
+$("finder").onsubmit = async (event) => {
+  event.preventDefault();
+  await listing.renew(showKeys);
+  const key = rows.has(view.search) ? view.search : [...rows.keys()][0];
+  if (key && !listing.error) open(key);
+};
+$("previous").onclick = () => change({ page: view.page - 1 });
+$("next").onclick = () => change({ page: view.page + 1 });
+$("login").onsubmit = async (event) => {
   event.preventDefault();
   sessionStorage.token = $("token").value.trim();
+  await engine.renew(showStatus);
+  $("token").select();
+  showHealth();
 };
+onpopstate = showView;
+document.onvisibilitychange = showHealth;
+setInterval(showHealth, 500);
 
-async function poll() {
-  for (; ; await pause(1000)) {
-    try {
-      await showStatus();
-      await showKeys().catch((error) => put("range", error.message));
-      bands($("bands"), history, labels);
-    } catch (error) {
-      $("health").className = "";
-      put("health", $("login").hidden ? "unreachable" : "locked");
-      put("detail", error.message);
-    }
-  }
-}
-
-poll();
+showView();
+// Health has a loop of its own, so that it shows while the engine holds up the forecasts.
+poll(() => engine.renew(showStatus));
+poll(async () => {
+  if (!status) return;
+  await listing.renew(showKeys);
+  for (const card of cards.values()) await card.renew(status);
+});
