@@ -31,7 +31,8 @@ class Browser:
         self._process.stdin.flush()
         while True:
             while b"\0" not in self._unread:
-                assert (piece := self._process.stdout.read1()), "Chromium has gone"
+                piece = self._process.stdout.read1()
+                assert piece, "Chromium has gone"
                 self._unread += piece
             text, _, self._unread = self._unread.partition(b"\0")
             if (answer := json.loads(text)).get("method") == "Runtime.exceptionThrown":
