@@ -45,6 +45,8 @@ class Link(IntEnum):
 
 def place(file: Input) -> Entry:
     """Where a file is now, as its entry records it."""
+    if file.remote:  # an object cannot be renamed, so only its address ties it to an entry
+        return {"path": file.path, "inode": None, "born": None, "modified": None}
     found: Entry = {"path": file.path}
     with suppress(OSError):
         status = os.stat(file.path)
@@ -52,10 +54,13 @@ def place(file: Input) -> Entry:
     return found
 
 
-def stamp(path: str) -> str | None:
+def stamp(file: Input) -> str | None:
     """Changes whenever the file does. None if it is so fresh that a change might not show."""
+    if file.remote:
+        info = file.remote.info
+        return f"{info.version.replace(':', '')}:{info.st_size}:{int(info.st_mtime * 1e9)}"
     with suppress(OSError):
-        status = os.stat(path)
+        status = os.stat(file.path)
         if time.time_ns() - status.st_ctime_ns >= _CLOCK_TICK_NS:
             return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
     return None
@@ -65,7 +70,8 @@ def link(entry: Entry, now: Entry) -> Link:
     """How the place of a file, `now`, follows from the one in an entry."""
     old, new = entry["path"], now["path"]
     born = "born" if now.get("born") else "modified"
-    if "inode" in entry and all(entry[field] == now.get(field) for field in ("inode", born)):
+    known = entry.get("inode") is not None
+    if known and all(entry[field] == now.get(field) for field in ("inode", born)):
         return Link.NONE if entry.get("replaced") and old == new else Link.INODE
     if old == new:
         return Link.NONE if entry.get("replaced") else Link.PATH
@@ -73,7 +79,7 @@ def link(entry: Entry, now: Entry) -> Link:
         return Link.NAME  # an older checkpoint cannot rule out a renaming
     folders = [os.path.dirname(path) for path in (old, new)]
     names = [plain_name(path) for path in (old, new)]
-    same_time = entry["modified"] == now.get("modified")
+    same_time = known and entry["modified"] == now.get("modified")
     if folders[0] == folders[1]:
         # Each rotation changes a file's number, and one may compress it.
         renumbered = len({re.sub(r"\.\d+$", "", name) for name in names}) == 1

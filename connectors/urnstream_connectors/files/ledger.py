@@ -3,13 +3,14 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from encodings.aliases import aliases
 from itertools import chain, count
 from typing import NamedTuple, Protocol
 
+from urnstream.base.buckets import StoreError
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Position
 from urnstream_connectors.files import fingerprint, identity
@@ -22,7 +23,7 @@ from urnstream_connectors.files.identity import (
     in_other_partition,
     mostly,
 )
-from urnstream_connectors.files.inputs import Input, is_encoding
+from urnstream_connectors.files.inputs import Input, input_at, is_encoding
 from urnstream_connectors.files.rotation import is_rotated
 from urnstream_connectors.files.streams import Blocks
 
@@ -115,7 +116,7 @@ class Ledger:
         """The number of its records, if the file was read to its end and not touched since."""
         for entry in (self.position[key] for key in self._at(file.path)):
             counted = "records" in entry or "rows" in entry
-            if counted and entry.get("stamp") and entry["stamp"] == identity.stamp(file.path):
+            if counted and entry.get("stamp") and entry["stamp"] == identity.stamp(file):
                 return records_of(entry)
         return None
 
@@ -200,12 +201,11 @@ class Ledger:
         entry = self.position[key]
         if path is None and entry.get("replaced"):
             return None
-        path = path or entry["path"]
-        if os.path.isfile(path):
-            with suppress(UrnstreamError):
+        if file := input_at(path or entry["path"], like):
+            with _unless_unreadable():
                 form = None if "rows" in entry else "csv"  # any text format has the same content
-                reader = self._reader(replace(like, name=path, path=path, format=form))
-                untouched = entry.get("stamp") and entry["stamp"] == identity.stamp(path)
+                reader = self._reader(replace(file, format=form))
+                untouched = entry.get("stamp") and entry["stamp"] == identity.stamp(file)
                 if untouched or self.matches(reader, [key]):
                     return reader
         return None
@@ -215,7 +215,7 @@ class Ledger:
         entry = self.position[key]
         if entry["path"] != file.path and self._original(key, file):
             return True
-        if os.stat(file.path).st_ino != entry.get("inode"):
+        if entry.get("inode") not in (None, identity.place(file).get("inode")):
             with suppress(OSError), os.scandir(os.path.dirname(entry["path"])) as folder:
                 paths = [other.path for other in folder if other.inode() == entry.get("inode")]
                 return any(
@@ -238,12 +238,20 @@ class Ledger:
             found = (key for lead in leads(head) for key in self._by_lead.get(lead, ()))
             return {key: self.position[key] for key in found if keys is None or key in keys}
 
-        try:
+        with nullcontext() if encoding == reader.file.encoding else _unless_unreadable():
             return list(fingerprint.matching(reader.content(encoding), candidates))
-        except UrnstreamError:
-            if encoding == reader.file.encoding:
-                raise
-            return []
+        return []
+
+
+@contextmanager
+def _unless_unreadable() -> Iterator[None]:
+    """Content that cannot be read matches nothing. A store's silence proves no such thing."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except UrnstreamError:
+        pass
 
 
 def _earlier_copy(reader: Reader, original: Reader, entry: Entry) -> Entry | None:

@@ -22,10 +22,12 @@ _BATCH_ROWS = 65536
 class ParquetReader:
     """A Parquet file cannot grow, so its entry is a hash of all of it and a count of rows."""
 
-    def __init__(self, file: Input, columns: Sequence[str], path: str) -> None:
+    def __init__(self, file: Input, columns: Sequence[str], stored: Input) -> None:
+        """`stored` has the bytes: the file itself, or a copy that is not compressed."""
         self.file = file
         self._columns = list(columns)
-        self._path = path
+        self._stored = stored
+        self._path = stored.open() if stored.remote else stored.path
         self._partitions = partitions_of(file.path)
         self._tables: Iterator[pa.Table] | None = None
         self._held: pa.Table | None = None
@@ -77,7 +79,7 @@ class ParquetReader:
 
     @cached_property
     def _digest(self) -> bytes:
-        with reading(self.file.name), open(self._path, "rb") as file:
+        with reading(self.file.name), self._stored.open() as file:
             hasher = hashlib.file_digest(file, "sha256")
         # The same bytes in another partition are other events.
         for column in self._columns:

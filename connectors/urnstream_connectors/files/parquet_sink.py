@@ -1,5 +1,6 @@
 """Parquet output: one file, or with a state a folder of parts that can grow."""
 
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from urnstream.base.durable import draft_of, publish, replacing, sync
+from urnstream.base.durable import Location, draft_of, location, publish, replacing, sync
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints.ownership import PART, claim, kind_of_table, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
@@ -18,7 +19,7 @@ _ROW_GROUP_BYTES = 16 << 20
 _REWRITTEN_BYTES_PER_PART = 256 << 20
 
 
-def _writer(file: Any, schema: pa.Schema) -> pq.ParquetWriter:
+def parquet_writer(file: Any, schema: pa.Schema) -> pq.ParquetWriter:
     # Probabilities neither repeat nor compress, and trying would triple the time to write them.
     texts = [field.name for field in schema if pa.types.is_large_string(field.type)]
     whole = [
@@ -35,11 +36,11 @@ def _writer(file: Any, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
-class _Part:
+class Part(ABC):
     """One file's rows. They wait in memory until they fill a row group, then go to a draft."""
 
-    def __init__(self, path: Path, schema: pa.Schema, stream: bool = False) -> None:
-        self.path, self._schema, self._stream = path, schema, stream
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
         self.waiting = pa.Table.from_batches([], schema)
         self.writer: pq.ParquetWriter | None = None
 
@@ -50,32 +51,52 @@ class _Part:
         if self.waiting.nbytes >= _ROW_GROUP_BYTES:
             self._flush()
 
-    def finish(self, *, durable: bool) -> None:
+    @abstractmethod
+    def finish(self) -> None:
+        """Put the file in its place."""
+
+    @abstractmethod
+    def abandon(self) -> None: ...
+
+    @abstractmethod
+    def _begin(self) -> pq.ParquetWriter: ...
+
+    def _flush(self) -> pq.ParquetWriter:
+        self.writer = self.writer or self._begin()
+        self.writer.write_table(self.waiting)
+        self.waiting = pa.Table.from_batches([], self._schema)
+        return self.writer
+
+
+class _LocalPart(Part):
+    def __init__(
+        self, path: Path, schema: pa.Schema, *, durable: bool, stream: bool = False
+    ) -> None:
+        super().__init__(schema)
+        self._path, self._durable, self._stream = path, durable, stream
+
+    def finish(self) -> None:
         self._flush().close()
-        if durable:
-            sync(draft_of(self.path))
-            publish(draft_of(self.path), self.path)
+        if self._durable:
+            sync(draft_of(self._path))
+            publish(draft_of(self._path), self._path)
         elif self._stream:
             self._pipe.flush()
         else:
-            draft_of(self.path).replace(self.path)
+            draft_of(self._path).replace(self._path)
 
     def abandon(self) -> None:
         if self.writer and not self._stream:
             with suppress(OSError):  # the draft is dropped, so its footer does not matter
                 self.writer.close()
-            draft_of(self.path).unlink(missing_ok=True)
+            draft_of(self._path).unlink(missing_ok=True)
 
-    def _flush(self) -> pq.ParquetWriter:
-        if self.writer is None and self._stream:
-            self._pipe = standard_output() if str(self.path) == "-" else self.path.open("wb")
-            self.writer = _writer(self._pipe, self._schema)
-        if self.writer is None:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.writer = _writer(draft_of(self.path), self._schema)
-        self.writer.write_table(self.waiting)
-        self.waiting = pa.Table.from_batches([], self._schema)
-        return self.writer
+    def _begin(self) -> pq.ParquetWriter:
+        if self._stream:
+            self._pipe = standard_output() if str(self._path) == "-" else self._path.open("wb")
+            return parquet_writer(self._pipe, self._schema)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        return parquet_writer(draft_of(self._path), self._schema)
 
 
 class ParquetFile:
@@ -85,14 +106,14 @@ class ParquetFile:
         self.name = name
         self._path, self._stream = Path(request.target), stream
         self._needed = not request.only_if_used
-        self._part: _Part | None = None
+        self._part: Part | None = None
         if self._path.is_dir():
             raise UrnstreamError(f"{self._path} is a folder. Give its --state, or another name.")
 
     def open(self, schema: pa.Schema, position: Position | None) -> None:
         if not self._stream:
             require_replaceable(self._path, kind_of_table(schema.names))
-        self._part = _Part(self._path, schema, self._stream)
+        self._part = _LocalPart(self._path, schema, durable=False, stream=self._stream)
 
     def write(self, rows: pa.Table) -> None:
         assert self._part
@@ -103,7 +124,7 @@ class ParquetFile:
         if last and self._part and self._needed:
             if not self._stream:
                 claim(self._path, None)
-            self._part.finish(durable=False)
+            self._part.finish()
         return Prepared({})
 
     def close(self) -> None:
@@ -121,15 +142,15 @@ class ParquetFolder:
     def __init__(self, name: str, request: SinkRequest) -> None:
         self.name = name
         self._request, self._folder = request, Path(request.target)
-        self._part: _Part | None = None
-        self._rows = self._rewritten_bytes = 0
+        self._part: Part | None = None
+        self._rows = self._first_row = self._rewritten_bytes = 0
         self._ready = False
 
     def open(self, schema: pa.Schema, position: Position | None) -> None:
         self._schema, self._columns = schema, columns_digest(schema, "parquet")
         self._start_part(0)
         if position := resumable(self._request, position, schema, self._columns):
-            self._cut_back(position["size"])
+            self._cut_back(position["size"], position.get("open_part", position["size"]))
 
     def write(self, rows: pa.Table) -> None:
         assert self._part
@@ -139,16 +160,17 @@ class ParquetFolder:
 
     def prepare(self, *, last: bool = False) -> Prepared:
         assert self._part
-        part, rows = self._part, self._part.waiting
-        position = {"size": self._rows, "columns": self._columns}
+        part, rows, first_row = self._part, self._part.waiting, self._first_row
         if self._rows or not self._request.only_if_used:
             self._make_ready()
         self._rewritten_bytes += rows.nbytes
-        if part.writer or self._rewritten_bytes > _REWRITTEN_BYTES_PER_PART:
+        if full := part.writer or self._rewritten_bytes > _REWRITTEN_BYTES_PER_PART:
             self._start_part(self._rows)
-            return Prepared(position, lambda: part.finish(durable=True))
+        position = {"size": self._rows, "columns": self._columns, "open_part": self._first_row}
+        if full:
+            return Prepared(position, part.finish)
         if self._ready and (len(rows) or not self._rows):
-            return Prepared(position, lambda: self._replace(part.path, rows))
+            return Prepared(position, lambda: self._replace(first_row, rows))
         return Prepared(position)
 
     def close(self) -> None:
@@ -156,57 +178,71 @@ class ParquetFolder:
             self._part.abandon()
 
     def _start_part(self, first_row: int) -> None:
-        self._part = _Part(self._folder / f"part-{first_row:015}.parquet", self._schema)
+        self._part, self._first_row = self._new_part(first_row), first_row
         self._rewritten_bytes = 0
-
-    def _replace(self, path: Path, rows: pa.Table) -> None:
-        # Under a draft name of its own: the stream may by now be writing the same part's draft.
-        with replacing(path, "short") as file, _writer(file, self._schema) as writer:
-            writer.write_table(rows)
-
-    def _parts(self) -> dict[int, Path]:
-        names = (PART.fullmatch(path.name) for path in sorted(self._folder.iterdir()))
-        return {int(name[1]): self._folder / name[0] for name in names if name}
 
     def _make_ready(self) -> None:
         if not self._ready:
-            if self._folder.is_file():
-                self._folder.unlink()
-            self._folder.mkdir(parents=True, exist_ok=True)
-            sync(self._folder.parent)
-            self._drop_from(0)
+            self._drop_surplus(0, None)
+            self._ready = True
 
-    def _drop_from(self, row: int) -> None:
-        later = [path for first, path in self._parts().items() if first >= row]
-        claim(self._folder, self._request.state)
-        drafts = self._folder.glob(f".part-{'[0-9]' * 15}.parquet.*")
-        for path in [*later, *drafts]:
-            path.unlink()
-        sync(self._folder)
-        self._ready = True
-
-    def _cut_back(self, rows: int) -> None:
-        kept = [part for part in self._parts().items() if part[0] < rows]
+    def _cut_back(self, rows: int, open_part: int) -> None:
+        kept = [first for first in self._first_rows() if first < rows]
         if not kept:
-            raise altered(self._folder)
-        first, path = kept[-1]
-        try:
-            file = pq.ParquetFile(path)
-        except pa.ArrowException:
-            raise altered(path) from None
-        with file:
+            raise altered(self._request.target)
+        path, head = self._path_of(first := kept[-1]), None
+        with path.open("rb") as raw:
+            try:
+                file = pq.ParquetFile(raw)
+            except pa.ArrowException:
+                raise altered(path) from None
             surplus = first + file.metadata.num_rows - rows
             if surplus < 0:
-                raise altered(self._folder)
-            self._drop_from(rows)
-            self._rows = rows
-            self._start_part(rows)
-            if surplus or path.stat().st_size < _ROW_GROUP_BYTES // 4:
+                raise altered(self._request.target)
+            if surplus or open_part < rows:
                 head = pa.Table.from_batches([], self._schema)
-                for batch in file.iter_batches():
+                for batch in file.iter_batches(use_threads=False):
                     if len(head) < rows - first:
                         head = pa.concat_tables([head, pa.table(batch)])[: rows - first]
-                self._replace(path, head)
-                self._start_part(first)
-                assert self._part
-                self._part.waiting = head
+        self._start_part(rows if head is None else first)
+        self._drop_surplus(self._first_row, head)
+        self._rows, self._ready = rows, True
+        if self._part and head is not None:
+            self._part.waiting = head
+
+    def _path_of(self, first_row: int) -> Location:
+        return location(self._request.target) / _part_name(first_row)
+
+    # The rest is what differs in a bucket.
+
+    def _new_part(self, first_row: int) -> Part:
+        return _LocalPart(self._folder / _part_name(first_row), self._schema, durable=True)
+
+    def _replace(self, first_row: int, rows: pa.Table) -> None:
+        # Under a draft name of its own: the stream may by now be writing the same part's draft.
+        path = self._path_of(first_row)
+        with replacing(path, "short") as file, parquet_writer(file, self._schema) as writer:
+            writer.write_table(rows)
+
+    def _first_rows(self) -> list[int]:
+        names = (PART.fullmatch(path.name) for path in self._folder.iterdir())
+        return sorted(int(name[1]) for name in names if name)
+
+    def _drop_surplus(self, first_row: int, kept: pa.Table | None) -> None:
+        """Of the parts from this one on, leave only these rows of the first."""
+        if self._folder.is_file():
+            self._folder.unlink()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        sync(self._folder.parent)
+        claim(self._folder, self._request.state)
+        later = [row for row in self._first_rows() if row >= first_row + (kept is not None)]
+        drafts = self._folder.glob(f".part-{'[0-9]' * 15}.parquet.*")
+        for path in [*map(self._path_of, later), *drafts]:
+            path.unlink()
+        sync(self._folder)
+        if kept is not None:
+            self._replace(first_row, kept)
+
+
+def _part_name(first_row: int) -> str:
+    return f"part-{first_row:015}.parquet"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
+from urnstream.base.durable import Location
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.formats.compression import EXTENSION
 
@@ -40,7 +41,7 @@ def version(file: Input) -> Version | None:
     return None
 
 
-def beside(file: Input, inodes: Collection[int], written: Sequence[Path]) -> list[Version]:
+def beside(file: Input, inodes: Collection[int], written: Sequence[Location]) -> list[Version]:
     """The other files of the folder that are named like this one, or have one of the inodes."""
     path, live = Path(file.path), version(file)
     found: dict[str, Version] = {}

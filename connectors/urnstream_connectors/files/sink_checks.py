@@ -2,10 +2,10 @@
 
 import logging
 import zlib
-from pathlib import Path
 
 import pyarrow as pa
 
+from urnstream.base.durable import Location, location
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints.ownership import (
     kind_of_table,
@@ -24,7 +24,7 @@ def resumable(
     request: SinkRequest, position: Position | None, schema: pa.Schema, columns: int
 ) -> Position | None:
     """The position to go on from, or None to start the output afresh."""
-    path = Path(request.target)
+    path = location(request.target)
     present = any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
     if position is None and present and request.continues:
         raise UrnstreamError(
@@ -48,7 +48,7 @@ def resumable(
     return position
 
 
-def altered(path: Path) -> UrnstreamError:
+def altered(path: Location | str) -> UrnstreamError:
     return UrnstreamError(
         f"{path} is no longer as the last checkpoint left it. "
         "Restore it, or move it away to start a new output from here."

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import IO
 
 from urnstream.base.errors import UrnstreamError
+from urnstream.base.objects import is_object
 from urnstream.contract import Batch, Position, Source, SourceRequest
 from urnstream_connectors.files.fingerprint import records_of, same_file
 from urnstream_connectors.files.follow import Follower
@@ -16,6 +17,7 @@ from urnstream_connectors.files.inputs import Input, find_inputs, followed_input
 from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Reader, Start
 from urnstream_connectors.files.streams import Blocks, Stream, reading
 from urnstream_connectors.files.text_reader import TextReader, idle
+from urnstream_connectors.objects.downloads import Downloads
 
 
 def create(request: SourceRequest) -> Source:
@@ -38,14 +40,16 @@ def _declared_new(request: SourceRequest) -> set[str]:
     if unknown := sorted(request.options.keys() - {"new"}):
         raise UrnstreamError(f"unknown setting file.{unknown[0]}; the only one is file.new")
     names = request.options.get("new", [])
-    return set(map(os.path.abspath, names.split(",") if isinstance(names, str) else names))
+    names = names.split(",") if isinstance(names, str) else names
+    return {name if is_object(name) else os.path.abspath(name) for name in names}
 
 
 class FileSource:
     name = "file"
 
     def __init__(self, request: SourceRequest) -> None:
-        self._inputs = find_inputs(request)
+        self._downloads = Downloads()
+        self._inputs = find_inputs(request, self._downloads)
         self._columns = list(dict.fromkeys(request.columns))
         self._reread = request.reread
         self._copies: dict[Input, Input] = {}
@@ -74,6 +78,7 @@ class FileSource:
                 self._pending.append(file)
             else:
                 self._pass_over(file, records)
+        self._downloads.expect([file.remote for file in self._pending if file.remote])
         self._bytes_done, self._bytes_total = 0, sum(file.size or 0 for file in self._pending)
 
     def read(self, limit: int) -> Batch | None:
@@ -107,10 +112,11 @@ class FileSource:
         if self._reader:
             self._reader.close()
         self._reader = None
+        self._downloads.clear()
 
     def _begin(self, file: Input) -> Reader:
         # Taken before reading, so that a change meanwhile shows.
-        self._stamp, self._place = stamp(file.path), place(file)
+        self._stamp, self._place = stamp(file), place(file)
         reader = self._reader_for(file)
         if file.size is None:
             self._start = Start()
@@ -141,7 +147,7 @@ class FileSource:
     def _reader_for(self, file: Input) -> Reader:
         if file.size is None or file.format in ("csv", "jsonl"):
             return TextReader(file, self._columns)
-        with reading(file.name), open(file.path, "rb") as raw:
+        with reading(file.name), file.open() as raw:
             plain = raw.read(4) == b"PAR1"
         if not plain and file.format is None:
             return TextReader(file, self._columns)
@@ -150,7 +156,7 @@ class FileSource:
 
         while not plain and not self._spooled(file):
             pass
-        return ParquetReader(file, self._columns, (file if plain else self._copies[file]).path)
+        return ParquetReader(file, self._columns, file if plain else self._copies[file])
 
     def _spooled(self, file: Input) -> bool:
         """Copies one more block to a temporary file, which lasts as long as the source does."""
@@ -166,6 +172,6 @@ class FileSource:
                 spool.write(block)
                 return False
             spool.flush()
-        self._copies[file] = replace(file, path=spool.name, size=spool.tell(), is_copy=True)
+        self._copies[file] = replace(file, path=spool.name, size=spool.tell(), is_copy=True, remote=None)
         self._spool = None
         return True

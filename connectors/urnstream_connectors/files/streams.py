@@ -57,8 +57,7 @@ class Stream:
         return _in_background(blocks) if self._input.size is None else blocks
 
     def _open(self) -> AbstractContextManager[io.BufferedReader]:
-        path = self._input.path
-        return open(0 if path == "-" else path, "rb", closefd=path != "-")
+        return self._input.open()
 
     def _decompress(self) -> Blocks:
         regular = self._input.size is not None

@@ -1,13 +1,24 @@
-"""Files that survive a crash."""
+"""Files that survive a crash, on a disk or in a bucket."""
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from urnstream.base.errors import UrnstreamError
+from urnstream.base.objects import ABSENT, ObjectPath, is_object
+
+Location = Path | ObjectPath
+
+
+def location(given: str | os.PathLike[str] | ObjectPath) -> Location:
+    """A path, or an address in a bucket."""
+    if isinstance(given, ObjectPath):
+        return given
+    return ObjectPath.parse(given) if isinstance(given, str) and is_object(given) else local_path(given)
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:
@@ -20,8 +31,16 @@ def local_path(given: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def replacing(path: Path, kind: str = "draft") -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on disk."""
+def replacing(path: Location, kind: str = "draft", *, new: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and durable.
+
+    A `new` object is created only if it is absent. On a disk, the caller's lock sees to that.
+    """
+    if isinstance(path, ObjectPath):
+        with tempfile.TemporaryFile() as upload:
+            yield upload
+            path.put(upload, ABSENT if new else None)
+        return
     draft = draft_of(path, kind)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from urnstream import plugins
+from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.ownership import Kind, require_replaceable, require_state_folder
@@ -16,7 +16,7 @@ from urnstream.contract import Position
 from urnstream.state.dirichlet import DirichletState
 
 
-def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
+def merge_saved(paths: Sequence[Location], target: Location) -> DirichletState:
     """Merge in order, under the first state's settings, into a `.parquet` file or a new folder."""
     files = [checkpoint.newest(path).resolve() for path in paths]
     if len(set(files)) < len(files):
@@ -45,7 +45,7 @@ def merge_saved(paths: Sequence[Path], target: Path) -> DirichletState:
 
     header = replace(header_of(state.table), sources=sources)
     if target.suffix == ".parquet" and not target.is_dir():
-        checkpoint.write(target, header, state.table.blocks())
+        checkpoint.write(target, header, state.table.blocks(), new=False)
         return state
     with closing(Store(target)) as store:
         if store.newest_first():

@@ -5,6 +5,7 @@ committed that result. The content tells the kind. A hidden file beside an outpu
 """
 
 import os
+import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -15,8 +16,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from urnstream.base.durable import replacing
+from urnstream.base.buckets import StoreError
+from urnstream.base.durable import Location, location, replacing
 from urnstream.base.errors import UrnstreamError
+from urnstream.base.objects import ObjectPath, is_object
 from urnstream.checkpoints import format as checkpoint
 
 SHARED_REJECTS = "urnstream.rejects.jsonl"
@@ -55,11 +58,13 @@ def kind_of_table(names: Sequence[str]) -> str:
     return f"a table of {', '.join(names)}"
 
 
-def require_replaceable(path: Path, kind: str, state: Path | None = None) -> None:
+def require_replaceable(path: Location, kind: str, state: Location | None = None) -> None:
     """Refuse, unless a command with this state may put a result of this kind at the path."""
     if not path.exists():
         return
-    for file in _visible(path) if path.is_dir() else [path]:
+    # In a bucket, one name can be both a file and a folder.
+    inside = _visible(path) if path.is_dir() else []
+    for file in inside if path.is_dir() and not path.is_file() else [path, *inside]:
         if (file != path and not PART.fullmatch(file.name)) or _kind_of(file) not in (kind, None):
             raise UrnstreamError(
                 f"{file} exists, and is not {kind}, so it is left as it is. "
@@ -71,7 +76,7 @@ def require_replaceable(path: Path, kind: str, state: Path | None = None) -> Non
             raise _committed_by(owner, path)
 
 
-def require_resumable(path: Path, size: int, state: Path) -> None:
+def require_resumable(path: Location, size: int, state: Location) -> None:
     """Refuse to cut an output back to `size` where a copy of the state has committed more."""
     output = path.resolve()
     owner = _named_owner(output)
@@ -79,23 +84,24 @@ def require_resumable(path: Path, size: int, state: Path) -> None:
         raise _committed_by(owner, path)
 
 
-def claim(path: Path, state: Path | None) -> None:
+def claim(path: Location, state: Location | None) -> None:
     """Record which state writes this output from now on, or that an earlier one no longer does."""
     output = path.resolve()
     if state and state.resolve() in (output.parent, _named_owner(output)):
         return
     # An output can be writable in a folder that is not, as when it is mounted by itself.
-    if output.parent.exists() and not os.access(output.parent, os.W_OK):
+    folder = output.parent
+    if isinstance(folder, Path) and folder.exists() and not os.access(folder, os.W_OK):
         return
     if state or _owners(output):
-        name = os.path.relpath(state.resolve(), output.parent) if state else ""
+        name = _relative(state.resolve(), folder) if state else ""
         with replacing(_owner_file(output)) as file:
             file.write(os.fsencode(name))
     elif _owner_file(output).exists():
         _owner_file(output).unlink()
 
 
-def require_state_folder(folder: Path, named: Collection[Path] = ()) -> None:
+def require_state_folder(folder: Location, named: Collection[Location] = ()) -> None:
     """Refuse a new state among data, which would then be skipped as input or spoilt as a table."""
     if not folder.is_dir() or checkpoint.numbers_in(folder):
         return
@@ -107,16 +113,25 @@ def require_state_folder(folder: Path, named: Collection[Path] = ()) -> None:
             )
 
 
-def sink_name(output: Path, state: Path) -> str:
+def sink_name(output: Location, state: Location) -> str:
     """An output's entry in a checkpoint. It is relative, so that the two can be moved together."""
-    return f"file:{os.path.relpath(output.resolve(), state.resolve())}"
+    return f"file:{_relative(output.resolve(), state.resolve())}"
 
 
-def _visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "_")))
+def _relative(path: Location, start: Location) -> str:
+    """In full, unless both are on disk or in one bucket."""
+    if isinstance(path, Path) and isinstance(start, Path):
+        return os.path.relpath(path, start)
+    if isinstance(path, ObjectPath) and isinstance(start, ObjectPath) and path.bucket == start.bucket:
+        return posixpath.relpath(f"/{path.key}", f"/{start.key}")
+    return str(path)
 
 
-def _kind_of(file: Path) -> str | None:
+def _visible(folder: Location) -> list[Location]:
+    return sorted((path for path in folder.iterdir() if path.name[0] not in "._"), key=str)
+
+
+def _kind_of(file: Location) -> str | None:
     """None for a file with nothing in it."""
     if not file.is_file():
         return "not a file"
@@ -138,22 +153,23 @@ def _kind_of(file: Path) -> str | None:
     return kind_of_table(names) if head else None
 
 
-def _kind_of_parquet(file: Path) -> str:
-    schema = pq.read_schema(file)
+def _kind_of_parquet(file: Location) -> str:
+    with file.open("rb") as raw:
+        schema = pq.read_schema(raw)
     if b"urnstream.crc32" not in (schema.metadata or {}):
         return kind_of_table(schema.names)
-    in_use = checkpoint.read_header(file).job or file.match("checkpoint-" + "[0-9]" * 12 + ".*")
+    in_use = checkpoint.read_header(file).job or re.match(r"checkpoint-\d{12}\.", file.name)
     return "a checkpoint" if in_use else Kind.SAVED_STATE
 
 
-def _magic(file: Path) -> bytes:
+def _magic(file: Location) -> bytes:
     with file.open("rb") as raw:
         return raw.read(4)
 
 
-def _head(file: Path) -> str:
+def _head(file: Location) -> str:
     head = bytearray()
-    with pa.input_stream(file, _CODECS.get(_magic(file)[:2])) as stream:
+    with file.open("rb") as raw, pa.input_stream(raw, _CODECS.get(_magic(file)[:2])) as stream:
         try:
             while len(head) < _HEAD_BYTES and (piece := stream.read(256)):
                 head += piece
@@ -163,19 +179,20 @@ def _head(file: Path) -> str:
     return head.decode(errors="replace")
 
 
-def _owner_file(output: Path) -> Path:
+def _owner_file(output: Location) -> Location:
     return output.with_name(f".{output.name}.state")
 
 
-def _named_owner(output: Path) -> Path | None:
+def _named_owner(output: Location) -> Location | None:
     with suppress(OSError):
         if name := os.fsdecode(_owner_file(output).read_bytes()):
-            folder = (output.parent / name).resolve()
+            in_full = is_object(name) or os.path.isabs(name)
+            folder = (location(name) if in_full else output.parent / name).resolve()
             return folder if checkpoint.numbers_in(folder) else None
     return None
 
 
-def _owners(output: Path) -> list[Path]:
+def _owners(output: Location) -> list[Location]:
     if owner := _named_owner(output):
         return [owner]
     if _owner_file(output).exists() and not _owner_file(output).stat().st_size:
@@ -184,7 +201,10 @@ def _owners(output: Path) -> list[Path]:
     return [folder for folder in _states_near(output) if _committed_size(folder, output)]
 
 
-def _states_near(output: Path) -> Iterator[Path]:
+def _states_near(output: Location) -> Iterator[Location]:
+    if isinstance(output, ObjectPath):
+        yield output.parent  # a look at each neighbour would cost a request
+        return
     for folder in (output.parent, *output.parent.glob("*/"), *Path.cwd().glob("*/")):
         with suppress(OSError), os.scandir(folder) as entries:
             # Only a glance, since a neighbour may hold a million files.
@@ -192,15 +212,17 @@ def _states_near(output: Path) -> Iterator[Path]:
                 yield folder.resolve()
 
 
-def _committed_size(state: Path, output: Path) -> int:
+def _committed_size(state: Location, output: Location) -> int:
     try:
         sinks = checkpoint.open_newest(state, checkpoint.read_header).sinks
+    except StoreError:
+        raise
     except (UrnstreamError, OSError):
         return 0
     return int(sinks.get(sink_name(output, state), {}).get("size", 0))
 
 
-def _committed_by(owner: Path, path: Path) -> UrnstreamError:
+def _committed_by(owner: Location, path: Location) -> UrnstreamError:
     return UrnstreamError(
         f"{path} holds rows that the state {owner} committed. Go on with that state, "
         "give another name, or move the output away."

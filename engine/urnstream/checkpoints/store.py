@@ -1,18 +1,25 @@
 """A folder of numbered checkpoints that belongs to one process at a time."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from filelock import FileLock, Timeout
 
-from urnstream.base.durable import local_path, sync
+from urnstream.base.buckets import Conflict
+from urnstream.base.durable import Location, location, sync
 from urnstream.base.errors import UrnstreamError
+from urnstream.base.labels import TEXT
 from urnstream.checkpoints import format as checkpoint
-from urnstream.checkpoints.format import Header
+from urnstream.checkpoints.format import DamagedCheckpoint, Header
+from urnstream.checkpoints.lease import Lease, taken_over
 from urnstream.state.dirichlet import DirichletState
 
+ABANDONED = ".abandoned.parquet"
+_NO_ROWS = pa.schema({"key": TEXT, "alpha": pa.large_list(pa.float64())})
 _ALWAYS_WHOLE_KEYS = 20_000
 _CHECKPOINTS_PER_SWEEP = 64
 
@@ -24,45 +31,59 @@ class Store:
     no longer needed, so the folder stays bounded without any one checkpoint being large.
     """
 
-    def __init__(self, folder: Path) -> None:
-        if local_path(folder).is_file():
+    def __init__(self, folder: Location) -> None:
+        if location(folder).is_file():
             raise UrnstreamError(
                 f"The state {folder} is a file. Give a folder; "
                 f"`urnstream merge {folder} -o DIR` makes one from a saved state."
             )
-        folder.mkdir(parents=True, exist_ok=True)
-        sync(folder.resolve().parent)
         self.folder = folder
-        # On a file, since a lock on a folder does not reach other hosts of a network disk.
-        self._lock = FileLock(folder / ".lock", blocking=False, thread_local=False)
         try:
-            self._lock.acquire()
-        except Timeout:
+            self._lock = _locked(folder) if isinstance(folder, Path) else Lease(folder / ".lock")
+        except (Timeout, Conflict):
             raise UrnstreamError(
                 f"Another process is using the state {folder}. Stop it, or give another --state."
             ) from None
         self._number = self._base = self._sweep_start = 0
         self._sweep = range(0)
+        if isinstance(self._lock, Lease) and self._lock.taken_over:
+            try:
+                self._fence()
+            except BaseException:
+                self._lock.abandon()
+                raise
 
     def close(self) -> None:
         self._lock.release()
 
-    def newest_first(self) -> list[Path]:
-        return [checkpoint.path_of(self.folder, n) for n in checkpoint.numbers_in(self.folder)][
-            ::-1
-        ]
+    def confirm(self) -> None:
+        """Raise if the state is no longer this process's. Only a lease can be lost."""
+        if isinstance(self._lock, Lease):
+            self._lock.confirm()
 
-    def continue_from(self, path: Path | None, header: Header | None) -> None:
+    def newest_first(self) -> list[Location]:
+        numbers = reversed(checkpoint.numbers_in(self.folder))
+        return [checkpoint.path_of(self.folder, number) for number in numbers]
+
+    def continue_from(self, path: Location | None, header: Header | None) -> None:
         """Put the checkpoints after this one out of the way, so that it is the newest."""
         self._number = checkpoint.number_of(path) if path else 0
         self._base = header.base if header and header.base else self._number
-        for later in self.newest_first():
-            if checkpoint.number_of(later) > self._number:
-                later.replace(self.folder / ".abandoned.parquet")
-        sync(self.folder)
+        paths = self.newest_first()
+        self.confirm()  # so all that was seen until now was from before any later holder
+        for later in paths:
+            if checkpoint.number_of(later) <= self._number:
+                break
+            if isinstance(later, Path):
+                later.replace(later.with_name(ABANDONED))
+            else:
+                later.unlink()
+        if isinstance(self.folder, Path):
+            sync(self.folder)
 
     def begin(self, state: DirichletState, *, whole: bool) -> Callable[[Header], None]:
         """Fix what the next checkpoint holds, and return the slow step that writes it."""
+        self.confirm()
         table, earlier_base = state.table, self._base
         if whole:
             table.sweep()
@@ -86,10 +107,44 @@ class Store:
         def write(header: Header) -> None:
             header = msgspec.structs.replace(header, keys=keys, base=base, **shared._asdict())
             path = checkpoint.path_of(self.folder, number)
-            checkpoint.write(path, header, snapshot.blocks())
+            self.confirm()
+            try:
+                checkpoint.write(path, header, snapshot.blocks())
+            except Conflict:
+                raise taken_over(self.folder) from None
+            numbers = checkpoint.numbers_in(self.folder)
+            if numbers[-1:] != [number]:  # the name was free because a successor had pruned it
+                raise taken_over(self.folder)
             # The one before stays whole, in case this one is damaged or is never committed.
-            for old in checkpoint.numbers_in(self.folder):
+            for old in numbers:
                 if old < earlier_base:
                     checkpoint.path_of(self.folder, old).unlink()
 
         return write
+
+    def _fence(self) -> None:
+        """Create the checkpoint that the last holder would create next, with nothing new in it.
+
+        That must come before an output is cut back, or the last holder could commit the lost rows.
+        """
+        while paths := self.newest_first():
+            number = checkpoint.number_of(paths[0])
+            try:
+                header = checkpoint.read_header(paths[0])
+            except DamagedCheckpoint:
+                return  # recovery deals with it
+            header = msgspec.structs.replace(header, base=header.base or number)
+            blocks = iter([pa.RecordBatch.from_pylist([], _NO_ROWS)])
+            self.confirm()
+            with suppress(Conflict):  # it got there first, and its checkpoint stands
+                checkpoint.write(checkpoint.path_of(self.folder, number + 1), header, blocks)
+                return
+
+
+def _locked(folder: Path) -> FileLock:
+    folder.mkdir(parents=True, exist_ok=True)
+    sync(folder.resolve().parent)
+    # On a file, since a lock on a folder does not reach other hosts of a network disk.
+    lock = FileLock(folder / ".lock", blocking=False, thread_local=False)
+    lock.acquire()
+    return lock

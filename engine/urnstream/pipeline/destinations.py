@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from urnstream import plugins
-from urnstream.base.durable import local_path
+from urnstream.base.durable import Location, local_path, location
 from urnstream.base.errors import UrnstreamError
+from urnstream.base.objects import ObjectPath
 from urnstream.checkpoints.ownership import (
     SHARED_REJECTS,
     Kind,
@@ -19,15 +20,19 @@ from urnstream.pipeline.settings import Settings
 def rejects_target(settings: Settings) -> str:
     if settings.rejects:
         return settings.rejects
+    # An object cannot be added to, so in a bucket rejects are Parquet, as the rows are.
     if settings.state:
-        return str(Path(settings.state) / "rejects.jsonl")
+        state = location(settings.state)
+        return str(state / ("rejects.jsonl" if isinstance(state, Path) else "rejects.parquet"))
     output = _path(settings.output)
+    if isinstance(output, ObjectPath):
+        return f"{output}.rejects.parquet"
     if output and (output.is_file() or not output.exists()):
         return f"{output}.rejects.jsonl"
     return SHARED_REJECTS
 
 
-def written_paths(settings: Settings) -> list[Path]:
+def written_paths(settings: Settings) -> list[Location]:
     targets = (settings.output, rejects_target(settings), settings.state)
     paths = [path.resolve() for target in targets if (path := _path(target))]
     if len(set(paths)) < len(paths) or settings.output == rejects_target(settings):
@@ -41,8 +46,8 @@ def written_paths(settings: Settings) -> list[Path]:
     if any(target in settings.inputs and not _path(target) for target in {*targets} - {"-"}):
         raise UrnstreamError("The input would be fed its own output. Give another topic.")
     if settings.state:
-        named = [*tables, *map(Path, settings.inputs)]
-        require_state_folder(local_path(settings.state), [*paths, *map(Path.resolve, named)])
+        named = [path.resolve() for path in (*tables, *map(_path, settings.inputs)) if path]
+        require_state_folder(location(settings.state), [*paths, *named])
     return paths
 
 
@@ -65,7 +70,7 @@ def require_writable(
     require_replaceable(path, kind)
 
 
-def _path(target: str | None) -> Path | None:
+def _path(target: str | None) -> Location | None:
     if target and target != "-" and plugins.scheme_of(target) == "file":
-        return local_path(target)
+        return location(target)
     return None

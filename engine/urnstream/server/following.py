@@ -6,28 +6,31 @@ import time
 from pathlib import Path
 from typing import Any
 
+from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError
+from urnstream.base.objects import Info
 from urnstream.checkpoints import format as checkpoint
 from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine, Health
 from urnstream.state.dirichlet import DirichletState
 
 _POLL_SECONDS = 0.2
+_BUCKET_POLL_SECONDS = 1.0  # each look is paid for
 _SHARE_OF_TIME = 0.1
 
 log = logging.getLogger("urnstream")
 
 
 class Following(Engine):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         super().__init__()
         self._path, self._problem = path, ""
-        self._loaded: tuple[Path, int, int] | None = None
+        self._loaded: tuple[Location, object] | None = None
         checkpoint.open_newest(path, self._load)
 
     def follow(self, stop: threading.Event) -> None:
         """Load each new checkpoint beside the old state, which answers until then."""
-        pause = _POLL_SECONDS
+        pause = least = _POLL_SECONDS if isinstance(self._path, Path) else _BUCKET_POLL_SECONDS
         while not stop.wait(pause):
             began = time.monotonic()
             try:
@@ -39,7 +42,7 @@ class Following(Engine):
             else:
                 self._problem = ""
             self._sample()
-            pause = max(_POLL_SECONDS, (time.monotonic() - began) / _SHARE_OF_TIME)
+            pause = max(least, (time.monotonic() - began) / _SHARE_OF_TIME)
 
     def health(self) -> Health:
         # Still ok: a restart would only lose the good state.
@@ -48,9 +51,10 @@ class Following(Engine):
     def status(self) -> dict[str, Any]:
         return super().status() | {"checkpoint_age_seconds": time.time() - self._written_at}
 
-    def _load(self, file: Path) -> None:
+    def _load(self, file: Location) -> None:
         found = file.stat()
-        if (stamp := (file, found.st_ino, found.st_mtime_ns)) != self._loaded:
+        version = found if isinstance(found, Info) else (found.st_ino, found.st_mtime_ns)
+        if (stamp := (file, version)) != self._loaded:
             state = DirichletState.load(file)
             self.answerer = Answerer(state, checkpoint.read_header(file).job)
             events = state.table.live_keys()[1]

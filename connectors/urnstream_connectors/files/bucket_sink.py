@@ -1,0 +1,140 @@
+"""Parquet output to a bucket."""
+
+import logging
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from urnstream.base.errors import UrnstreamError
+from urnstream.base.objects import ABSENT, ObjectPath
+from urnstream.checkpoints.ownership import PART, claim, kind_of_table, require_replaceable
+from urnstream.contract import Position, Prepared, SinkRequest
+from urnstream_connectors.files.parquet_sink import ParquetFolder, Part, parquet_writer
+
+
+class _Upload(Part):
+    """Its draft is a temporary file."""
+
+    def __init__(self, schema: pa.Schema, put: Callable[[IO[bytes]], object]) -> None:
+        super().__init__(schema)
+        self._put = put
+
+    def finish(self) -> None:
+        self._flush().close()
+        with self._draft:
+            self._put(self._draft)
+
+    def abandon(self) -> None:
+        if self.writer:
+            with self._draft, suppress(OSError):
+                self.writer.close()
+
+    def _begin(self) -> pq.ParquetWriter:
+        self._draft = tempfile.TemporaryFile()  # noqa: SIM115
+        writer = parquet_writer(self._draft, self._schema)
+        # A version is a hash of the content, and the same rows written again need a new one.
+        writer.add_key_value_metadata({"urnstream.upload": uuid.uuid4().hex})
+        return writer
+
+
+class ParquetObject:
+    """A single object, which appears when the run ends."""
+
+    def __init__(self, name: str, request: SinkRequest) -> None:
+        self.name = name
+        self._path, self._needed = ObjectPath.parse(request.target), not request.only_if_used
+        self._part: Part | None = None
+
+    def open(self, schema: pa.Schema, position: Position | None) -> None:
+        if self._path.is_dir():
+            raise UrnstreamError(f"{self._path} is a folder. Give its --state, or another name.")
+        self._kind, found = kind_of_table(schema.names), self._path.info()
+        require_replaceable(self._path, self._kind)
+        self._version = found.version if found else ABSENT
+        self._part = _Upload(schema, lambda file: self._path.put(file, self._version))
+
+    def write(self, rows: pa.Table) -> None:
+        assert self._part
+        self._needed = True
+        self._part.add(rows)
+
+    def prepare(self, *, last: bool = False) -> Prepared:
+        if last and self._part and self._needed:
+            claim(self._path, None)
+            self._part.finish()
+        elif last and self._version != ABSENT:
+            # So that an earlier run's rejects are not taken for this one's.
+            require_replaceable(self._path, self._kind)
+            self._path.unlink()
+            logging.getLogger("urnstream").info("Removed an earlier run's %s.", self._path)
+        return Prepared({})
+
+    def close(self) -> None:
+        if self._part:
+            self._part.abandon()
+
+
+class ParquetPrefix(ParquetFolder):
+    """A folder of parts that a run which has lost its state can no longer change.
+
+    Such a run gets one more write at most, since its next checkpoint fails, and that write goes
+    to the open part that the position names. Each write names the version that it replaces, so
+    it fails once the new run has written that part. `open` only looks, and the first commit cuts
+    back: by then the run has made sure that the state is still its own.
+    """
+
+    def open(self, schema: pa.Schema, position: Position | None) -> None:
+        self._prefix = ObjectPath.parse(self._request.target)
+        self._versions = {
+            int(name[1]): info.version
+            for path, info in self._prefix.objects().items()
+            if path.parent == self._prefix and (name := PART.fullmatch(path.name))
+        }
+        self._drop_after: int | None = None
+        super().open(schema, position)
+
+    def prepare(self, *, last: bool = False) -> Prepared:
+        prepared = super().prepare(last=last)
+        first, self._drop_after = self._drop_after, None
+        if first is None:
+            return prepared
+        unchanged = prepared.position["size"] == first and first in self._versions
+        kind = kind_of_table(self._schema.names)
+
+        def sync() -> None:
+            claim(self._prefix, self._request.state)
+            if self._prefix.is_file():
+                require_replaceable(self._prefix, kind, self._request.state)
+                self._prefix.unlink()
+            for later in sorted((row for row in self._versions if row > first), reverse=True):
+                self._path_of(later).unlink()
+                del self._versions[later]
+            if unchanged:  # emptied, since a deletion cannot name a version
+                self._replace(first, self._schema.empty_table())
+            prepared.sync()
+
+        return replace(prepared, sync=sync)
+
+    def _new_part(self, first_row: int) -> Part:
+        def put(file: IO[bytes]) -> None:
+            path = self._prefix / self._path_of(first_row).name
+            self._versions[first_row] = path.put(file, self._versions.get(first_row, ABSENT))
+
+        return _Upload(self._schema, put)
+
+    def _replace(self, first_row: int, rows: pa.Table) -> None:
+        part = self._new_part(first_row)
+        part.add(rows)
+        part.finish()
+
+    def _first_rows(self) -> list[int]:
+        return sorted(self._versions)
+
+    def _drop_surplus(self, first_row: int, kept: pa.Table | None) -> None:
+        self._drop_after = first_row

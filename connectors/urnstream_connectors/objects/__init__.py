@@ -1,0 +1,1 @@
+"""Finding and fetching the objects of a bucket, which `files` then reads as it does any file."""
