@@ -108,7 +108,9 @@ def _local_server(folder, config):
     log = folder / "weed.log"
     with (
         log.open("wb") as output,
-        subprocess.Popen(command, stdout=output, stderr=output, cwd=folder, process_group=0) as weed,
+        subprocess.Popen(
+            command, stdout=output, stderr=output, cwd=folder, process_group=0
+        ) as weed,
     ):
         try:
             deadline = time.monotonic() + 90

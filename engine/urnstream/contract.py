@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import pyarrow as pa
 
 from urnstream.base.arrays import Int32s
+from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError
 
 Position = dict[str, Any]
@@ -34,7 +35,7 @@ class SourceRequest:
     """The source will be closed and opened again, and must then give the same records."""
     format: str | None = None
     encoding: str = "utf-8"
-    written: Sequence[Path] = ()
+    written: Sequence[Location] = ()
     """Files and folders that this run writes. None of them may be read as input."""
     accept_gaps: bool = False
     """Warn and go on where input was lost before it could be read, instead of raising."""

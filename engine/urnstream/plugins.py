@@ -8,13 +8,14 @@ from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
 from urnstream.base.errors import UrnstreamError, listed, quoted
+from urnstream.base.objects import is_object
 from urnstream.contract import Position
 
 
 def scheme_of(target: str) -> str:
-    """The connector's name: `kafka` for kafka://host/topic, and `file` for a path or `-`."""
+    """The connector's name: `kafka` for kafka://host/topic, `file` for a path, `-` or an object."""
     match = re.match(r"([a-z][a-z0-9+.-]+)://", target)
-    return match[1] if match else "file"
+    return match[1] if match and not is_object(target) else "file"
 
 
 def factory(kind: str, scheme: str) -> Any:

@@ -70,6 +70,6 @@ def test_a_named_format_does_not_follow_the_state_to_other_kinds_of_file():
 
 def test_a_state_is_never_made_under_an_address():
     LOG.write_text("o\nH\n")
-    with pytest.raises(UrnstreamError, match="s3://"):
-        replay(LOG, outcome="o", state="s3://bucket/state")
+    with pytest.raises(UrnstreamError, match="hdfs://"):
+        replay(LOG, outcome="o", state="hdfs://bucket/state")
     assert list(Path().iterdir()) == [LOG]

@@ -40,7 +40,7 @@ def test_a_copy_is_independent_and_goes_on_alike(duplicate, settings):
 def test_save_replaces_only_a_saved_state(tmp_path):
     state = DirichletState(LABELS)
     (notes := tmp_path / "notes.parquet").write_text("mine")
-    for path, message in ((notes, "notes.parquet"), ("s3://bucket/state.parquet", "s3://")):
+    for path, message in ((notes, "notes.parquet"), ("hdfs://bucket/state.parquet", "hdfs://")):
         with pytest.raises(UrnstreamError, match=message):
             state.save(path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -150,7 +150,8 @@ class ParquetFolder:
         self._schema, self._columns = schema, columns_digest(schema, "parquet")
         self._start_part(0)
         if position := resumable(self._request, position, schema, self._columns):
-            self._cut_back(position["size"], position.get("open_part", position["size"]))
+            rows: int = position["size"]
+            self._cut_back(rows, position.get("open_part", rows))
 
     def write(self, rows: pa.Table) -> None:
         assert self._part

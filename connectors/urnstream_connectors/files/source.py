@@ -172,6 +172,8 @@ class FileSource:
                 spool.write(block)
                 return False
             spool.flush()
-        self._copies[file] = replace(file, path=spool.name, size=spool.tell(), is_copy=True, remote=None)
+        self._copies[file] = replace(
+            file, path=spool.name, size=spool.tell(), is_copy=True, remote=None
+        )
         self._spool = None
         return True

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from urnstream.base.durable import Location
 from urnstream.contract import Position
 from urnstream_connectors.files.fingerprint import EDGE_BYTES, Entry, Prefix, digest, leads
 from urnstream_connectors.files.identity import Link
@@ -36,7 +36,7 @@ class Succession:
     `since` which a change is news, and whether it is `done`: rotated, and read to its end.
     """
 
-    def __init__(self, file: Input, written: Sequence[Path], position: Position | None) -> None:
+    def __init__(self, file: Input, written: Sequence[Location], position: Position | None) -> None:
         self._file, self._written = file, written
         self._ledger = Ledger(position, _reader)
         self._seen: set[Version] = set()

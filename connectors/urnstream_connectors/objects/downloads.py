@@ -32,7 +32,7 @@ class Remote:
 
 
 class Downloads:
-    """A file is opened several times, to tell what it is and then to read it, so blocks are kept."""
+    """Blocks are kept, since a file is opened to tell what it is, and again to read it."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, "download")

@@ -18,7 +18,11 @@ def location(given: str | os.PathLike[str] | ObjectPath) -> Location:
     """A path, or an address in a bucket."""
     if isinstance(given, ObjectPath):
         return given
-    return ObjectPath.parse(given) if isinstance(given, str) and is_object(given) else local_path(given)
+    return (
+        ObjectPath.parse(given)
+        if isinstance(given, str) and is_object(given)
+        else local_path(given)
+    )
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import msgspec
@@ -15,8 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from urnstream.base.arrays import NO_TIME
-from urnstream.base.durable import replacing
+from urnstream.base.buckets import StoreError
+from urnstream.base.durable import Location, replacing
 from urnstream.base.errors import UrnstreamError
+from urnstream.base.objects import ObjectPath
 from urnstream.checkpoints import migrations
 from urnstream.contract import Position
 
@@ -53,22 +54,22 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     sinks: dict[str, Position] = {}
 
 
-def path_of(folder: Path, number: int) -> Path:
+def path_of(folder: Location, number: int) -> Location:
     return folder / f"checkpoint-{number:012}.parquet"
 
 
-def number_of(path: Path) -> int:
-    return int(path.stem.removeprefix("checkpoint-"))
+def number_of(path: Location) -> int:
+    return int(path.name.removeprefix("checkpoint-").removesuffix(".parquet"))
 
 
-def numbers_in(folder: Path) -> list[int]:
+def numbers_in(folder: Location) -> list[int]:
     names = (_NAME.fullmatch(path.name) for path in folder.iterdir())
     return sorted(int(name[1]) for name in names if name)
 
 
-def newest(path: Path) -> Path:
+def newest(path: Location) -> Location:
     """The file itself, or the last checkpoint in a folder."""
-    if path.is_dir() and (numbers := numbers_in(path)):
+    if (isinstance(path, ObjectPath) or path.is_dir()) and (numbers := numbers_in(path)):
         return path_of(path, numbers[-1])
     if not path.is_file():
         raise UrnstreamError(
@@ -77,7 +78,7 @@ def newest(path: Path) -> Path:
     return path
 
 
-def open_newest(path: Path, opened: Callable[[Path], Result]) -> Result:
+def open_newest(path: Location, opened: Callable[[Location], Result]) -> Result:
     """A run may delete a checkpoint while it is being read. Then its successor is tried."""
     for _ in range(_RETRIES):
         try:
@@ -93,8 +94,15 @@ def in_memory(file: IO[bytes]) -> IO[bytes]:
     return io.BytesIO(file.read())
 
 
-def write(target: Path | IO[bytes], header: Header, blocks: Iterator[pa.RecordBatch]) -> None:
-    if isinstance(target, Path) and target.is_dir():
+def write(
+    target: Location | IO[bytes],
+    header: Header,
+    blocks: Iterator[pa.RecordBatch],
+    *,
+    new: bool = True,
+) -> None:
+    """In a bucket, a `new` checkpoint is created only if it is absent."""
+    if not new and isinstance(target, Location) and target.is_dir():
         example = target / "state.parquet"
         raise UrnstreamError(f"{target} is a folder. Give a file, such as {example}.")
     text = msgspec.json.encode(header)
@@ -103,13 +111,13 @@ def write(target: Path | IO[bytes], header: Header, blocks: Iterator[pa.RecordBa
         {"urnstream": text, "urnstream.crc32": str(zlib.crc32(text))}
     )
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    opened = replacing(target) if isinstance(target, Path) else nullcontext(target)
+    opened = replacing(target, new=new) if isinstance(target, Location) else nullcontext(target)
     with opened as file, pq.ParquetWriter(file, schema, **options) as writer:
         for block in chain([first], blocks):
             writer.write_batch(block)
 
 
-def read_header(source: Path | IO[bytes]) -> Header:
+def read_header(source: Location | IO[bytes]) -> Header:
     with _opened(source) as file:
         fields = _metadata(file)
     if (version := fields["format_version"]) > FORMAT_VERSION:
@@ -120,10 +128,12 @@ def read_header(source: Path | IO[bytes]) -> Header:
     return msgspec.convert(fields | {"format_version": FORMAT_VERSION}, Header)
 
 
-def read(source: Path | IO[bytes], header: Header, put: Callable[[pa.RecordBatch], None]) -> None:
+def read(
+    source: Location | IO[bytes], header: Header, put: Callable[[pa.RecordBatch], None]
+) -> None:
     """Give `put` the state's rows. Where a key comes again, the later row stands."""
     parts = [source]
-    if header.base is not None and isinstance(source, Path) and _NAME.fullmatch(source.name):
+    if header.base is not None and isinstance(source, Location) and _NAME.fullmatch(source.name):
         parts[:0] = [path_of(source.parent, n) for n in range(header.base, number_of(source))]
     for part in parts:
         with _opened(part) as file:
@@ -149,11 +159,12 @@ def _metadata(file: pq.ParquetFile) -> dict[str, Any]:
 
 
 @contextmanager
-def _opened(path: Path | IO[bytes]) -> Iterator[pq.ParquetFile]:
+def _opened(path: Location | IO[bytes]) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        source = path.open() if isinstance(path, ObjectPath) else path
+        with pq.ParquetFile(source, page_checksum_verification=True) as file:
             yield file
-    except PermissionError:
+    except (PermissionError, StoreError):
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise DamagedCheckpoint(

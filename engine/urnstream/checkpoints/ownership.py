@@ -122,7 +122,11 @@ def _relative(path: Location, start: Location) -> str:
     """In full, unless both are on disk or in one bucket."""
     if isinstance(path, Path) and isinstance(start, Path):
         return os.path.relpath(path, start)
-    if isinstance(path, ObjectPath) and isinstance(start, ObjectPath) and path.bucket == start.bucket:
+    if (
+        isinstance(path, ObjectPath)
+        and isinstance(start, ObjectPath)
+        and path.bucket == start.bucket
+    ):
         return posixpath.relpath(f"/{path.key}", f"/{start.key}")
     return str(path)
 

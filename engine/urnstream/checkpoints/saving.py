@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from urnstream.base.durable import local_path
+from urnstream.base.durable import Location, location
+from urnstream.base.objects import ObjectPath
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import DamagedCheckpoint, Header
 from urnstream.checkpoints.ownership import Kind, require_replaceable
@@ -21,15 +21,15 @@ def header_of(table: KeyTable) -> Header:
 
 
 def save(table: KeyTable, file: File) -> None:
-    target = local_path(file) if isinstance(file, str | os.PathLike) else file
-    if isinstance(target, Path) and not target.is_dir():
+    target = location(file) if isinstance(file, str | os.PathLike) else file
+    if isinstance(target, Location) and not target.is_dir():
         require_replaceable(target, Kind.SAVED_STATE)
     table.sweep()
-    checkpoint.write(target, header_of(table), table.blocks())
+    checkpoint.write(target, header_of(table), table.blocks(), new=False)
 
 
 def load(make: Callable[..., State], file: File, changes: Mapping[str, Any]) -> State:
-    def opened(source: Path | IO[bytes]) -> State:
+    def opened(source: Location | IO[bytes]) -> State:
         header = checkpoint.read_header(source)
         saved = Model.checked(header.settings)
         state = make(**saved.settings_with(changes))
@@ -43,6 +43,6 @@ def load(make: Callable[..., State], file: File, changes: Mapping[str, Any]) -> 
             )
         return state
 
-    if isinstance(file, str | os.PathLike):
-        return checkpoint.open_newest(local_path(file), opened)
+    if isinstance(file, str | os.PathLike | ObjectPath):
+        return checkpoint.open_newest(location(file), opened)
     return opened(checkpoint.in_memory(file))

@@ -6,17 +6,18 @@ import os
 import signal
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from msgspec.structs import replace
 
-from urnstream.base.durable import local_path
+from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.cli import quality, serving
 from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
+from urnstream.cli.state import app as state_commands
 from urnstream.pipeline.settings import Settings, gather
+from urnstream.plugins import scheme_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 log = logging.getLogger("urnstream")
@@ -148,8 +149,9 @@ def predict(
     from urnstream.pipeline.outputs import write_once
     from urnstream.state.dirichlet import DirichletState
 
-    path = local_path(state)
-    if output and path.resolve() in (Path(output).resolve(), Path(output).resolve().parent):
+    path = location(state)
+    written = location(output).resolve() if output and scheme_of(output) == "file" else None
+    if written and path.resolve() in (written, written.parent):
         raise UrnstreamError(f"The output {output} would be written over the state. Give another.")
     startup.prepare()
     loaded = DirichletState.load(path, intervals=intervals)
@@ -179,7 +181,7 @@ def merge(
     from urnstream.cli import startup
 
     startup.prepare()
-    merged = merge_saved([*map(local_path, states)], local_path(output))
+    merged = merge_saved([*map(location, states)], location(output))
     log.info("Merged %d states into %s: %s keys.", len(states), output, f"{len(merged):,}")
 
 
@@ -187,6 +189,7 @@ app.command()(quality.evaluate)
 app.command()(quality.fit)
 app.command()(quality.backtest)
 app.command()(serving.serve)
+app.add_typer(state_commands, name="state")
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from urnstream.base.durable import local_path
+from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError, printable
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def serve(
     from urnstream.server.listening import listening
 
     startup.prepare()
-    engine = Following(local_path(state))
+    engine = Following(location(state))
     with stop_on_signal() as stop, listening(engine, host, port):
         engine.follow(stop)
 

@@ -5,11 +5,12 @@ import math
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
 from urnstream import plugins
+from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, Sink, SinkRequest
 from urnstream.pipeline.destinations import rejects_target
@@ -21,7 +22,7 @@ log = logging.getLogger("urnstream")
 
 def create_sink(target: str, settings: Settings, **details: Any) -> Sink:
     scheme = plugins.scheme_of(target)
-    state = Path(settings.state) if settings.state else None
+    state = cast(Path, location(settings.state)) if settings.state else None
     options = settings.connectors.get(scheme, {})
     request = SinkRequest(target, state=state, options=options, **details)
     sink: Sink = plugins.factory("sink", scheme)(request)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from threading import Event
+from typing import cast
 
 from msgspec.structs import replace
 
 from urnstream import plugins
+from urnstream.base.durable import Location, location
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.base.labels import SINGLE_KEY
 from urnstream.checkpoints import format as checkpoint
@@ -59,7 +61,7 @@ def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -
     plugins.check_tables(settings.connectors)
     if not settings.state:
         return _open(settings, follow, stop, None, None, cleanup)
-    store = Store(Path(settings.state))
+    store = Store(location(settings.state))
     cleanup.callback(store.close)
     damage: UrnstreamError | None = None
     paths = store.newest_first()
@@ -102,7 +104,7 @@ def _open(
     follow: bool,
     stop: Event,
     store: Store | None,
-    path: Path | None,
+    path: Location | None,
     cleanup: ExitStack,
 ) -> Recovered:
     saved = checkpoint.read_header(path) if path else None
@@ -112,7 +114,7 @@ def _open(
     settings = replace(settings, sort=None) if follow else settings
     given, fields = settings.model(), fields_of(settings)
     with ExitStack() as opening:
-        feed = Feed(settings, fields, written_paths(settings), follow)
+        feed = Feed(settings, fields, cast("list[Path]", written_paths(settings)), follow)
         opening.callback(feed.source.close)
         outputs = Outputs(
             settings, continues=bool(saved and saved.counted), merged=bool(saved and not saved.job)
@@ -145,6 +147,8 @@ def _open(
         outputs.check_input(sources | {feed.source.name: feed.reader.position()})
         if store:
             store.continue_from(path, saved)
+        state.table.running = True
+        opening.callback(setattr, state.table, "running", False)
         cleanup.push(opening.pop_all())
     header = replace(
         header_of(state.table),

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
-from pathlib import Path
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -12,6 +11,7 @@ from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import AtomicType, IntegralType, StringType, StructType
 
+from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.labels import SINGLE_KEY
 from urnstream.checkpoints import format as checkpoint
@@ -51,7 +51,7 @@ def rows(events: DataFrame, given: Assignment, result: StructType) -> DataFrame:
 
 
 def save(
-    events: DataFrame, given: Assignment, state: DirichletState, groups: int, folder: Path
+    events: DataFrame, given: Assignment, state: DirichletState, groups: int, folder: Location
 ) -> None:
     """A pass of its own, without rows. Only what Spark has accepted reaches the folder."""
 

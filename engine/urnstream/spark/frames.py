@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
+from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import TEXT
 from urnstream.pipeline.job import table_job
@@ -69,7 +69,7 @@ def forecasts(
     groups = groups or int(events.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
     arranged = batch.arranged(columns, given, state, groups)
     if save_to:
-        batch.save(arranged, given, state, groups, Path(save_to))
+        batch.save(arranged, given, state, groups, location(save_to))
     return batch.rows(arranged, given, result)
 
 

@@ -15,6 +15,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as sql
 
 from urnstream.base.arrays import NO_TIME, Int64s
+from urnstream.base.durable import Location
 from urnstream.base.labels import TEXT
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import Header
@@ -65,12 +66,12 @@ def starting_counts(state: DirichletState, groups: int) -> list[tuple[int, bytes
         ]
 
 
-def write_checkpoint(path: Path, header: Header, parcels: Iterable[bytes]) -> int:
+def write_checkpoint(path: Location, header: Header, parcels: Iterable[bytes]) -> int:
     """Write the parcels of records, holding one at a time, and return the number of keys."""
     keys, count, latest = 0, 0, np.full(_WITNESSES, header.clock)
     columns: dict[str, pa.Array] = {}
     # The header comes first in the file but depends on every parcel, so they wait on disk.
-    with tempfile.TemporaryFile(dir=path.parent) as spool:
+    with tempfile.TemporaryFile(dir=path.parent if isinstance(path, Path) else None) as spool:
         for parcel in parcels:
             table = unpacked(parcel)
             keys, count = keys + len(table), count + 1

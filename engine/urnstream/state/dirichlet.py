@@ -11,6 +11,7 @@ import pyarrow as pa
 from urnstream.base.arrays import NO_TIME, Floats
 from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.base.labels import TEXT, as_bytes, as_label
+from urnstream.base.objects import ObjectPath
 from urnstream.events import checks
 from urnstream.events.fields import Events
 from urnstream.kernels.counting import adaptive as learning
@@ -23,7 +24,7 @@ from urnstream.state.forecasts import Forecasts, Wanted
 from urnstream.state.key_table import KeyTable, plan_for
 from urnstream.state.rows import RowLayout
 
-File = str | os.PathLike[str] | IO[bytes]
+File = str | os.PathLike[str] | ObjectPath | IO[bytes]
 
 
 class DirichletState:
@@ -149,6 +150,14 @@ class DirichletState:
         with self.lock:
             return job.update_many(self.table, events)
 
+    def drop(self, *keys: Any) -> list[str]:
+        """Forget keys, as if they had never been seen, and give those that were there.
+
+        Each call rebuilds the state, so name many keys at once. Like `update`, it changes no
+        file: `urnstream state drop` does the same to a state's folder.
+        """
+        return self.table.drop([*dict.fromkeys(as_label(key, "key") for key in keys)])
+
     def sweep(self) -> None:
         """Free the memory of expired keys. It happens by itself whenever memory has doubled."""
         self.table.sweep()
@@ -241,7 +250,7 @@ class DirichletState:
         return self
 
     def save(self, path: File) -> None:
-        """Write the whole state as Parquet, to a path or a binary file object.
+        """Write the whole state as Parquet, to a path, an s3:// address or a binary file object.
 
         At a path, a crash leaves the old file as it was, and only a saved state is replaced.
         """

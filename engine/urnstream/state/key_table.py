@@ -49,6 +49,8 @@ class KeyTable:
         self.records = Records(model)
         self.cache = KeyCache(self.records)
         """These two are for state/ alone. A sweep replaces them."""
+        self.running = False
+        """A run is counting into it, and writing its checkpoints."""
         self._next_sweep = _FIRST_SWEEP_NUMBERS
 
     def __len__(self) -> int:
@@ -186,15 +188,28 @@ class KeyTable:
         if not self.model.expire:
             return
         with self.lock:
-            old, fresh = self.records, KeyTable(self.model)
-            fresh.restore_shared(self.shared(), self.model)
+            old = self.records
             pinned = old.stages.field(PINNED, 0)[: len(old)] != 0
-            kept = np.flatnonzero(old.kept(int(old.stream[watermark.DROP_LINE])) | pinned)
-            for block in record_rows.blocks(old, kept):
-                fresh.restore(block, self.model)
-            fresh.records.counters[LATE], fresh.records.stream[:] = self.late_events, old.stream
-            self.records, self.cache = fresh.records, fresh.cache
-            self._next_sweep = max(_FIRST_SWEEP_NUMBERS, 2 * self.records.used())
+            self._keep(old.kept(int(old.stream[watermark.DROP_LINE])) | pinned)
+
+    def drop(self, keys: Sequence[str]) -> list[str]:
+        """Remove keys with all that is kept of them, and give those that were there."""
+        with self.lock:
+            if self.running:
+                raise UrnstreamError("A run holds this state. Stop it before dropping keys.")
+            slots = self.records.find(pa.array(map(as_bytes, keys), TEXT))
+            if (slots >= 0).any():
+                self._keep(~np.isin(np.arange(len(self)), slots))
+        return [key for key, slot in zip(keys, slots, strict=True) if slot >= 0]
+
+    def _keep(self, wanted: NDArray[np.bool_]) -> None:
+        old, fresh = self.records, KeyTable(self.model)
+        fresh.restore_shared(self.shared(), self.model)
+        for block in record_rows.blocks(old, np.flatnonzero(wanted)):
+            fresh.restore(block, self.model)
+        fresh.records.counters[LATE], fresh.records.stream[:] = self.late_events, old.stream
+        self.records, self.cache = fresh.records, fresh.cache
+        self._next_sweep = max(_FIRST_SWEEP_NUMBERS, 2 * self.records.used())
 
     def merge(self, other: "KeyTable") -> None:
         self.sweep()
