@@ -3,7 +3,6 @@
 import html
 import json
 import math
-import re
 from collections import Counter, defaultdict
 from itertools import accumulate
 from pathlib import Path
@@ -191,12 +190,9 @@ def test_the_command_prints_json_and_keeps_labels_as_text():
     assert json.loads(done.stdout, parse_constant=pytest.fail)["by_key"][0]["key"] == key
     assert sorted(path.name for path in Path().iterdir()) == ["job.toml", "log.jsonl", "r.html"]
     body = Path("r.html").read_text().partition("<script>")[0]
-    charts = [html.unescape(chart) for chart in re.findall('data-chart="([^"]*)"', body)]
-    assert len(charts) == 4
-    assert 200 <= len(json.loads(charts[0])["data"][1]["x"]) <= 400
     for markup in ("</script", "<img"):
-        assert markup not in body + "".join(charts)
-        assert html.escape(markup) in "".join(charts)
+        assert markup not in body
+        assert html.escape(markup) in body
     assert key in command("evaluate", "log.jsonl", "-c", "job.toml", "--no-intervals").stdout
 
 

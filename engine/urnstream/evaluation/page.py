@@ -1,43 +1,25 @@
-"""One HTML file with tables and plotly charts, which needs no network."""
+"""One HTML file with sentences, tables and plotly charts, which needs no network."""
 
 import html
-import json
+import re
 from collections.abc import Iterable, Sequence
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from urnstream.base.durable import replacing
 from urnstream.base.errors import UrnstreamError, printable
+from urnstream.web import assets
 
-COLOURS = ("#0b6fb8", "#e08a00", "#11946b", "#c8431f", "#9a5fb5", "#64748b")
+REFERENCE = {"mode": "lines", "line": {"color": "#7d8794", "dash": "dash", "width": 1}}
+"""The look of a line that is there to compare with."""
 
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2733; background: #f3f5f8; margin: 0 auto;
-  padding: 20px; max-width: 1240px }
-h1 { margin: 0; font-size: 26px } h2 { margin: 0; font-size: 16px }
-h1, h2, p, td:first-child { overflow-wrap: anywhere }
-p { margin: 2px 0 8px; color: #556270 } section p { font-size: 13px }
-main { display: grid; gap: 14px; margin-top: 14px;
-  grid-template-columns: repeat(auto-fit, minmax(min(480px, 100%), 1fr)) }
-section { background: white; border: 1px solid #dde3ea; border-radius: 8px; padding: 14px 16px;
-  min-width: 0; overflow-x: auto }
-section:last-child:has(table) { grid-column: 1 / -1 }
-figure { margin: 0; height: 290px }
-table { width: 100%; border-collapse: collapse; font-size: 13px;
-  font-variant-numeric: tabular-nums }
-th, td { padding: 3px 6px; text-align: right; white-space: nowrap;
-  border-bottom: 1px solid #edf0f4 }
-th:first-child, td:first-child { text-align: left; white-space: normal }
-"""
-_DRAW = """
-for (const figure of document.querySelectorAll("figure")) {
-  const chart = JSON.parse(figure.dataset.chart);
-  Plotly.newPlot(figure, chart.data, chart.layout, {responsive: true, displayModeBar: false});
-}
-"""
+_STATIC = Path(__file__).with_name("static")
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
+# Control characters, what reverses the text around it, and what UTF-8 cannot hold.
+_UNREADABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def require_plotly() -> None:
@@ -45,56 +27,86 @@ def require_plotly() -> None:
         raise UrnstreamError("A report needs plotly. In a clone, run: pip install '.[report]'")
 
 
+def readable(value: str) -> str:
+    r"""
+    >>> readable("a\tb"), readable("a\u00a0b\u200d") == "a\u00a0b\u200d"
+    ('a\\tb', True)
+    """
+    return _UNREADABLE.sub(lambda found: printable(found[0]), value)
+
+
 def text(value: str) -> str:
-    """A user's text for HTML or for a chart's label, where plotly reads tags too."""
-    return html.escape(printable(value), quote=False)
+    """Anyone's text, as HTML."""
+    return html.escape(readable(value), quote=False)
 
 
-def table(title: str, rows: Sequence[Sequence[str]]) -> str:
+def content(data: Any) -> str:
+    """An attribute that holds data for report.js. NaN becomes null."""
+    encoded = msgspec.json.encode(data, enc_hook=lambda array: array.tolist()).decode()
+    return "data-content='{}'".format(html.escape(encoded, quote=False).replace("'", "&#39;"))
+
+
+def section(title: str, caption: str, body: str) -> str:
+    return f'<section><h2>{text(title)}</h2><p class="faint">{text(caption)}</p>{body}</section>'
+
+
+def table(title: str, rows: Sequence[Sequence[str]], caption: str = "") -> str:
     """A section. The first row holds the headings."""
-    lines = (
-        "".join(f"<{tag}>{text(cell)}</{tag}>" for cell in row)
-        for tag, row in zip(["th", *["td"] * len(rows)], rows, strict=False)
+    folds = ' class="folds"' * (len(rows[0]) > 3)
+    body = f"<thead>{_rows(rows[:1], 'th')}</thead><tbody>{_rows(rows[1:], 'td')}</tbody>"
+    return section(title, caption, f"<table{folds}>{body}</table>")
+
+
+def facts(title: str, rows: Iterable[Sequence[str]]) -> str:
+    """A section of names and values."""
+    return section(title, "", f'<table class="facts">{_rows(rows, "td")}</table>')
+
+
+def _rows(rows: Iterable[Sequence[str]], tag: str) -> str:
+    return "".join(
+        "<tr>" + "".join(f"<{tag}>{text(cell)}</{tag}>" for cell in row) + "</tr>" for row in rows
     )
-    return f"<section><h2>{text(title)}</h2><table><tr>{'<tr>'.join(lines)}</table></section>"
 
 
 def chart(
-    title: str, caption: str, traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any]
+    title: str,
+    caption: str,
+    traces: list[dict[str, Any]],
+    x: dict[str, Any],
+    y: dict[str, Any],
+    **layout: Any,
 ) -> str:
-    """A section, from plotly's traces and axes. Put a user's words in those through `text`."""
-    axis = {"gridcolor": "#edf0f4", "zerolinecolor": "#b8c2cc", "automargin": True}
-    layout = {
-        "xaxis": axis | x,
-        "yaxis": axis | y,
-        "colorway": COLOURS,
-        "font": {"family": "system-ui, sans-serif", "color": "#1c2733"},
-        "margin": {"l": 50, "r": 10, "t": 10, "b": 30},
-        "showlegend": True,
-        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom", "traceorder": "normal"},
-    }
-    data = json.dumps({"data": traces, "layout": layout}, default=lambda array: array.tolist())
-    return (
-        f"<section><h2>{text(title)}</h2><p>{text(caption)}</p>"
-        f'<figure data-chart="{html.escape(data)}"></figure></section>'
-    )
+    """A section, from plotly's traces and axes. A user's words go only in the y axis's ticks."""
+    layout |= {"xaxis": x, "yaxis": y, "showlegend": True}
+    figure = f"<figure {content({'traces': traces, 'layout': layout})}></figure>"
+    return section(title, caption, figure)
 
 
 def axis(title: str, **details: Any) -> dict[str, Any]:
     return {"title": {"text": title, "standoff": 8}, **details}
 
 
-def write(path: Path, title: str, paragraphs: Iterable[str], sections: Iterable[str]) -> None:
-    """Sections go two abreast, and a closing table takes the whole width."""
-    plotly = import_module("plotly.offline").get_plotlyjs()
+def write(
+    path: Path,
+    title: str,
+    answer: Iterable[str],
+    sections: Iterable[str],
+    doubts: Sequence[str] = (),
+) -> None:
+    """`answer` is paragraphs, of which the first stands out. `doubts` go before everything."""
+    items = "".join(f"<li>{text(doubt)}</li>" for doubt in doubts)
+    warning = f'<section class="warning"><h2>Read this first</h2><ul>{items}</ul></section>'
+    style, script = ((_STATIC / name).read_text("utf-8") for name in ("report.css", "report.js"))
     # By these first lines, checkpoints/ownership.py knows a report that it may replace.
     document = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>{text(title)}</title><style>{_STYLE}</style>
-<h1>{text(title)}</h1>{"".join(f"<p>{text(paragraph)}</p>" for paragraph in paragraphs)}
-<main>{"".join(sections)}</main>
-<script>{plotly}</script><script>{_DRAW}</script></html>
+<title>{text(title)}</title><style>{assets.read("style.css")}{style}</style>
+<h1>{text(title)}</h1>{warning if doubts else ""}
+<section id="answer">{"".join(f"<p>{text(paragraph)}</p>" for paragraph in answer)}</section>
+<main class="cards">{"".join(sections)}</main>
+<script>{assets.read("plotly.js")}</script>
+<script>{assets.read("charts.js")}{script}</script></html>
 """
     with replacing(path) as file:
         file.write(document.encode())

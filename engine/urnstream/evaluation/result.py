@@ -21,6 +21,13 @@ NAMES = {
     "width": "width",
     "interval_score": "interval score",
 }
+_MEANINGS = {
+    "brier": "The Brier score is the squared error of the probabilities.",
+    "rps": "The ranked probability score also counts how far along the scale a forecast missed.",
+    "calibration_error": "Calibration error is the mean gap between forecast and frequency.",
+    "width": "Width is the upper bound less the lower.",
+    "interval_score": "The interval score adds a penalty for each miss, and lower is better.",
+}
 FORECASTERS = ("model", "flat", "pooled")
 
 Scores = dict[str, dict[str, dict[str, float | None]]]
@@ -50,13 +57,17 @@ class Evaluation:
             "by_key": self.by_key.to_pylist(),
         }
 
-    def tables(self, keys: int) -> Iterator[tuple[str, list[list[str]]]]:
-        """Titles and rows of text, headings first, for a terminal or a page."""
+    def overall(self) -> Iterator[tuple[str, list[list[str]], str]]:
+        """For each table: its title, its rows of text with the headings first, and its terms."""
         model = self.summary.state.model
-        yield "The next event (lower is better)", _compared(self.scores)
+        yield "The next event (lower is better)", _compared(self.scores), _explained(self.scores)
         if self.intervals:
             title = f"{100 * model.level:.10g}% intervals for counts in the next {model.horizon:,}"
-            yield title, _compared(self.intervals)
+            yield title, _compared(self.intervals), _explained(self.intervals)
+
+    def tables(self, keys: int) -> Iterator[tuple[str, list[list[str]]]]:
+        """Titles and rows for a terminal, with so many of the busiest keys."""
+        yield from ((title, rows) for title, rows, _ in self.overall())
         shown = {"log_loss": "log loss", "log_loss_flat": "flat", "log_loss_pooled": "pooled"}
         if self.intervals:
             shown |= {"coverage": "coverage", "coverage_multinomial": "plain", "width": "width"}
@@ -72,6 +83,11 @@ def _number(score: str, value: float | None, sign: str = "") -> str:
         ".1%" if "coverage" in score else ".1f" if score in ("width", "interval_score") else ".4f"
     )
     return "–" if value is None else format(value, sign + style)
+
+
+def _explained(scores: Scores) -> str:
+    meanings = [_MEANINGS[score] for score in scores if score in _MEANINGS]
+    return " ".join([*meanings, "“s.e.” is the standard error of the difference beside it."])
 
 
 def _compared(scores: Scores) -> list[list[str]]:

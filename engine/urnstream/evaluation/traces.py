@@ -1,4 +1,4 @@
-"""An evenly thinned history of the busiest keys' forecasts, for drawing."""
+"""An evenly thinned history of each key's forecasts, in bounded memory, for drawing."""
 
 from typing import Any
 
@@ -8,25 +8,31 @@ from numpy.typing import NDArray
 from urnstream.base.arrays import Floats, Int64s
 from urnstream.evaluation.forecasts import Cells
 
-_CANDIDATES = 100  # the leaders can change, so more keys are followed than will be drawn
-_POINTS = 400
-_CELLS = 10_000
+MOST_POINTS = 400
+FEWEST_POINTS = 8
+_LEADERS = 100
+_CELLS_OF_A_LEADER = 10_000
+_CELLS_OF_THE_REST = 1_000_000
+
+Trace = dict[str, NDArray[Any]]
 
 
 class Traces:
+    """The busiest keys get most points. The rest share an allowance, which the rarest may miss."""
+
     def __init__(self) -> None:
-        self._columns: dict[str, NDArray[Any]] = {}
-        self._widest = 1
+        self._pieces: list[Trace] = []
+        self._widest, self._room = 1, 0
+        self.happened: set[int] = set()
+        """The numbers of labels that have happened. It stops growing at two."""
 
     def take(self, cells: Cells, ordinals: Int64s, events: Floats, *, banded: bool) -> None:
         """`events` is how many each key has had, this batch included."""
+        if len(self.happened) < 2:
+            self.happened.update(np.unique(cells.counted[1, cells.amounts > 0])[:2].tolist())
         sizes = np.diff(cells.offsets)
         self._widest = max(self._widest, int(sizes.max()))
-        points = min(_POINTS, max(_CELLS // self._widest, 10))
-        leaders = np.argsort(-events, kind="stable")[:_CANDIDATES]
-        # Powers of two, so that what a longer stride wants was kept under every shorter one.
-        strides = np.zeros(len(events), np.int64)
-        strides[leaders] = 2 ** np.ceil(np.log2(np.maximum(events[leaders] / points, 1)))
+        strides = self._strides(events)
 
         def wanted(keys: Int64s, numbers: Int64s) -> NDArray[np.bool_]:
             return np.asarray((strides[keys] > 0) & ((numbers - 1) & (strides[keys] - 1) == 0))
@@ -36,10 +42,37 @@ class Traces:
         new = {"key": cells.keys[event], "event": ordinals[event], "label": cells.shown[1, picked]}
         new |= {"time": cells.times[event]} if len(cells.times) else {}
         new |= {n: cells.column(n)[picked] for n in ("p", "lower", "upper")[: 3 if banded else 1]}
-        both = {n: np.concatenate([self._columns.get(n, new[n][:0]), new[n]]) for n in new}
-        kept = wanted(both["key"], both["event"])
-        self._columns = {name: column[kept] for name, column in both.items()}
+        self._pieces.append(new)
+        self._room -= len(picked)
+        if self._room < 0:  # thinning takes a pass over everything, so it waits for enough to do
+            whole = self._whole()
+            kept = wanted(whole["key"], whole["event"])
+            self._pieces = [{name: column[kept] for name, column in whole.items()}]
+            self._room = int(kept.sum()) // 4
 
-    def of(self, key: int) -> dict[str, NDArray[Any]]:
-        rows = self._columns["key"] == key
-        return {name: column[rows] for name, column in self._columns.items()}
+    def _strides(self, events: Floats) -> Int64s:
+        """Keep every so many events of each key, or none for 0."""
+        followed = min(len(events), _CELLS_OF_THE_REST // (FEWEST_POINTS * self._widest))
+        strides = np.zeros(len(events), np.int64)
+        for count, cells in (
+            (followed, _CELLS_OF_THE_REST // max(followed, 1)),
+            (min(len(events), _LEADERS), _CELLS_OF_A_LEADER),
+        ):
+            keys = np.argpartition(-events, count - 1)[:count]
+            points = np.clip(cells // self._widest, FEWEST_POINTS, MOST_POINTS)
+            # Powers of two, so that what a longer stride wants was kept under every shorter one.
+            strides[keys] = 2 ** np.ceil(np.log2(np.maximum(events[keys] / points, 1)))
+        return strides
+
+    def _whole(self) -> Trace:
+        return {name: np.concatenate([p[name] for p in self._pieces]) for name in self._pieces[0]}
+
+    def of(self, keys: Int64s) -> list[Trace]:
+        """Each key's cells, in the order of its events."""
+        whole = self._whole()
+        order = np.argsort(whole["key"], kind="stable")
+        starts, ends = np.searchsorted(whole["key"][order], [keys, keys + 1])
+        return [
+            {name: column[order[start:end]] for name, column in whole.items()}
+            for start, end in zip(starts, ends, strict=True)
+        ]

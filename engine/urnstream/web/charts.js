@@ -40,6 +40,11 @@ function colourOf(outcome) {
   return colours.get(outcome);
 }
 
+/** A few outcomes take their colours in order. Of many, only those that are drawn use one up. */
+function seedColours(outcomes) {
+  if (outcomes.length < PALETTE.length) outcomes.forEach(colourOf);
+}
+
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
   node.append(...children);

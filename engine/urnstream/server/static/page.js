@@ -102,8 +102,7 @@ async function showKeys() {
 
 async function showStatus() {
   status = await ask("status");
-  // A few outcomes take their colours in order. Of many, only those that are drawn use one up.
-  if (status.outcomes?.length < PALETTE.length) status.outcomes.forEach(colourOf);
+  seedColours(status.outcomes ?? []);
   showTiles(status);
 }
 

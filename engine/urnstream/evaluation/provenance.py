@@ -1,0 +1,82 @@
+"""What every report says of the run behind it: what went in, and what did not."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from urnstream.base.arrays import Int64s, values_of
+from urnstream.evaluation import page
+from urnstream.pipeline.loop import Summary
+
+_LISTED = 12
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def share(part: float, whole: float) -> str:
+    """
+    >>> share(944, 3800), share(1, 30_000)
+    ('25%', 'under 0.1%')
+    """
+    percent = 100 * part / whole
+    return "under 0.1%" if percent < 0.1 else f"{percent:.{int(not 10 <= percent <= 99)}f}%"
+
+
+def doubts(summary: Summary) -> Iterator[str]:
+    """What in the input undermines any result."""
+    if rejected := summary.rejected:
+        records = summary.accepted + rejected
+        [(commonest, _)] = summary.reject_counts.most_common(1)
+        yield (
+            f"{rejected:,} of {records:,} records ({share(rejected, records)}) could not be used, "
+            "and every figure leaves them out. If they are unlike the rest, as when one outcome "
+            f"is missing, the figures are wrong. They are kept in {summary.rejects}. "
+            f"One is {summary.first_rejects[commonest]}"
+        )
+    if strays := summary.state.stray_dates:
+        yield f"{counted(strays, 'date')} lay far ahead of the neighbouring ones, and may be wrong."
+
+
+def what_was_run(inputs: Sequence[str], summary: Summary, more: Mapping[str, Any]) -> str:
+    """A section. `more` has the command's own settings."""
+    names = ["standard input" if name == "-" else Path(name).name for name in inputs]
+    kinds = ", ".join(f"{code}: {count:,}" for code, count in summary.reject_counts.items())
+    rows = [
+        ("inputs", _spelled(names)),
+        ("events accepted", f"{summary.accepted:,}"),
+        ("records set aside", f"{summary.rejected:,} ({kinds})" if kinds else "none"),
+    ]
+    if summary.job.get("odds"):
+        rows.append(("events with unusable odds", f"{summary.unusable_odds:,}"))
+    settings = {**summary.state.model.settings(), **summary.job, **more, "emit": None}
+    rows += [
+        ("--" + name.replace("_", "-"), _spelled(value))
+        for name, value in settings.items()
+        if value is not None and value is not False and value != []
+    ]
+    return page.facts("What was run", rows)
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, Mapping):
+        value = [f"{name}={item}" for name, item in value.items()]
+    if isinstance(value, list | tuple):
+        rest = len(value) - _LISTED
+        return ", ".join(map(_spelled, value[:_LISTED])) + f" and {rest:,} more" * (rest > 0)
+    return "yes" if value is True else f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def zone_of(summary: Summary) -> str:
+    return str(summary.job.get("timezone") or "UTC")
+
+
+def wall_clock(times: Int64s, zone: str) -> Int64s:
+    """What the zone's clocks showed, in milliseconds since they showed 1970."""
+    moments = pa.array(times // 10**6, pa.timestamp("ms", zone))
+    return values_of(pc.local_timestamp(moments), np.int64)
