@@ -2,12 +2,13 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 LOWEST := .venv/lowest
+SEAWEEDFS := .venv/seaweedfs
 KERNEL_TESTS := --ignore tests/kernels/test_runtime.py tests/kernels \
 	tests/formats/test_text_rows.py tests/state/test_own_outcomes.py
 QUICK_TESTS := tests/formats/test_saved_forms.py tests/events/test_times.py tests/server \
 	tests/checkpoints/test_released_checkpoints.py tests/pipeline/test_ownership.py
 
-.PHONY: demo kafka-demo test test-checked test-lowest lint bench clean
+.PHONY: demo kafka-demo seaweedfs test test-checked test-lowest lint bench clean
 
 demo: .venv/.installed
 	rm -rf out/demo
@@ -17,8 +18,15 @@ demo: .venv/.installed
 kafka-demo: .venv/.installed-dev
 	$(BIN)/python tools/kafka_demo.py --port $(PORT)
 
+# The tests on a bucket use the SeaweedFS of `make seaweedfs`, if they find no other server.
+test: export PATH := $(PATH):$(CURDIR)/$(SEAWEEDFS)/bin
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+seaweedfs: $(SEAWEEDFS)/bin/weed
+
+$(SEAWEEDFS)/bin/weed: | $(BIN)/python
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(SEAWEEDFS) --channel conda-forge seaweedfs
 
 # The kernels' tests again, with every index checked.
 test-checked: .venv/.installed-dev
@@ -34,11 +42,13 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+bench: export PATH := $(PATH):$(CURDIR)/$(SEAWEEDFS)/bin
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/checkpoints.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/live.py
+	$(BIN)/python benchmarks/buckets.py
 
 clean:
 	rm -rf .venv out

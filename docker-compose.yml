@@ -46,11 +46,12 @@ services:
     healthcheck:
       test: ["CMD", "python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/healthz')"]
       start_period: 2m
-    volumes: ["state:/data"]
+    volumes: ["state:/data", "kernels:/cache"]
     restart: on-failure
     depends_on:
       kafka: { condition: service_healthy }
 
 volumes:
   kafka:
+  kernels:
   state:

@@ -2,6 +2,7 @@
 
 python tools/soak.py files --kills 200
 python tools/soak.py kafka --kills 50 --client kafka-python
+python tools/soak.py bucket --kills 50
 """
 
 import argparse
@@ -18,12 +19,15 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from faulty_proxy import Request, faulty_proxy
 from urnstream import replay
+from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
 
@@ -34,6 +38,9 @@ MOMENTS = ["running", "checkpoint", "restart"]
 
 
 def stored_rows(path):
+    if not isinstance(path, Path):
+        parts = sorted(path.glob("part-*")) or [path] * path.is_file()
+        return [row for part in parts for row in pq.read_table(part.open()).to_pylist()]
     if path.suffix == ".jsonl":
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     return (pq.read_table if path.suffix == ".parquet" else pyarrow.csv.read_csv)(path).to_pylist()
@@ -77,6 +84,42 @@ class Files:
         return stored_rows(self.output)
 
 
+class Bucket(Files):
+    """The same log, with the output and the state in a bucket that is reached through a proxy."""
+
+    def __init__(self, folder, prefix, proxy):
+        super().__init__(folder)
+        self.output, self.state = (location(prefix) / name for name in ("out.parquet", "state"))
+        self.arguments, self.proxy = [self.log, "-o", self.output], proxy
+
+    def kill_once(self, moment, rng):
+        """Whether it fell on an upload, which the store then takes or not."""
+        started, armed = threading.Event(), threading.Event()
+        upload, lands = rng.choice(["checkpoint-", "checkpoint-", "part-"]), rng.random() < 0.5
+
+        def fault(request):
+            if armed.is_set() and request.writes(upload):
+                process.kill()
+                return request.forward() if lands else None
+            if request.writes("checkpoint-"):
+                started.set()
+            return request.forward()
+
+        self.proxy.fault = fault
+        variables = os.environ | {"AWS_ENDPOINT_URL": self.proxy.endpoint}
+        with running(self.arguments, self.state, env=variables) as process:
+            wait_for(started.is_set, process, pause=0.001)
+            time.sleep(rng.uniform(0, 0.3) if moment == "restart" else rng.uniform(0.3, 2))
+            if moment == "checkpoint":
+                armed.set()
+            else:
+                process.kill()
+            if process.wait(180) != -signal.SIGKILL:
+                raise RuntimeError(f"the run ended by itself: {process.stderr.read()}")
+        self.proxy.fault = Request.forward
+        return armed.is_set()
+
+
 class Topics:
     """One topic into another, which is read as committed."""
 
@@ -105,7 +148,9 @@ def wait_for(condition, process, seconds=180, pause=0.005):
 @contextmanager
 def running(arguments, state, every="0.05s", **options):
     words = [COMMAND, "run", *arguments, *FLAGS, "--state", state, "--checkpoint-every", every]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, **options) as process:
+    with subprocess.Popen(
+        [*map(str, words)], stderr=subprocess.PIPE, text=True, **options
+    ) as process:
         try:
             yield process
         finally:
@@ -115,7 +160,8 @@ def running(arguments, state, every="0.05s", **options):
 def counted(state):
     """The number of events in the newest checkpoint."""
     with suppress(OSError, UrnstreamError):
-        return sum(pq.read_table(checkpoint.newest(state), columns=["seq"])["seq"].to_pylist())
+        with checkpoint.newest(state).open("rb") as file:
+            return sum(row.get("seq", 0) for row in pq.read_table(file).to_pylist())
     return 0
 
 
@@ -149,6 +195,9 @@ def kill_once(feed, state, moment, rng):
 
 def soak(feed, folder, kills, seed=0):
     state, history, stop = folder / "state", folder / "history.jsonl", threading.Event()
+    kill, set_aside = partial(kill_once, feed, state), state / "rejects.jsonl"
+    if isinstance(feed, Bucket):
+        state, kill, set_aside = feed.state, feed.kill_once, feed.state / "rejects.parquet"
 
     def grow():
         rng, good = random.Random(seed), 0
@@ -171,7 +220,7 @@ def soak(feed, folder, kills, seed=0):
     with ThreadPoolExecutor(1) as thread:
         growing = thread.submit(grow)
         try:
-            torn = sum(kill_once(feed, state, MOMENTS[i % 3], rng) for i in range(kills))
+            torn = sum(kill(MOMENTS[i % 3], rng) for i in range(kills))
         finally:
             stop.set()
     with running(feed.arguments, state) as process:
@@ -186,7 +235,7 @@ def soak(feed, folder, kills, seed=0):
     expected = stored_rows(unbroken)
     ours, theirs = (
         Counter(json.loads(row["text"])["id"] for row in stored_rows(path))
-        for path in (state / "rejects.jsonl", rejects)
+        for path in (set_aside, rejects)
     )
     return {
         "kills": kills,
@@ -200,7 +249,7 @@ def soak(feed, folder, kills, seed=0):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("feed", choices=["files", "kafka"])
+    parser.add_argument("feed", choices=["files", "kafka", "bucket"])
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--format", choices=["csv", "jsonl", "parquet"], default="csv")
@@ -212,6 +261,12 @@ def main():
             from broker import any_broker
 
             feed = Topics(cleanup.enter_context(any_broker())[0], given.client)
+        elif given.feed == "bucket":
+            from object_store import any_store
+
+            store = cleanup.enter_context(any_store())
+            proxy = cleanup.enter_context(faulty_proxy(store.endpoint))
+            feed = Bucket(folder, store.new_prefix(), proxy)
         else:
             feed = Files(folder, f"out.{given.format}")
         report = soak(feed, folder, given.kills, given.seed)

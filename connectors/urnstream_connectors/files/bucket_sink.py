@@ -32,8 +32,9 @@ class _Upload(Part):
 
     def abandon(self) -> None:
         if self.writer:
-            with self._draft, suppress(OSError):
+            with suppress(OSError):  # the draft is dropped, so its footer does not matter
                 self.writer.close()
+            self._draft.close()
 
     def _begin(self) -> pq.ParquetWriter:
         self._draft = tempfile.TemporaryFile()  # noqa: SIM115

@@ -144,6 +144,7 @@ class ParquetFolder:
         self._request, self._folder = request, Path(request.target)
         self._part: Part | None = None
         self._rows = self._first_row = self._rewritten_bytes = 0
+        self._rows_at_cut: int | None = None
         self._ready = False
 
     def open(self, schema: pa.Schema, position: Position | None) -> None:
@@ -164,13 +165,18 @@ class ParquetFolder:
         part, rows, first_row = self._part, self._part.waiting, self._first_row
         if self._rows or not self._request.only_if_used:
             self._make_ready()
-        self._rewritten_bytes += rows.nbytes
+        changed = self._ready and self._rows != self._rows_at_cut
+        if changed:
+            self._rows_at_cut, self._rewritten_bytes = (
+                self._rows,
+                self._rewritten_bytes + rows.nbytes,
+            )
         if full := part.writer or self._rewritten_bytes > _REWRITTEN_BYTES_PER_PART:
             self._start_part(self._rows)
         position = {"size": self._rows, "columns": self._columns, "open_part": self._first_row}
         if full:
             return Prepared(position, part.finish)
-        if self._ready and (len(rows) or not self._rows):
+        if changed and (len(rows) or not self._rows):
             return Prepared(position, lambda: self._replace(first_row, rows))
         return Prepared(position)
 

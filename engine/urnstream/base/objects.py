@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple, Self, TypeVar
 
-from urnstream.base.buckets import Conflict, request
+from urnstream.base.buckets import Conflict, StoreError, request
 from urnstream.base.errors import UrnstreamError, quoted
 
 Result = TypeVar("Result")
@@ -158,6 +158,8 @@ class ObjectPath:
 
         try:
             return str(request(self.bucket, self, send, size=size, patient=patient)["e_tag"])
+        except FileNotFoundError:
+            raise StoreError(f"There is no bucket {self.bucket}. Create it first.") from None
         except Conflict:
             # If an answer was lost, the next try has met the first one's object.
             with suppress(FileNotFoundError):

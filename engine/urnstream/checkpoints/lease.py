@@ -69,14 +69,9 @@ class Lease:
                 self._renewed_at = began
 
     def _keep(self) -> None:
-        with suppress(Conflict):
-            while not self._ended.wait(SECONDS / _RENEWALS_PER_LEASE):
-                try:
-                    self._renew()
-                except Conflict:
-                    raise
-                except StoreError:
-                    pass  # `confirm` reports it, if it lasts
+        while not self._ended.wait(SECONDS / _RENEWALS_PER_LEASE):
+            with suppress(StoreError):  # `confirm` reports it, if it lasts
+                self._renew()
 
     def _require_conditions(self) -> None:
         for wrong_version in (ABSENT, f'"{uuid.uuid4().hex}"'):
