@@ -159,9 +159,8 @@ def running(arguments, state, every="0.05s", **options):
 
 def counted(state):
     """The number of events in the newest checkpoint."""
-    with suppress(OSError, UrnstreamError):
-        with checkpoint.newest(state).open("rb") as file:
-            return sum(row.get("seq", 0) for row in pq.read_table(file).to_pylist())
+    with suppress(OSError, UrnstreamError), checkpoint.newest(state).open("rb") as file:
+        return sum(row.get("seq", 0) for row in pq.read_table(file).to_pylist())
     return 0
 
 
