@@ -85,7 +85,7 @@ def test_it_can_be_read_in_a_browser():
     with chromium() as browser:
         page = Page(browser, address)
         page.shows("#history", "time in Asia/Tokyo")
-        assert page(f"{drawn}[1].x[0]") == "2020-09-13T21:26:40.000"
+        assert page(f"{drawn}.at(-1).x[0]") == "2020-09-13T21:26:40.000"
         before = page(colours)
         page.hover("#history figure")
         page.shows("#history .hoverlayer", "0.3")
@@ -94,7 +94,7 @@ def test_it_can_be_read_in_a_browser():
         page.click("#keys tbody tr")
         page.shows("#history h2", FAMILY)
         page.shows("#history p", "Six are drawn")
-        assert page(f"{drawn}[1].x") == [1, 2, 3, 4, 5, 6, 7]
+        assert page(f"{drawn}.at(-1).x") == [1, 2, 3, 4, 5, 6, 7]
         assert page(colours) == before
         assert page("document.images.length") == 0
         page.type("#search", "BUS ")

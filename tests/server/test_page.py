@@ -78,7 +78,7 @@ def test_a_hung_engine_looks_stale_and_leaves_a_gap(tab, monkeypatch):
             assert page.texts("#watched td") == []
         append("a,H\n" * 10)
         page("location.hash = 'key=a'")
-        line = "document.querySelector('#watched figure').data?.[1] ?? {y: []}"
+        line = "document.querySelector('#watched figure').data?.find(t => t.name) ?? {y: []}"
         wait_until(lambda: page(f"({line}).y.some(p => p > 0.85)"), 30)
         times, values = page(f"({line}).x.map(Number)"), page(f"({line}).y")
         assert values[:3] == [pytest.approx(0.8), pytest.approx(0.8), None]

@@ -47,7 +47,7 @@ def key_sections(
     if left_out := len(result.by_key) - len(listed):
         caption += (
             f" Listed are the {len(listed):,} keys that are busiest, worst or best. "
-            f"The other {left_out:,} are left out, and --json has them all."
+            f"The other {left_out:,} are left out, but the JSON output has them all."
         )
     data = {"rows": rows, "zone": zone, "outcomes": [*map(_name, model.outcomes[:_MAX_OUTCOMES])]}
     return [page.section("Each key", caption, _TABLE.format(page.content(data))), _HISTORY]

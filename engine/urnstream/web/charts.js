@@ -70,7 +70,7 @@ function outcomeTraces({ outcome, x, p, lower, upper, ...line }) {
     start = end + 1;
   }
   // The band of a single point has no area, so its outline is drawn.
-  const look = { mode: "lines", fill: "toself", fillcolor: color, opacity: 0.18, line: { color, width: x.length > 1 ? 0 : 14 } };
+  const look = { mode: "lines", fill: "toself", fillcolor: color, opacity: 0.15, line: { color, width: x.length > 1 ? 0 : 14 } };
   return [{ ...band, ...look, ...shared, showlegend: false, hoverinfo: "skip" }, ...traces];
 }
 
@@ -81,7 +81,8 @@ function draw(figure, traces, { xaxis, yaxis, ...layout }) {
   const theme = getComputedStyle(figure), colour = (name) => theme.getPropertyValue(`--${name}`);
   const zooms = layout.dragmode !== false && !matchMedia("(any-pointer: coarse)").matches;
   const axis = { gridcolor: colour("line"), zerolinecolor: colour("faint"), automargin: true, ticklabelstandoff: 4, fixedrange: !zooms };
-  return Plotly.react(figure, traces, {
+  const bandsFirst = traces.toSorted((a, b) => !a.fill - !b.fill);
+  return Plotly.react(figure, bandsFirst, {
     xaxis: { ...axis, zeroline: false, ...xaxis },
     yaxis: { ...axis, ...yaxis },
     colorway: PALETTE,

@@ -3,6 +3,7 @@
 import { Freshness, arrange, ask, duration, flags, put, sentences } from "./asking.js";
 
 const LISTED_OUTCOMES = 500;
+const DRAWN_POINTS = 900;
 const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 const price = (value) => value.toFixed(3);
@@ -26,7 +27,9 @@ export class Card {
   freshness = new Freshness();
   #points = [];
   #rows = new Map();
-  #drawn = null;
+  #times = [];
+  #drawn = new Set();
+  #ticked = false;
 
   constructor(key, close) {
     this.key = key;
@@ -47,11 +50,12 @@ export class Card {
       if (!this.node.isConnected) return;
       const fresh = history.points[0]?.from ?? Infinity;
       const kept = this.#points.filter((point) => point.from < fresh && point.until > history.now - history.span_seconds);
-      this.#points = [...kept, ...history.points];
+      this.#points = [...kept, ...history.points].slice(-DRAWN_POINTS);
       const rows = answer.rows.toSorted((a, b) => b.p - a.p), facts = { ...rows[0], ...answer };
       this.#describe(facts, history);
       this.#list(rows, status);
-      this.now = history.now;
+      const start = Math.min(this.#points[0]?.from ?? Infinity, history.now - 30);
+      this.#times = [Math.max(start, history.now - history.span_seconds), history.now];
       if (!document.hidden) this.#draw();
     });
   }
@@ -68,7 +72,7 @@ export class Card {
   }
 
   #describe(facts, { now, began, last_event }) {
-    const { seen, seq, time, profit, alarm_p, unquoted } = facts;
+    const { seen, seq, time, profit, alarm_p, unquoted, rows: { length } } = facts;
     const latest = last_event ? `The last came ${duration(now - last_event)} ago` : `None in the last ${duration(now - began)}`;
     const dated = time ? `${last_event ? "," : "; the last is"} dated ${time.slice(0, 19).replace("T", " ")} UTC` : "";
     put(this.#part(".about"), sentences(
@@ -78,20 +82,20 @@ export class Card {
       alarm_p != null && `Alarm p-value ${alarm_p.toPrecision(2)}.`,
       unquoted && `Not quoted: ${unquoted}.`,
       facts.position_known === false && "Quoted for no position.",
-      facts.rows.length === LISTED_OUTCOMES && `Only the ${LISTED_OUTCOMES} likeliest outcomes are listed.`,
+      length > DRAWN_OUTCOMES && `The ${length === LISTED_OUTCOMES ? `${length} likeliest` : length} outcomes are listed: tick one to draw it.`,
     ));
     this.#part(".flags").replaceChildren(...flags(facts));
   }
 
   #list(rows, status) {
     // Until a box is ticked or cleared, the likeliest are drawn.
-    this.drawn = this.#drawn ?? new Set(rows.slice(0, DRAWN_OUTCOMES).map((row) => row.label));
+    if (!this.#ticked) this.#drawn = new Set(rows.slice(0, DRAWN_OUTCOMES).map((row) => row.label));
     const shown = columns(status).filter(([field]) => rows.some((row) => row[field] != null || (field in row && /bid|ask/.test(field))));
     const headings = rows.length ? ["outcome", ...shown.map(([, heading]) => heading)] : [];
     this.#part("thead").replaceChildren(element("tr", {}, ...headings.map((text) => element("th", {}, text))));
     this.#rows = new Map(rows.map((row) => {
       const line = this.#rows.get(row.label) ?? this.#line(row.label), box = line.querySelector("input");
-      box.checked = this.drawn.has(row.label);
+      box.checked = this.#drawn.has(row.label);
       if (box.checked) box.style.accentColor = colourOf(row.label);
       while (line.cells.length > shown.length + 1) line.deleteCell(-1);
       shown.forEach(([field, , format], i) => put(line.cells[i + 1] ?? line.insertCell(), row[field] == null ? "–" : format(row[field], row)));
@@ -102,8 +106,8 @@ export class Card {
 
   #line(outcome) {
     const onchange = ({ target }) => {
-      this.#drawn = this.drawn;
-      this.drawn[target.checked ? "add" : "delete"](outcome);
+      this.#ticked = true;
+      this.#drawn[target.checked ? "add" : "delete"](outcome);
       target.style.accentColor = colourOf(outcome);
       this.#draw();
     };
@@ -119,7 +123,7 @@ export class Card {
       [point.until, point],
     ]);
     const x = corners.map(([time]) => new Date(1000 * time));
-    const traces = [...this.drawn].flatMap((outcome) => {
+    const traces = [...this.#drawn].flatMap((outcome) => {
       const places = corners.map(([, point]) => point?.labels.indexOf(outcome));
       const [p, lower, upper, market] = ["p", "lower", "upper", "market"].map((field) =>
         corners.map(([, point], i) => point?.[field][places[i]] ?? null));
@@ -127,14 +131,13 @@ export class Card {
       const priced = market.some((value) => value !== null);
       return [...outcomeTraces({ outcome, x, p, lower, upper }), ...(priced ? outcomeTraces({ outcome, x, p: market, ...dotted }) : [])];
     });
-    const start = Math.min(this.#points[0]?.from ?? Infinity, this.now - 30);
     const priced = traces.some((trace) => trace.line.dash);
     const title = { text: `time in ${ZONE}${priced ? "; dotted lines are the market's" : ""}`, font: { size: 11 }, standoff: 4 };
-    const range = [start, this.now].map((time) => new Date(1000 * time));
+    const range = this.#times.map((time) => new Date(1000 * time));
     draw(this.#part("figure"), traces, {
       xaxis: { type: "date", range, tickformat: "%H:%M:%S", hoverformat: "%H:%M:%S", tickangle: 0, nticks: 5, title },
       yaxis: { ...PROBABILITY_AXIS },
-      height: this.#part("figure").clientHeight, showlegend: false, dragmode: false,
+      height: this.#part("figure").clientHeight, hoverdistance: -1, showlegend: false, dragmode: false,
     });
   }
 }

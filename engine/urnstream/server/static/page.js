@@ -5,6 +5,7 @@ import { showTiles } from "./tiles.js";
 
 const PAGE_SIZE = 14;
 const MOST_WATCHED = 8;
+const LONG_KEY = 24;
 const POLL_MS = 700;
 
 const engine = new Freshness(), listing = new Freshness();
@@ -91,6 +92,7 @@ async function showKeys() {
     return [answer.key, row];
   }));
   arrange($("keys"), [...rows.values()]);
+  $("keys").parentNode.classList.toggle("folds", keys.some((key) => key.length > LONG_KEY));
   markRows();
   listing.range = found.total ? `${whole(offset + 1)}–${whole(offset + keys.length)} of ${counted(found.total, "key")}` : "No keys";
   [$("previous").disabled, $("next").disabled] = [page === 1, page === last];
