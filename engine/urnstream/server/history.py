@@ -56,15 +56,15 @@ class _Past:
 
     def add(self, rows: list[Answer], now: float, unbroken: bool) -> None:
         rows = sorted(rows, key=lambda row: row["label"])
-        labels = tuple(row["label"] for row in rows)
+        # Points share their labels' text, which would otherwise take most of the memory.
+        known = {label: label for label in self.points[-1].labels} if self.points else {}
+        labels = tuple(known.get(row["label"], row["label"]) for row in rows)
         values = np.array([[row.get(n) for row in rows] for n in _FIELDS], np.float32).tobytes()
         if self.points and unbroken:
             last = self.points[-1]
             last.until = now
-            if labels == last.labels:
-                if values == last.values:
-                    return
-                labels = last.labels  # to keep one copy
+            if (labels, values) == (last.labels, last.values):
+                return
         self.points.append(_Point(now, now, labels, values))
 
 
