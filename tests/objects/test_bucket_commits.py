@@ -1,6 +1,5 @@
 """A state and an output in a bucket: whatever the store or a second run does, each row is once."""
 
-import io
 import itertools
 import threading
 import time
@@ -240,9 +239,9 @@ def test_an_upload_in_pieces_still_has_its_condition(store, prefix, monkeypatch)
     monkeypatch.setattr(objects, "_LARGEST_REQUEST_BYTES", 10)
     monkeypatch.setattr(objects, "_UPLOAD_PIECE_BYTES", 5 << 20)
     path, data = location(f"{prefix}/large"), bytes(range(256)) * 30_000
-    version = path.put(io.BytesIO(data), objects.ABSENT)
+    version = path.put(data, objects.ABSENT)
     assert store.read(str(path)) == data
     with pytest.raises(buckets.Conflict):
-        path.put(io.BytesIO(data), objects.ABSENT)
-    path.put(io.BytesIO(b"a shorter object"), version)
+        path.put(data, objects.ABSENT)
+    path.put(b"a shorter object", version)
     assert store.read(str(path)) == b"a shorter object"

@@ -58,7 +58,7 @@ class ParquetObject:
         self._kind, found = kind_of_table(schema.names), self._path.info()
         require_replaceable(self._path, self._kind)
         self._version = found.version if found else ABSENT
-        self._part = _Upload(schema, lambda file: self._path.put(file, self._version))
+        self._part = _Upload(schema, lambda file: self._path.put_file(file, self._version))
 
     def write(self, rows: pa.Table) -> None:
         assert self._part
@@ -125,7 +125,7 @@ class ParquetPrefix(ParquetFolder):
     def _new_part(self, first_row: int) -> Part:
         def put(file: IO[bytes]) -> None:
             path = self._prefix / self._path_of(first_row).name
-            self._versions[first_row] = path.put(file, self._versions.get(first_row, ABSENT))
+            self._versions[first_row] = path.put_file(file, self._versions.get(first_row, ABSENT))
 
         return _Upload(self._schema, put)
 

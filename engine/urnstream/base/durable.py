@@ -43,7 +43,7 @@ def replacing(path: Location, kind: str = "draft", *, new: bool = False) -> Iter
     if isinstance(path, ObjectPath):
         with tempfile.TemporaryFile() as upload:
             yield upload
-            path.put(upload, ABSENT if new else None)
+            path.put_file(upload, ABSENT if new else None)
         return
     draft = draft_of(path, kind)
     path.parent.mkdir(parents=True, exist_ok=True)

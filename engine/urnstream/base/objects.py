@@ -1,6 +1,7 @@
 """Addresses in a bucket, with the part of `pathlib.Path` that makes sense there."""
 
 import io
+import mmap
 import posixpath
 import re
 import uuid
@@ -137,11 +138,20 @@ class ObjectPath:
         return self.read_bytes().decode(errors=errors)
 
     def write_text(self, text: str) -> None:
-        self.put(io.BytesIO(text.encode()))
+        self.put(text.encode())
 
-    def put(self, file: IO[bytes], replaces: str | None = None, *, patient: bool = True) -> str:
-        """Upload a whole file, and give its version. Raise `Conflict` unless it `replaces` that."""
-        size, mark = file.seek(0, io.SEEK_END), {"upload": uuid.uuid4().hex}
+    def put_file(self, file: IO[bytes], replaces: str | None = None) -> str:
+        """As `put`. The file is mapped, so that it is neither copied nor held in memory."""
+        file.flush()
+        if not file.seek(0, io.SEEK_END):
+            return self.put(b"", replaces)
+        return self.put(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), replaces)
+
+    def put(
+        self, data: bytes | memoryview, replaces: str | None = None, *, patient: bool = True
+    ) -> str:
+        """Write the object, and give its version. Raise `Conflict` unless it `replaces` that."""
+        size, mark = len(data), {"upload": uuid.uuid4().hex}
         mode: Any = {None: "overwrite", ABSENT: "create"}.get(replaces, {"e_tag": replaces})
         if size > _LARGEST_REQUEST_BYTES and replaces is not None:
             # The library cannot put a condition on an upload in pieces, so it is checked first.
@@ -151,9 +161,8 @@ class ObjectPath:
             mode = "overwrite"
 
         def send(store: Any) -> Any:
-            file.seek(0)
             return store.put(
-                self.key, file, mode=mode, attributes=mark, chunk_size=_UPLOAD_PIECE_BYTES
+                self.key, data, mode=mode, attributes=mark, chunk_size=_UPLOAD_PIECE_BYTES
             )
 
         try:

@@ -4,7 +4,6 @@ It only keeps a second process from starting. One that stalls for longer than th
 replaced, and is then stopped by the conditions on its own writes.
 """
 
-import io
 import logging
 import threading
 import time
@@ -58,7 +57,7 @@ class Lease:
             # If the store does not answer, the lease runs out by itself.
             if self._writing.acquire(timeout=SECONDS):
                 with suppress(StoreError):
-                    self._path.put(io.BytesIO(), self._version, patient=False)
+                    self._path.put(b"", self._version, patient=False)
                 self._writing.release()
 
     def _renew(self) -> None:
@@ -76,7 +75,7 @@ class Lease:
     def _require_conditions(self) -> None:
         for wrong_version in (ABSENT, f'"{uuid.uuid4().hex}"'):
             with suppress(Conflict):
-                self._path.put(io.BytesIO(), wrong_version)
+                self._path.put(b"", wrong_version)
                 raise StoreError(
                     f"The store of {self._path.parent} ignores the conditions on a write "
                     "(If-None-Match and If-Match), so two runs could overwrite each other. "
@@ -91,6 +90,6 @@ def taken_over(folder: object) -> Conflict:
     )
 
 
-def _unique() -> io.BytesIO:
+def _unique() -> bytes:
     """A version is a hash of the content, so each renewal needs other content."""
-    return io.BytesIO(uuid.uuid4().hex.encode())
+    return uuid.uuid4().hex.encode()

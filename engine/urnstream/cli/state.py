@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
@@ -32,14 +33,17 @@ def info(
     def facts_of(newest: Location) -> dict[str, Any]:
         header, written = checkpoint.read_header(newest), newest.stat().st_mtime
         numbers = [] if newest == path else checkpoint.numbers_in(path)
-        files = [checkpoint.path_of(path, number) for number in numbers] or [newest]
+        sizes = []
+        for file in [checkpoint.path_of(path, number) for number in numbers] or [newest]:
+            with suppress(FileNotFoundError):  # a run has just pruned it
+                sizes.append(file.stat().st_size)
         return {
             "checkpoint": str(newest),
             "written": datetime.fromtimestamp(written, UTC).isoformat(timespec="seconds"),
             "age_seconds": round(max(0.0, time.time() - written), 3),
             "keys": header.keys,
-            "checkpoints": len(files),
-            "bytes": sum(file.stat().st_size for file in files),
+            "checkpoints": len(sizes),
+            "bytes": sum(sizes),
             "settings": header.settings,
             "job": header.job,
             "inputs": header.inputs,
