@@ -41,7 +41,7 @@ def test_margins_solve_their_equations(outcomes):
 
 
 @pytest.mark.parametrize(
-    "book", [[2, np.nan], [0, 2], [2.2, 2.2], [0.6, 1.5], [1, 9], [np.inf, 1.1]]
+    "book", [[2, np.nan], [0, 2], [2.3, 2.3], [0.6, 1.5], [1, 9], [np.inf, 1.1]]
 )
 def test_unusable_books_give_nan(book):
     assert np.isnan(implied(book, "shin")).all()
@@ -117,7 +117,7 @@ def test_the_spread_and_the_skew():
 
 
 def test_sides_are_withheld():
-    bid, ask = quotes([50, 30, 20], [10, -10, 9], max_position=10)
+    bid, ask = quotes([50, 30, 20], [5, -5, 4], max_position=10)
     assert (np.isnan(bid).tolist(), np.isnan(ask).tolist()) == ([1, 0, 0], [0, 1, 0])
     bid, _ = quotes([[2, 2], [20, 20], [20, 20]], stale=[False, False, True])
     assert np.isnan(bid[:, 0]).tolist() == [True, False, True]

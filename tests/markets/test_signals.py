@@ -114,7 +114,7 @@ def test_the_blend_trusts_a_fair_market_and_finds_a_planted_bias(bias):
 
 
 def test_a_given_strength():
-    LOG.write_text("key,outcome,h,d,a\nk,H,2,4,4\nk,H,0.5,0.25,0.25\n")
+    LOG.write_text("key,outcome,h,d,a\nk,H,2,4,4\nk,H,2,4,4\n")
     replay(LOG, odds="h,d,a", market_prior=9, **JOB)
     assert pq.read_table("out.parquet")["blend_H"].to_pylist() == [0.5, 0.55]
 

@@ -24,6 +24,9 @@ JOBS = [
     | {"quotes": True, "inventory_file": "held.csv", "intervals": False},
     {"counts": "H_odds,D_odds,A_odds"},
     {"outcome": "outcome", "adaptive": True},
+    {"outcome": "outcome", "outcomes": LABELS, "pending": True, "event_id": "time", "quotes": True}
+    | {"odds": "H_odds,D_odds,A_odds", "lay": "H_odds,D_odds,A_odds", "odds_format": "decimal"}
+    | {"min_events": 0, "cross": True, "fill": "w,w,H_odds"},
 ]
 SAME_EACH_TIME = {"output", "output_format", "rejects", "state", "checkpoint_every"}
 

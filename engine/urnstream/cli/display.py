@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
@@ -15,6 +16,7 @@ from rich.table import Column, Table
 
 from urnstream.base.arrays import to_arrow
 from urnstream.base.errors import printable
+from urnstream.markets.position_stage import realised_profit
 from urnstream.pipeline.loop import Summary
 from urnstream.pipeline.settings import Settings
 from urnstream.state.dirichlet import DirichletState
@@ -22,6 +24,32 @@ from urnstream.state.dirichlet import DirichletState
 _BUSIEST_KEYS = 5
 _SHOWN_KEYS = 50
 _SHOWN_OUTCOMES = 6
+_TALLIES = {
+    "prices": "of those were prices.",
+    "fills": "of those were fills.",
+    "unusable_odds": "events had missing, invalid or crossed odds, and so no signals.",
+    "unusable_inventory": "events lacked a number in --inventory, and so have no quotes.",
+    "late_prices": "prices came after their event's result, and so have no quotes.",
+    "repeated_results": "results repeated an --event-id, and were not counted again.",
+    "dropped_prices": "pending prices were dropped, since their key had too many.",
+    "unpriced_fills": "fills had no odds, and took the latest price or else our own quote.",
+}
+_SIGNALS = {
+    "p": ".1%",
+    "market": ".1%",
+    "blend": ".1%",
+    "odds": ".2f",
+    "edge": "+.1%",
+    "stake": ".1%",
+}
+_SIGNALS |= {
+    "lay_edge": "+.1%",
+    "lay_stake": ".1%",
+    "position": "g",
+    "bid": "g",
+    "ask": "g",
+    "unquoted": "",
+}
 
 log = logging.getLogger("urnstream")
 # Keys and labels are the user's text, so nothing in them may be read as markup.
@@ -73,16 +101,23 @@ def show_counts(summary: Summary) -> None:
         log.info("%s records skipped as already counted.", f"{summary.already_counted:,}")
     if summary.rejected:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
-    if summary.unusable_odds:
-        log.warning(
-            "%s events had missing, invalid or crossed odds, and so no signals.",
-            f"{summary.unusable_odds:,}",
-        )
-    if summary.unusable_inventory:
-        log.warning(
-            "%s events lacked a number in --inventory, and so have no quotes.",
-            f"{summary.unusable_inventory:,}",
-        )
+    for name, count in summary.tallies.items():
+        if name in _TALLIES:
+            log.log(
+                logging.INFO if name in ("prices", "fills") else logging.WARNING,
+                "%s %s",
+                f"{count:,}",
+                _TALLIES[name],
+            )
+    reasons = [
+        f"{n:,} {name.partition(': ')[2]}"
+        for name, n in summary.tallies.items()
+        if "unquoted" in name
+    ]
+    if reasons:
+        log.info("Rows without quotes: %s.", ", ".join(reasons))
+    if (profit := realised_profit(summary.state.table.stages)) is not None:
+        log.info("Realised profit: %s", f"{profit:+,.2f}")
     if strays := summary.state.stray_dates:
         log.warning(
             "%s dates lay far ahead of their neighbours. They move no clock for good.",
@@ -183,6 +218,16 @@ def _lines(rows: list[dict[str, Any]], most: int) -> Iterator[list[str]]:
         yield line
     if hidden:
         yield ["", "", f"{hidden:,} more"]
+
+
+def signal_lines(rows: pa.Table) -> list[list[str]]:
+    """Headings, and then a line for each long row."""
+    shown = {"key": "", "label": ""} | _SIGNALS
+    names = [n for n in shown if n in rows.column_names and rows[n].null_count < len(rows)]
+    return [names] + [
+        ["" if row[name] is None else format(row[name], shown[name]) for name in names]
+        for row in rows.select(names).to_pylist()
+    ]
 
 
 def _percent(p: float) -> str:

@@ -125,6 +125,7 @@ def _drive(
 
 
 @app.command()
+@settings_options("Quotes", "Odds", leave_out=("inventory", "fill", "alarm", "alarm_level"))
 def predict(
     state: Annotated[str, typer.Argument(help="A --state folder, or a saved state's file.")],
     keys: Annotated[
@@ -143,9 +144,17 @@ def predict(
     output_format: Annotated[
         str | None, typer.Option(metavar="FORMAT", help="csv, jsonl or parquet.")
     ] = None,
+    **flags: Any,
 ) -> None:
-    """Show forecasts from a saved state: a table on a terminal, and JSON Lines elsewhere."""
+    """Show forecasts from a saved state: a table on a terminal, and JSON Lines elsewhere.
+
+    Here --odds and --lay are numbers. Quotes and signals take their other settings from the state.
+
+    Example: urnstream predict state Arsenal --odds 1.5,4.2,7 --quotes
+    """
+    from urnstream.checkpoints.format import open_newest, read_header
     from urnstream.cli import display, startup
+    from urnstream.pipeline.asking import signals_for
     from urnstream.pipeline.outputs import write_once
     from urnstream.state.dirichlet import DirichletState
 
@@ -158,8 +167,17 @@ def predict(
     if unseen := [key for key in keys or () if key not in loaded]:
         known = listed(display.busiest_keys(loaded, 3))
         log.warning("Not seen, so given the prior: %s. Keys look like %s.", listed(unseen), known)
-    if output or output_format or not sys.stdout.isatty():
-        asked = (horizon, level) if intervals else (None, None)
+    for_people = sys.stdout.isatty() and not (output or output_format)
+    asked = (horizon, level) if intervals else (None, None)
+    if any(value is not None for value in flags.values()):
+        given = gather(flags | {"layout": "long" if for_people else layout, "top": top})
+        job = open_newest(path, read_header).job
+        rows = signals_for(loaded.table, job, keys or None, given, *asked, at)
+        if for_people:
+            quality.show_tables([("", display.signal_lines(rows))])
+        else:
+            write_once(rows, output or "-", gather({"output_format": output_format}))
+    elif not for_people:
         forecasts = loaded.predict_many(keys or None, *asked, at=at, layout=layout, top=top)
         write_once(forecasts, output or "-", gather({"output_format": output_format}))
     else:

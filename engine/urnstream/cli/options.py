@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Annotated, Any, TypeVar, get_args
 
 import typer
@@ -40,12 +40,16 @@ def settings_from(
     return gather({**tables, "inputs": inputs or None, **flags}, config and local_path(config))
 
 
-def settings_options(*panels: str) -> Callable[[Command], Command]:
+def settings_options(*panels: str, leave_out: Container[str] = ()) -> Callable[[Command], Command]:
     """Show Typer the settings of these panels in place of the command's `**flags`."""
 
     def add(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        shared = [_parameter(name, hint) for name, hint in in_panels(*panels).items()]
+        shared = [
+            _parameter(name, hint)
+            for name, hint in in_panels(*panels).items()
+            if name not in leave_out
+        ]
         command.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
         return command
 

@@ -54,7 +54,13 @@ def evaluate(
         log.info("Report: %s", report)
 
 
-@settings_options("Input", "Model", "Odds")
+@settings_options(
+    "Input",
+    "Model",
+    "Odds",
+    "Quotes",
+    leave_out=("quotes", "cross", "inventory", "inventory_file", "fill", "alarm", "alarm_level"),
+)
 def backtest(
     inputs: Inputs = None,
     config: Config = None,
@@ -62,6 +68,9 @@ def backtest(
     as_json: AsJson = False,
     report: Report = None,
     min_edge: Annotated[float, typer.Option(help="Bet where the edge is over this.")] = 0.05,
+    quotes: Annotated[
+        bool, typer.Option("--quotes", help="Make a market, in place of betting.")
+    ] = False,
     **flags: Any,
 ) -> None:
     """Bet against a log's odds, from the forecast before each event, and report the result.
@@ -71,12 +80,12 @@ def backtest(
     Example: urnstream backtest log.csv --key team --outcome result --odds H_odds,D_odds,A_odds
     """
     from urnstream.cli import display, startup
-    from urnstream.evaluation.betting import backtest_with
+    from urnstream.evaluation.betting import backtest_with, with_quotes
 
-    settings = settings_from(inputs, config, assignments, flags)
+    settings = settings_from(inputs, config, assignments, with_quotes(flags, quotes))
     startup.prepare()
     with display.progress(settings) as watch:
-        result = backtest_with(settings, config, min_edge, report, watch)
+        result = backtest_with(settings, config, min_edge, quotes, report, watch)
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:

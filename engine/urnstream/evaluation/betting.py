@@ -1,7 +1,7 @@
 """A backtest: bet on each event from the forecast that stood before it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ from urnstream.checkpoints.ownership import Kind
 from urnstream.evaluation import page
 from urnstream.evaluation.forecasts import OUT_OF_ORDER, TimeOrder, scoring, settings_of
 from urnstream.evaluation.means import RunningMeans
+from urnstream.evaluation.strategies import Betting, MarketMaking
 from urnstream.events.key_index import KeyIndex
-from urnstream.markets.checks import within
+from urnstream.markets.quoting import Terms
 from urnstream.model.settings import Model
 from urnstream.pipeline.destinations import require_writable
 from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
-from urnstream.pipeline.settings import Settings
+from urnstream.pipeline.settings import Settings, check_combination, gather, in_panels
 from urnstream.state.forecasts import ForecastBatch
 
 EVENTS, BETS, STAKED, PROFIT, EXPECTED, OUR_LOSS, MARKET_LOSS, COLUMNS = range(8)
@@ -33,9 +34,12 @@ class Backtest:
     figures: dict[str, float | None]
     """Over the events that had usable odds. Each `…_se` is a standard error."""
     summary: Summary
+    quotes: bool = False
+    """Whether it made a market. Each bet is then a fill of one contract, which stakes its risk."""
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"events": self.summary.accepted, "rejected": self.summary.rejected}
+        counts |= {"fills": int(self.figures["bets"] or 0)} if self.quotes else {}
         return counts | {"unusable_odds": self.summary.unusable_odds} | self.figures
 
     def tables(self) -> Iterator[tuple[str, list[list[str]]]]:
@@ -43,6 +47,8 @@ class Backtest:
             return "" if self.figures.get(name) is None else format(self.figures[name], form)
 
         for title, lines in _TABLES.items():
+            if self.quotes and title.startswith("Bets"):
+                title, lines = "Fills, after fees", [("fills", *lines[0][1:]), *lines[1:]]
             rows = [
                 [label, cell(n, form), cell(f"{n}_se", form.lstrip("+"))]
                 for label, n, form in lines
@@ -68,30 +74,25 @@ _TABLES = {
 
 
 class _Ledger:
-    def __init__(self, settings: Settings, min_edge: float) -> None:
-        self._settings, self._min_edge = settings, within("min_edge", min_edge, 0, np.inf)
+    def __init__(self, strategy: Betting | MarketMaking, blends: bool) -> None:
+        self._strategy, self._blends = strategy, blends
         self.means, self._keys = RunningMeans(COLUMNS), KeyIndex()
         self.order = TimeOrder()
         self._profit = self._peak = self._drawdown = 0.0
 
     def add(self, model: Model, batch: ForecastBatch) -> None:
-        before, columns = batch.before, batch.columns
-        self.order.note(batch.events.times)
-        happened = before.cells_of(batch.events.outcomes)
-        if not len(priced := np.flatnonzero(~np.isnan(columns["market"][happened]))):
+        events, columns = batch.events, batch.columns
+        results = np.flatnonzero(events.outcomes >= 0)
+        self.order.note(events.times[results] if len(events.times) else events.times)
+        happened = batch.before.cells_of(events.outcomes)[results]
+        ours, market = (columns[n][happened] for n in ("blend" if self._blends else "p", "market"))
+        values = np.empty((len(results), COLUMNS))
+        values[:, EVENTS] = priced = ~np.isnan(market)
+        values[:, BETS:OUR_LOSS] = self._strategy.trade(batch)[results]
+        values[:, OUR_LOSS:] = np.where(priced, -np.log([ours, market]), 0).T
+        if not len(kept := np.flatnonzero(priced | (values[:, BETS] > 0))):
             return
-        edge, p = columns["edge"], columns["blend" if self._settings.market_prior else "p"]
-        stakes = 1.0 * (edge > self._min_edge)
-        if self._settings.kelly is not None:
-            # Kelly's stakes hedge each other, so an event takes all of them or none.
-            stakes = columns["stake"] * (before.sums(stakes) > 0)[before.rows]
-        values = np.ones((len(before), COLUMNS))
-        values[:, BETS], values[:, STAKED] = before.sums(stakes > 0), before.sums(stakes)
-        values[:, PROFIT] = (stakes * columns["odds"])[happened] - values[:, STAKED]
-        values[:, EXPECTED] = before.sums(stakes * edge)
-        values[:, OUR_LOSS] = -np.log(p[happened])
-        values[:, MARKET_LOSS] = -np.log(columns["market"][happened])
-        values, keys = values[priced], batch.events.keys.take(to_arrow(priced))
+        values, keys = values[kept], events.keys.take(to_arrow(results[kept]))
         self.means.add(values, self._keys.numbers(keys, add=True).astype(int))
         profit = np.cumsum(np.r_[self._profit, values[:, PROFIT]])
         peak = np.maximum(np.maximum.accumulate(profit), self._peak)
@@ -122,18 +123,27 @@ def backtest(
     *,
     config: PathLike | None = None,
     min_edge: float = MIN_EDGE,
+    quotes: bool = False,
     report: PathLike | None = None,
     **settings: Any,
 ) -> Backtest:
     """Do what `urnstream backtest` does. `inputs` may be a table. Keywords are its options."""
-    with settings_of(inputs, config, settings) as given:
-        return backtest_with(given, config, min_edge, report, lambda _: None)
+    with settings_of(inputs, config, with_quotes(settings, quotes)) as given:
+        return backtest_with(given, config, min_edge, quotes, report, lambda _: None)
+
+
+def with_quotes(given: dict[str, Any], quotes: bool) -> dict[str, Any]:
+    """A config's quotes are for its runs, but terms given here must be meant for this backtest."""
+    if not quotes:
+        check_combination(gather({name: given.get(name) for name in in_panels("Quotes")}))
+    return given | {"quotes": quotes or None}
 
 
 def backtest_with(
     settings: Settings,
     config: PathLike | None,
     min_edge: float,
+    quotes: bool,
     report: PathLike | None,
     watch: Watch,
 ) -> Backtest:
@@ -142,7 +152,15 @@ def backtest_with(
     if report:
         page.require_plotly()
         require_writable(report, Kind.REPORT, settings, config)
-    ledger = _Ledger(settings, min_edge)
+    commission = float(settings.commission or 0)
+    strategy: Betting | MarketMaking = Betting(min_edge, settings.kelly is not None, commission)
+    terms = {f.name: getattr(settings, f.name) for f in fields(Terms)} if quotes else {}
+    if quotes:
+        strategy = MarketMaking(
+            Terms(**{n: v for n, v in terms.items() if v is not None}), commission
+        )
+        terms |= {"quotes": True, "stale": settings.stale}
+    ledger = _Ledger(strategy, bool(settings.market_prior))
 
     def on_batch(summary: Summary) -> None:
         # What is learned across keys would carry one key's later results to another's earlier bet.
@@ -153,16 +171,16 @@ def backtest_with(
 
     unpriced = scoring(settings)
     summary = drive(
-        replace(unpriced, odds=settings.odds, intervals=False),
+        replace(unpriced, odds=settings.odds, intervals=False, **terms),
         follow=False,
         watch=on_batch,
         take=ledger.add,
     )
     if not ledger.means.rows:
         raise UrnstreamError(
-            "No event has usable odds. Give decimal odds above 1, or prices below 1."
+            "No event has usable odds. Check the columns of --odds, and --odds-format."
         )
-    result = Backtest(ledger.figures(), summary)
+    result = Backtest(ledger.figures(), summary, quotes)
     if report:
         _write_report(Path(report), result, ledger.means)
     return result

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from urnstream.base.arrays import (
     NO_TIME,
     Floats,
+    Int32s,
     Int64s,
     contiguous,
     text_bytes,
@@ -30,6 +31,7 @@ from urnstream.base.labels import (
     joined,
     valid_text,
 )
+from urnstream.contract import Nested
 from urnstream.events import times
 from urnstream.events.checks import (
     future_complaint,
@@ -38,8 +40,11 @@ from urnstream.events.checks import (
     weight_complaint,
 )
 from urnstream.events.fields import Events, Fields, Receiver
+from urnstream.events.numbers import hashes, number_lists
+from urnstream.kernels.counting.event import FILL, PRICE, RESULT
 from urnstream.model.settings import MAX_WEIGHT
 
+Admitted = tuple[Int32s, dict[int, str]]
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _NULL_MARK = "\\N"  # as databases export a null
 
@@ -54,50 +59,91 @@ class Decoder:
 
     def events(self, fields: Fields, state: Receiver, reader: times.TimeReader) -> Events:
         """The events in the rows that have no problem."""
-        refusals: dict[int, str] = {}
         known = state if isinstance(state, Container) else ()
+        values = self._number_lists(fields)
+        refusals, kinds = dict[int, str](), np.empty(0, np.int32)
         if fields.outcome is None:
             keys, indices = self.keys(fields.key, known), np.full(len(self._table), -1, np.int32)
             weights = np.column_stack([self.weights(name, noun="count") for name in fields.counts])
+        elif fields.pending:
+            labels = self._texts(fields.outcome, state.model.outcomes)
+            keys, kinds = self.keys(fields.key, known), _kinds(labels, values.get("fill"))
+            indices, refusals = self._admit_results(state, keys, labels, kinds == RESULT)
+            weights = self.weights(fields.weight, wanted=kinds == RESULT)
         else:
-            labels = self.labels(fields.outcome, named=state.model.outcomes)
-            keys = self.keys(fields.key, known)
-            indices, refusals = state.admit(
-                keys, self._bounded(labels, "outcome") if state.model.open else labels
-            )
+            remedy = "If it is a price, give --pending." if values.keys() & {"odds", "fill"} else ""
+            labels = self.labels(fields.outcome, named=state.model.outcomes, remedy=remedy)
+            indices, refusals = self._admit(state, keys := self.keys(fields.key, known), labels)
             weights = self.weights(fields.weight)
+        if fields.event_id:
+            values["event_id"] = self._event_ids(fields.event_id, kinds)[:, None]
         moments = self.times(fields.time, reader, latest_time(state.model))
         # Another problem comes first: it may be why the label was refused.
         self.problems = refusals | self.problems
         kept = [*map(self._kept, fields.keep)]
-        values = {setting: self._numbers(names) for setting, names in fields.numbers.items()}
-        if self.problems:
-            good = self.good_rows()
-            keys, *kept = (column.take(to_arrow(good)) for column in (keys, *kept))
-            indices, weights = indices[good], weights[good] if len(weights) else weights
-            moments = moments[good] if len(moments) else moments
-            values = {setting: rows[good] for setting, rows in values.items()}
-        return Events(keys, indices, weights, moments, kept, values)
+        events = Events(keys, indices, weights, moments, kept, values, kinds=kinds)
+        return events[self.good_rows()] if self.problems else events
 
-    def _numbers(self, names: Sequence[str]) -> Floats:
-        texts = (valid_text(contiguous(self._table[name]))[0] for name in names)
-        return np.column_stack([*map(partial(numbers, decimal=self._decimal), texts, names)])
+    def _admit(self, state: Receiver, keys: pa.Array, labels: pa.Array) -> Admitted:
+        return state.admit(keys, self._bounded(labels, "outcome") if state.model.open else labels)
+
+    def _admit_results(
+        self, state: Receiver, keys: pa.Array, labels: pa.Array, is_result: NDArray[np.bool_]
+    ) -> Admitted:
+        results, indices = np.flatnonzero(is_result), np.full(len(keys), -1, np.int32)
+        if state.model.open:
+            self._bounded(labels.cast(TEXT).fill_null(""), "outcome")
+        some = (column.take(to_arrow(results)) for column in (keys, labels))
+        indices[results], refusals = state.admit(*some)
+        others = {
+            row: why for row, why in state.closed_or_unlisted(keys).items() if not is_result[row]
+        }
+        return indices, others | {int(results[row]): why for row, why in refusals.items()}
+
+    def _event_ids(self, name: str, kinds: Int32s) -> Floats:
+        """A result with no id is 0, which no price has."""
+        ids = self._texts(name)
+        missing = ids.is_null().to_numpy(zero_copy_only=False)
+        self._refuse_missing(name, missing & (kinds != RESULT), ids)
+        return np.where(missing, 0, hashes(ids.cast(TEXT).fill_null("") if ids.null_count else ids))
+
+    def _number_lists(self, fields: Fields) -> dict[str, Floats]:
+        found: dict[str, Floats] = {}
+        for setting, names in fields.numbers.items():
+            found |= number_lists(
+                setting,
+                [valid_text(contiguous(self._table[name]))[0] for name in names],
+                partial(numbers, name=", ".join(names), decimal=self._decimal),
+                is_object=isinstance(names[0], Nested),
+                fractional=fields.fractional,
+            )
+        return found
 
     def good_rows(self) -> Int64s:
         return np.delete(np.arange(len(self._table)), list(self.problems))
 
-    def labels(self, name: str, blank: str | None = None, named: Container[str] = ()) -> pa.Array:
+    def labels(
+        self, name: str, blank: str | None = None, named: Container[str] = (), remedy: str = ""
+    ) -> pa.Array:
         """A column as text, with no nulls. Among the `named` labels, a null mark is a label too."""
-        texts = as_text(self._column(name), quoted(name))
-        if self._tidy:
-            texts = _trimmed(texts, null_mark=_NULL_MARK not in named)
+        texts = self._texts(name, named)
         if texts.null_count:
-            missing = texts.is_null().to_numpy(zero_copy_only=False)
-            missing &= blank is None
-            reason = Reason(f"{quoted(name)} is missing. Give it a value.", "missing")
-            self.refuse(missing, texts, lambda _: reason)
+            if blank is None:
+                self._refuse_missing(
+                    name, texts.is_null().to_numpy(zero_copy_only=False), texts, remedy
+                )
             texts = texts.cast(TEXT).fill_null(blank or "")
         return texts
+
+    def _texts(self, name: str, named: Container[str] = ()) -> pa.Array:
+        texts = as_text(self._column(name), quoted(name))
+        return _trimmed(texts, null_mark=_NULL_MARK not in named) if self._tidy else texts
+
+    def _refuse_missing(
+        self, name: str, missing: NDArray[np.bool_], texts: pa.Array, remedy: str = ""
+    ) -> None:
+        reason = Reason(f"{quoted(name)} is missing. Give it a value. {remedy}".strip(), "missing")
+        self.refuse(missing, texts, lambda _: reason)
 
     def keys(self, names: Sequence[str], known: Container[str] = ()) -> pa.Array:
         """Keys that look the same in a file are one, but a `known` key keeps its own spelling."""
@@ -123,7 +169,10 @@ class Decoder:
             self.refuse(too_long, texts, partial(length_complaint, noun=noun))
         return texts
 
-    def weights(self, name: str | None, noun: str = "weight", blank: float | None = None) -> Floats:
+    def weights(
+        self, name: str | None, noun: str = "weight", blank: float | None = None, wanted: Any = None
+    ) -> Floats:
+        """Outside the `wanted` rows, if any are named, the column is not read."""
         if name is None:
             return np.empty(0)
         column = self._column(name)
@@ -131,6 +180,8 @@ class Decoder:
         if blank is not None:
             absent = _trimmed(as_text(column, quoted(name))).is_null()
             weights[absent.to_numpy(zero_copy_only=False)] = blank
+        if wanted is not None:
+            weights[~wanted] = 0
         bad = ~((weights >= 0) & (weights <= MAX_WEIGHT))
         self.refuse(bad, column, partial(weight_complaint, noun=noun))
         return weights
@@ -156,6 +207,13 @@ class Decoder:
             reasons = {value: complaint(value) for value in set(shown)}
             for row, value in zip(rows.tolist(), shown, strict=True):
                 self.problems.setdefault(row, reasons[value])
+
+
+def _kinds(labels: pa.Array, fills: Floats | None) -> Int32s:
+    # A table's own text is not trimmed, so an empty label may have come through.
+    is_result = text_lengths(labels.cast(TEXT).fill_null("")) > 0
+    traded = False if fills is None else (np.nan_to_num(fills) != 0).any(axis=1)
+    return np.where(is_result, RESULT, np.where(traded, FILL, PRICE)).astype(np.int32)
 
 
 def numbers(column: pa.Array, name: str, decimal: str | None = None) -> Floats:

@@ -25,7 +25,15 @@ class Fields:
     """In place of `outcome` and `weight`: a column for each outcome."""
     keep: Sequence[str]
     numbers: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Lists of columns for the stages. What is no number is NaN, and spoils no event."""
+    """Lists of columns for the stages. What is no number is NaN, and spoils no event.
+
+    In place of a list, one `Nested` column may hold an object of label to number.
+    """
+    fractional: bool = False
+    """Whether odds are written as 5/2."""
+    pending: bool = False
+    """Whether a record may lack an outcome."""
+    event_id: str | None = None
 
     @classmethod
     def of(cls, key: Any, outcome: Any, time: Any, weight: Any, counts: Any, keep: Any) -> Self:
@@ -62,6 +70,11 @@ class Fields:
             *chain(*self.numbers.values()),
         ]
         return list(dict.fromkeys(name for name in given if name is not None))
+
+
+def is_object(given: Sequence[object]) -> bool:
+    """One column cannot go with several outcomes, unless each of its values names them."""
+    return len(given) == 1 and "=" not in str(given[0])
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from urnstream.base.arrays import Floats
 from urnstream.base.errors import UrnstreamError
-from urnstream.kernels.pricing.signals import DRAWS, fill_alarm
+from urnstream.kernels.pricing import change
+from urnstream.kernels.pricing.signals import DRAWS, HIGHEST, fill_alarm
 from urnstream.markets import checks
-from urnstream.markets.columns import ByOutcome
+from urnstream.markets.columns import ByOutcome, outcome_hashes
 from urnstream.state.forecasts import ForecastBatch
+from urnstream.state.stage_states import StageStates
 
 STRENGTH = 100.0  # the test is keenest for departures of a few percentage points
 
@@ -48,19 +50,20 @@ def alarm(
     return Alarm(log_factors, p_values, p_values <= checks.within("The alarm's level", level, 0, 1))
 
 
+_COLUMNS = {"alarm_log_factor": pa.float64(), "alarm_p": pa.float64(), "alarm": pa.bool_()}
+EVENTS_PER_LEVEL = 10_000
+"""For `--alarm change`, the level is the false alarms to expect in so many of a key's events."""
+
+
 class AlarmStage:
     """The same test for each key that has just the outcomes whose probabilities were given."""
 
     cell_columns, looks_back = (), False
-    row_columns: Mapping[str, pa.DataType] = {
-        "alarm_log_factor": pa.float64(),
-        "alarm_p": pa.float64(),
-        "alarm": pa.bool_(),
-    }
+    row_columns: Mapping[str, pa.DataType] = _COLUMNS
 
     def __init__(self, given: ByOutcome, level: float | None, before: bool) -> None:
         self._given, self._before = given, before
-        self._level = checks.within("alarm_level", 0.01 if level is None else level, 1e-300, 1)
+        self._level = _level(level)
         places = [given.place(label) for label in given.labels]
         self._null = np.array([checks.within("alarm", given.values[i], 1e-12, 1) for i in places])
         self._order = np.r_[np.argsort(places), -1]
@@ -94,3 +97,42 @@ class AlarmStage:
             np.where(tested, x, np.nan) for x in (log_factors, p_values, p_values <= self._level)
         )
         return dict(zip(self.row_columns, values, strict=True)).copy
+
+    def raised(self, states: StageStates) -> int:
+        """For how many keys."""
+        return int((np.exp(-states.field("alarm", HIGHEST)) <= self._level).sum())
+
+
+class ChangeStage:
+    """A test of each key against its own past, which clears once the key is steady again."""
+
+    cell_columns, looks_back = (), False
+    row_columns: Mapping[str, pa.DataType] = _COLUMNS
+
+    def __init__(self, level: float | None, before: bool) -> None:
+        self._threshold, self._before = EVENTS_PER_LEVEL / _level(level), before
+
+    def step(self, batch: ForecastBatch) -> Callable[[], Mapping[str, Any]]:
+        shown, events, logs = batch.after, batch.events, np.empty(len(batch.events))
+        batch.states.lists("change").run(
+            change.fill_changes,
+            len(events),
+            batch.states.of_keys("change", change.FIELDS),
+            self._threshold,
+            batch.slots,
+            shown.seq,
+            outcome_hashes(events, shown.label_texts),
+            shown.offsets,
+            events.times,
+            self._before,
+            logs,
+        )
+        p = np.minimum(1, EVENTS_PER_LEVEL * np.exp(-logs))
+        return dict(zip(_COLUMNS, (logs, p, logs >= np.log(self._threshold)), strict=True)).copy
+
+    def raised(self, states: StageStates) -> int:
+        return int(np.count_nonzero(states.field("change", change.UNTIL_STEADY)))
+
+
+def _level(level: float | None) -> float:
+    return checks.within("alarm_level", 0.01 if level is None else level, 1e-300, 1)

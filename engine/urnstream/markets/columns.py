@@ -4,11 +4,15 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from urnstream.base.arrays import Floats, Int64s, to_arrow
 from urnstream.base.errors import UrnstreamError, listed
+from urnstream.events.fields import Events
+from urnstream.events.numbers import hashes
+from urnstream.kernels.pricing.books import Rows
 from urnstream.model.settings import Model
-from urnstream.state.forecasts import Forecasts
+from urnstream.state.forecasts import ForecastBatch, Forecasts
 
 
 def values_of(given: Sequence[object]) -> list[str]:
@@ -73,3 +77,50 @@ def _mentions(column: str, label: str) -> bool:
     return bool(
         re.search(word, column, re.IGNORECASE) or (label.isupper() and column.endswith(label))
     )
+
+
+def label_hashes(forecasts: Forecasts) -> Floats:
+    """The hash of each cell's label."""
+    if forecasts.shares_outcomes:
+        return np.tile(hashes(forecasts.label_texts), len(forecasts))
+    return hashes(forecasts.label_texts.take(to_arrow(forecasts.labels)))
+
+
+def outcome_hashes(events: Events, label_texts: pa.Array) -> Floats:
+    """0 for a record that has no outcome."""
+    numbers = np.maximum(events.outcomes, 0)
+    few = len(label_texts) <= len(events)
+    found = hashes(label_texts)[numbers] if few else hashes(label_texts.take(to_arrow(numbers)))
+    return np.where(events.outcomes < 0, 0, found)
+
+
+def cells_of(batch: ForecastBatch, setting: str, columns: ByOutcome | None) -> Floats:
+    """A setting's number for each cell, from its columns or its one object. A blank is NaN."""
+    forecasts, numbers = batch.after, batch.events.numbers
+    if setting not in numbers:
+        return np.full(len(forecasts.p), np.nan)
+    if (labels := numbers.get(f"{setting}.labels")) is None:
+        assert columns
+        return columns.cells(forecasts, numbers[setting])
+    cells, own = np.full(len(forecasts.p), np.nan), label_hashes(forecasts)
+    for label, value in zip(labels.T, numbers[setting].T, strict=True):
+        hits = np.flatnonzero(label[forecasts.rows] == own)
+        cells[hits] = value[forecasts.rows[hits]]
+    return cells
+
+
+def rows_of(batch: ForecastBatch) -> Rows:
+    """A batch as the kernels for coming events read it. It is kept for the later stages."""
+    if "rows" not in batch.columns:
+        events, none = batch.events, np.zeros((len(batch.events), 1))
+        batch.columns["rows"] = Rows(
+            slots=batch.slots,
+            kinds=events.kinds if len(events.kinds) else np.zeros(len(events), np.int32),
+            events=events.numbers.get("event_id", none).ravel(),
+            settled=events.numbers.get("settled", none).ravel(),
+            fresh=batch.fresh,
+            offsets=batch.after.offsets,
+            labels=label_hashes(batch.after),
+        )
+    rows: Rows = batch.columns["rows"]
+    return rows

@@ -37,6 +37,10 @@ class Inventory:
         self._pairs, rows = np.unique(np.append(pairs, np.iinfo(np.int64).max), return_inverse=True)
         self._positions = np.bincount(rows, np.append(positions, 0))  # repeats, as fills, add up
 
+    @property
+    def keys(self) -> list[str]:
+        return list(self._keys.texts().to_pylist())
+
     def of(self, keys: pa.Array, forecasts: Forecasts) -> Floats:
         """The position in each cell of these keys' forecasts."""
         labels = forecasts.label_texts

@@ -20,24 +20,26 @@ class Edges(NamedTuple):
     """The posterior probability that the price is wrong in the edge's direction."""
 
 
-def read_books(offsets: Int64s, quoted: Floats, method: str) -> tuple[Floats, Floats]:
-    """The prices, and the probabilities without the margin."""
+def read_books(offsets: Int64s, back: Floats, lay: Floats, method: str) -> Floats:
+    """The probabilities without the margin. `fill_implied` also mends the prices in place."""
     number = METHODS.index(check_choice(str(method).lower(), "The margin's method", *METHODS))
-    prices, p = np.empty_like(quoted), np.empty_like(quoted)
-    fill_implied(number, offsets, quoted, prices, p)
-    return prices, p
+    fill_implied(number, offsets, back, lay, np.empty_like(back), p := np.empty_like(back))
+    return p
 
 
 def implied(odds: ArrayLike, method: str = "multiplicative") -> Floats:
     """The probabilities in decimal odds or in prices, by the multiplicative, power or Shin method.
 
-    A book that is incomplete or crossed gives NaN.
+    A book that is incomplete, or whose prices sum to under 0.9, gives NaN.
 
     >>> implied([2.7, 2.3, 4.4], "shin").round(4)
     array([0.3593, 0.4232, 0.2174])
     """
     shape, [quoted] = checks.rows(odds=odds)
-    return read_books(checks.offsets(quoted), quoted.ravel(), method)[1].reshape(shape)
+    with np.errstate(divide="ignore"):
+        prices = np.where(quoted[:, :1] > 1, 1 / quoted, quoted).ravel()
+    prices[prices >= 1] = np.nan
+    return read_books(checks.offsets(quoted), prices, np.empty(0), method).reshape(shape)
 
 
 def net_odds(prices: ArrayLike, fee: float = 0.0, commission: float = 0.0) -> Floats:
@@ -59,20 +61,27 @@ def beta_edges(a: Floats, b: Floats, odds: Floats) -> Edges:
     return found
 
 
-def kelly(p: ArrayLike, odds: ArrayLike, fraction: float = 1.0) -> Floats:
+def kelly(p: ArrayLike, odds: ArrayLike, fraction: float = 1.0, commission: float = 0.0) -> Floats:
     """The share of wealth to stake on each of some mutually exclusive outcomes, at decimal odds.
+
+    `commission` is charged on the net winnings of all the stakes together.
 
     >>> kelly([0.9, 0.06, 0.04], [1.5, 4, 8]).round(6)
     array([0.708, 0.   , 0.004])
     """
     shape, [p, odds] = checks.rows(p=p, odds=odds)
-    stakes = kelly_stakes(checks.offsets(p), checks.probabilities("p", p).ravel(), odds.ravel())
+    chances, ask = checks.probabilities("p", p).ravel(), 1 / _decimal(odds).ravel()
+    stakes = ask * kelly_contracts(checks.offsets(p), chances, ask, np.zeros_like(ask), commission)
     return checks.within("fraction", fraction, 0, 1) * stakes.reshape(shape)
 
 
-def kelly_stakes(offsets: Int64s, p: Floats, odds: Floats) -> Floats:
-    fill_kelly(offsets, p, _decimal(odds), stakes := np.empty_like(p))
-    return stakes
+def kelly_contracts(
+    offsets: Int64s, p: Floats, ask: Floats, bid: Floats, commission: float
+) -> Floats:
+    """To buy, or if negative to sell, for each unit of wealth. A bid of 0 is none."""
+    contracts = np.empty_like(p)
+    fill_kelly(offsets, p, ask, bid, checks.within("commission", commission, 0, 1), contracts)
+    return contracts
 
 
 def _decimal(odds: Floats) -> Floats:

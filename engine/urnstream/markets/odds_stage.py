@@ -1,23 +1,36 @@
-"""The stage that sets a row's odds against the forecast from before its event."""
+"""The stage that sets an event's odds against the forecast from before it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from urnstream.base.arrays import Floats
+from urnstream.kernels.counting.event import FILL
 from urnstream.kernels.pricing import signals
+from urnstream.kernels.pricing.books import pair_prices
+from urnstream.kernels.pricing.prices import fill_blend
 from urnstream.markets import checks
-from urnstream.markets.columns import ByOutcome
-from urnstream.markets.odds import beta_edges, kelly_stakes, net_odds, read_books
+from urnstream.markets.columns import ByOutcome, cells_of, rows_of
+from urnstream.markets.odds import beta_edges, kelly_contracts, net_odds, read_books
 from urnstream.state.forecasts import ForecastBatch
 
 
 @dataclass(frozen=True)
 class OddsStage:
-    columns: ByOutcome
+    """It leaves more columns for later stages.
+
+    `own_back` and `own_lay` are the record's own prices, and `back` and `lay` its event's. `a` and
+    `b` are the Beta that the signals rest on.
+    """
+
+    back_columns: ByOutcome | None
+    lay_columns: ByOutcome | None
+    two_sided: bool
+    pending: bool = False
     margin: str = "multiplicative"
     market_prior: float | str | None = None
     kelly: float = 1.0
@@ -33,49 +46,66 @@ class OddsStage:
 
     @property
     def cell_columns(self) -> list[str]:
-        return [
-            "market",
-            "odds",
-            "edge",
-            "confidence",
-            "stake",
-            *["blend"] * bool(self.market_prior),
-        ]
+        names = ["market", "odds", "edge", "confidence", "stake"]
+        names += ["blend"] if self.market_prior else []
+        return [*names, "lay_odds", "lay_edge", "lay_stake"] if self.two_sided else names
 
     @property
     def row_columns(self) -> dict[str, pa.DataType]:
         return {"market_strength": pa.float64()} if self.market_prior else {}
 
     def step(self, batch: ForecastBatch) -> Callable[[], Mapping[str, Any]]:
-        before = batch.before
-        quoted = self.columns.cells(before, batch.events.numbers["odds"])
-        prices, market = read_books(before.offsets, quoted, self.margin)
-        batch.tallies["unusable_odds"] += int(np.isnan(market[before.offsets[:-1]]).sum())
-        strengths = self._strengths(batch, market) if self.market_prior else None
+        before, back = batch.before, cells_of(batch, "odds", self.back_columns)
+        lay = cells_of(batch, "lay", self.lay_columns) if self.two_sided else np.empty(0)
+        if "fill" in batch.events.numbers:
+            batch.columns |= {"own_back": back.copy(), "own_lay": lay.copy()}
+        if self.pending:
+            books, dropped = batch.states.lists("prices"), np.zeros(1, np.int64)
+            books.run(pair_prices, len(before), rows_of(batch), back, lay, dropped)
+            batch.tallies["dropped_prices"] += int(dropped[0])
+        batch.columns |= {"back": back, "lay": lay}
+        market = cache(lambda: read_books(before.offsets, back, lay, self.margin))
+        strengths = self._strengths(batch, market)
 
         def finish() -> Mapping[str, Any]:
-            a, b, columns = before.a, before.b, {"market": market}
+            unusable = np.isnan(market()[before.offsets[:-1]])
+            if len(kinds := batch.events.kinds):
+                unusable &= kinds < FILL
+            batch.tallies["unusable_odds"] += int(unusable.sum())
+            a, b = before.a, before.b
             if strengths is not None:
-                s, n = strengths[before.rows], before.sums(before.counts)[before.rows]
-                # Measured dispersion lowers what the counts are worth, but not the price.
-                share = (a + b) / (n + before.sums(before.prior)[before.rows])
-                blend, size = (s * market + before.counts) / (s + n), s + share * n
-                a, b = size * blend, size * (1 - blend)
-                columns |= {"blend": blend, "market_strength": strengths}
-            odds = net_odds(prices, self.fee, self.commission)
-            stakes = self.kelly * kelly_stakes(before.offsets, a / (a + b), odds)
-            return columns | {"odds": odds, "stake": stakes, **beta_edges(a, b, odds)._asdict()}
+                a, b = a.copy(), b.copy()
+                fill_blend(before.offsets, strengths, market(), before.counts, before.prior, a, b)
+            p = a / (a + b)
+            columns = {"market": market(), "a": a, "b": b, "blend": p, "market_strength": strengths}
+            odds = net_odds(back, self.fee, self.commission)
+            columns |= {"odds": odds, **beta_edges(a, b, odds)._asdict()}
+            return columns | self._stakes(batch, p, back, lay)
 
         return finish
 
-    def _strengths(self, batch: ForecastBatch, market: Floats) -> Floats:
+    def _stakes(self, batch: ForecastBatch, p: Floats, back: Floats, lay: Floats) -> dict[str, Any]:
+        """To lay an outcome is to back all the others, and its stake is the liability."""
+        ask = back + self.fee * back * (1 - back)
+        bid = np.nan_to_num(lay - self.fee * lay * (1 - lay)) if len(lay) else np.zeros(len(ask))
+        contracts = self.kelly * kelly_contracts(batch.before.offsets, p, ask, bid, self.commission)
+        columns = {"stake": np.maximum(contracts, 0) * ask, "cost": ask, "proceeds": bid}
+        if self.two_sided:
+            against = net_odds(1 - lay, self.fee, self.commission)
+            with np.errstate(divide="ignore"):
+                columns |= {"lay_odds": against / (against - 1), "lay_edge": (1 - p) * against - 1}
+            columns["lay_stake"] = np.maximum(-contracts, 0) * (1 - bid) + 0 * lay
+        return columns
+
+    def _strengths(self, batch: ForecastBatch, market: Callable[[], Floats]) -> Floats | None:
         before, events = batch.before, batch.events
         if self.market_prior != "learn":
-            return np.full(len(events), float(self.market_prior or 0))
+            return np.full(len(events), float(self.market_prior)) if self.market_prior else None
         happened, strengths = before.cells_of(events.outcomes), np.empty(len(events))
         signals.fill_strengths(
             batch.states.of_stream("market_prior", signals.BLEND_FIELDS),
-            market[happened],
+            events.kinds,
+            market()[happened],
             before.counts[happened],
             before.sums(before.counts),
             events.times,

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from urnstream.base.arrays import Floats, Int64s
 from urnstream.base.errors import UrnstreamError, quoted
-from urnstream.kernels.pricing.prices import GUESSES, fill_quotes
+from urnstream.kernels.pricing.quotes import GUESSES, Quoting, fill_quotes
 from urnstream.markets import checks
 from urnstream.model.settings import as_number
 
+NO_BOOK = (np.empty(0), np.empty(0))
 # In hundredths: each step, and the odds up to which it applies.
 _BETFAIR = (
     *((1, 200), (2, 300), (5, 400), (10, 600), (20, 1000)),
@@ -68,18 +69,24 @@ class Terms:
         ladder(self.tick)
 
     @cached_property
-    def _compiled(self) -> tuple[Floats, Floats, Int64s]:
-        terms = (self.spread_sds, self.min_spread, self.fee, self.risk_aversion, self.max_position)
+    def compiled(self) -> Quoting:
         rungs = ladder(self.tick)
         guesses = np.searchsorted(rungs, np.linspace(0, 1, GUESSES) - 1e-9)
-        return np.array(terms, float), rungs, guesses
+        terms: Any = (float(getattr(self, name)) for name in Quoting._fields[:-2])
+        return Quoting._make([*terms, rungs, guesses])
 
     def quote(
-        self, offsets: Int64s, wanted: ArrayLike, a: Floats, b: Floats, inventory: Floats
+        self,
+        offsets: Int64s,
+        wanted: ArrayLike,
+        a: Floats,
+        b: Floats,
+        inventory: Floats,
+        book: tuple[Floats, Floats] = NO_BOOK,
     ) -> Quotes:
-        """For flat cells, as `fill_quotes` takes them. Rows that are not wanted stay NaN."""
+        """For flat cells, short of the `book`'s offers and bids. Rows not wanted stay NaN."""
         found = Quotes(np.full(len(a), np.nan), np.full(len(a), np.nan))
-        fill_quotes(*self._compiled, offsets, np.flatnonzero(wanted), a, b, inventory, *found)
+        fill_quotes(self.compiled, offsets, np.flatnonzero(wanted), a, b, inventory, *book, *found)
         return found
 
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from urnstream.base.arrays import Floats, Int32s, Int64s
 from urnstream.base.errors import UrnstreamError
+from urnstream.base.labels import as_label, folded
 from urnstream.kernels.distributions.beta_binomial import count_above, fill_log_pmf
+from urnstream.model.total import MOST_WORK, Total
 
 if TYPE_CHECKING:
     from typing import TypeAlias
@@ -85,7 +87,7 @@ class Predictive:
         return math.exp(logs) if isinstance(logs, float) else np.exp(logs)
 
     def sf(self, outcome: str | int, k: float) -> float:
-        """The probability that an outcome, named by label or index, comes more than k times."""
+        """The probability that an outcome, named by its label, comes more than k times."""
         index = self._index(outcome)
         if not isinstance(k, Real) or math.isnan(k):
             raise UrnstreamError(f"k is {k!r}. Give a number of draws.")
@@ -101,20 +103,37 @@ class Predictive:
         random = generator(rng)
         return random.multinomial(self.m, self.posterior.sample(size, random))
 
-    def _index(self, outcome: str | int) -> int:
-        if outcome in self.outcomes:
-            return self.outcomes.index(outcome)
-        if isinstance(outcome, Integral) and 0 <= int(outcome) < len(self.outcomes):
+    def total(self, values: ArrayLike | Mapping[str, int], *, most_work: int = MOST_WORK) -> Total:
+        """The distribution of the sum of the m draws' values, a whole number for each outcome.
+
+        In a mapping by label, an outcome that is left out is worth 0. The work is the draws, times
+        the distinct values, times the totals that they can reach.
+        """
+        return Total(self.alpha, self.m, self._in_order(values), most_work)
+
+    def _in_order(self, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        by_index = {self._index(label): value for label, value in given.items()}
+        return [by_index.get(index, 0) for index in range(len(self.outcomes))]
+
+    def _index(self, outcome: Any) -> int:
+        """A number is a label, as in `update`. It is a place only where no label is a number."""
+        label = as_label(outcome, "outcome")
+        alike = [i for i, own in enumerate(self.outcomes) if folded(own) == folded(label)]
+        if label in self.outcomes or len(alike) == 1:
+            return self.outcomes.index(label) if label in self.outcomes else alike[0]
+        numbered = any(own.lstrip("-").isdecimal() for own in self.outcomes)
+        if (
+            not numbered
+            and isinstance(outcome, Integral)
+            and 0 <= int(outcome) < len(self.outcomes)
+        ):
             return int(outcome)
-        raise UrnstreamError(
-            f"There is no outcome {outcome!r}. Give one of {list(self.outcomes)}, or its index."
-        )
+        raise UrnstreamError(f"There is no outcome {outcome!r}. Give one of {list(self.outcomes)}.")
 
     def _counts(self, c: ArrayLike | Mapping[str, int]) -> Floats:
-        size, values = len(self.outcomes), c
-        if isinstance(c, Mapping):
-            by_index = {self._index(label): count for label, count in c.items()}
-            values = [by_index.get(index, 0) for index in range(size)]
+        size, values = len(self.outcomes), self._in_order(c)
         try:
             counts = np.array(values, np.float64, order="C")
         except (TypeError, ValueError):

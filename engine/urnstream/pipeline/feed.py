@@ -118,14 +118,14 @@ class Feed:
         spelled = {folded(label) for label in known}
 
         def new_labels(decoder: Decoder, times: TimeReader) -> set[str]:
-            column = decoder.labels(name, named=known)
+            column = decoder.labels(name, blank="" if self._fields.pending else None, named=known)
             if labels.issuperset(filter(None, column.unique().cast(TEXT).to_pylist())) and labels:
                 return set()
             decoder.keys(self._fields.key)
             decoder.weights(self._fields.weight)
             decoder.times(self._fields.time, times)
             good = column.take(to_arrow(decoder.good_rows())).unique().cast(TEXT).to_pylist()
-            return {o for o in good if folded(o) not in spelled and len(o) <= MAX_LABEL_BYTES}
+            return {o for o in good if o and folded(o) not in spelled and len(o) <= MAX_LABEL_BYTES}
 
         self.reader.open(position, keep=True)
         start = self.reader.position()

@@ -47,6 +47,13 @@ def inherit(settings: Settings, saved: Header | None, follow: bool) -> Settings:
     return replace(both, **{name: None for name in job.keys() - given if unmet_need(both, name)})
 
 
+def continued(saved: Settings, given: Settings) -> Settings:
+    """The settings of a finished run, with those that a question about its state changes."""
+    changes = inheritable(given)
+    excluded = {other: None for name in changes for other in DECLARED[name]["excludes"]}
+    return replace(saved, **excluded | changes)
+
+
 def _endings(inputs: list[str]) -> set[str]:
     return {"-" if name == "-" else Path(name).suffix.lower() for name in inputs}
 
@@ -54,7 +61,10 @@ def _endings(inputs: list[str]) -> set[str]:
 def _require_same_pairing(job: dict[str, Any], given: dict[str, Any]) -> None:
     """Lists that go with the outcomes by position must be given afresh when those move."""
     for name, old in job.items():
-        if DECLARED[name]["by_outcome"] and given.get(name, old) == old and "=" not in str(old):
+        in_order = (
+            DECLARED[name]["by_outcome"] and len(split(old) or ()) > 1 and "=" not in str(old)
+        )
+        if in_order and given.get(name, old) == old:
             raise UrnstreamError(
                 f"The outcomes have changed, and --{name} {quoted(old)} goes with their old "
                 f"order. Give --{name} in the new one."

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -12,21 +12,18 @@ import pyarrow as pa
 
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.base.labels import TEXT
-from urnstream.events.fields import Events, Fields
+from urnstream.contract import Nested
+from urnstream.events.fields import Events, Fields, is_object
 from urnstream.events.tables import decode_table
-from urnstream.markets.alarms import AlarmStage
-from urnstream.markets.columns import ByOutcome, values_of
-from urnstream.markets.inventory import Inventory
-from urnstream.markets.odds_stage import OddsStage
-from urnstream.markets.quote_stage import QuoteStage
-from urnstream.markets.quoting import Terms
+from urnstream.markets.columns import values_of
 from urnstream.model.settings import Model, Span
 from urnstream.pipeline.settings import DECLARED, Settings, check_combination, gather, split
-from urnstream.pipeline.side_files import WatchedFile, read_table
+from urnstream.pipeline.side_files import read_table
+from urnstream.pipeline.stages import Stages
 from urnstream.state import listings
 from urnstream.state.forecasts import ForecastBatch, Wanted
 from urnstream.state.key_table import KeyTable
-from urnstream.state.rows import RowLayout, Stage
+from urnstream.state.rows import RowLayout
 
 Result = TypeVar("Result")
 
@@ -36,21 +33,21 @@ class Job:
     settings: Settings
     fields: Fields
     layout: RowLayout
-    files: list[WatchedFile]
-    """Tables beside the stream that the stages read."""
+    stages: Stages
 
     @classmethod
-    def of(cls, settings: Settings, model: Model) -> Self:
-        """Kept columns are text, until `keeping` says otherwise."""
-        fields, files = fields_of(settings), list[WatchedFile]()
+    def of(cls, settings: Settings, model: Model, **purpose: bool) -> Self:
+        """`purpose` is for `Stages`. Kept columns are text, until `keeping` says otherwise."""
+        fields = fields_of(settings)
         fields.check(model)
+        stages = Stages(settings, model, **purpose)
         layout = RowLayout.checked(
             *(model, settings.emit, settings.layout, settings.top),
             timed=fields.time is not None,
-            stages=list(_stages(settings, model, files)),
+            stages=stages.in_order,
             kept=[pa.field(name, TEXT) for name in fields.keep],
         )
-        return cls(settings, fields, layout, files)
+        return cls(settings, fields, layout, stages)
 
     def keeping(self, kept: Sequence[pa.Field]) -> Self:
         layout = dataclasses.replace(self.layout, kept=kept)
@@ -64,6 +61,7 @@ class Job:
         wanted: Wanted,
     ) -> list[Result]:
         """Count admitted events, take them through the stages, and hand each piece to `then`."""
+        wanted = wanted._replace(prepare=partial(self.stages.prepare, table))
         with table.lock, closing(table.count(batches, wanted)) as pieces:
             if self.settings.stale:
                 table.doubt_leaps_over(Span.duration(self.settings.stale, "stale"))
@@ -99,45 +97,20 @@ class Job:
 
 def fields_of(settings: Settings) -> Fields:
     check_combination(settings)
-    key, counts, keep = map(split, (settings.key, settings.counts, settings.keep))
-    fields = Fields.of(key, settings.outcome, settings.time, settings.weight, counts, keep)
-    lists = {name: split(getattr(settings, name)) for name in ("odds", "inventory")}
-    numbers = {name: values_of(given) for name, given in lists.items() if given}
-    return dataclasses.replace(fields, numbers=numbers)
-
-
-def _stages(settings: Settings, model: Model, files: list[WatchedFile]) -> Iterator[Stage]:
-    def by_outcome(name: str, **details: bool) -> ByOutcome:
-        given = split(getattr(settings, name)) or ()
-        return ByOutcome(name, given, model, settings.outcomes is not None, **details)
-
-    def arguments(kind: Any) -> dict[str, Any]:
-        given = {
-            field.name: getattr(settings, field.name, None) for field in dataclasses.fields(kind)
-        }
-        return {name: value for name, value in given.items() if value is not None}
-
-    before = settings.emit == "before"
-    for name in ("odds", "alarm") if model.open else ():
-        if getattr(settings, name):
-            raise UrnstreamError(f"--{name} needs all of a key's outcomes known. Leave out --open.")
-    if settings.quotes:
-        stale = Span.duration(settings.stale, "stale") if settings.stale else None
-        columns = by_outcome("inventory") if settings.inventory else None
-        yield (quotes := QuoteStage(Terms(**arguments(Terms)), before, stale, columns))
-        read = partial(_read_inventory, quotes, settings.encoding or "utf-8", model)
-        files.append(WatchedFile(settings.inventory_file, read))
-    if settings.odds:
-        if settings.counts and settings.market_prior == "learn":
-            raise UrnstreamError("A learned --market-prior needs single events, not --counts.")
-        yield OddsStage(by_outcome("odds"), **arguments(OddsStage))
-    if settings.alarm:
-        yield AlarmStage(by_outcome("alarm", columns=False), settings.alarm_level, before)
-
-
-def _read_inventory(stage: QuoteStage, encoding: str, model: Model, path: str) -> None:
-    table, locate = read_table(path, encoding, ["key", "outcome", "position"], [])
-    stage.inventory = Inventory(table, locate, None if model.markets else model.outcomes)
+    key, counts = split(settings.key), split(settings.counts)
+    keep = [*filter(None, [settings.event_id]), *(split(settings.keep) or ())]
+    lists = {name: split(getattr(settings, name)) for name in ("odds", "lay", "fill", "inventory")}
+    return dataclasses.replace(
+        Fields.of(key, settings.outcome, settings.time, settings.weight, counts, keep),
+        numbers={
+            name: [Nested(given[0])] if is_object(given) else values_of(given)
+            for name, given in lists.items()
+            if given
+        },
+        fractional=settings.odds_format == "fractional",
+        pending=bool(settings.pending),
+        event_id=settings.event_id,
+    )
 
 
 def read_markets(table: KeyTable, encoding: str, path: str) -> None:

@@ -23,6 +23,7 @@ from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
 from urnstream.pipeline.ordering import sorted_steps
 from urnstream.pipeline.recovery import Recovered, recover
+from urnstream.pipeline.requoting import Requoter
 from urnstream.pipeline.settings import Settings, gather
 from urnstream.state.dirichlet import DirichletState
 from urnstream.state.forecasts import ForecastBatch
@@ -124,7 +125,7 @@ def drive(
     """
     stop = stop or threading.Event()
     with ExitStack() as cleanup:
-        opened = recover(settings, follow, stop, cleanup)
+        opened = recover(settings, stop, cleanup, follow=follow, scored=take is not None)
         if follow:
             cleanup.enter_context(responsive())
         return _Loop(opened, follow, watch, take, cleanup).run(stop)
@@ -150,6 +151,9 @@ class _Loop:
         self._summary = Summary(opened.state, rejects_target(settings), self._no_rows)
         self._summary.job, self._summary.commits = opened.header.job, self._committer.commits
         self._summary.lag = getattr(opened.feed.source, "lag", None)
+        stages, self._requoter = opened.job.stages, None
+        if stages.quotes and stages.requotes:
+            self._requoter = Requoter(stages.quotes, opened.state.table, opened.job.layout)
 
     def run(self, stop: threading.Event) -> Summary:
         state, feed, summary = self._opened.state.table, self._opened.feed, self._summary
@@ -175,6 +179,10 @@ class _Loop:
                 else None
             )
             self._process(step, busy)
+            if self._requoter and (requotes := self._requoter.due()):
+                self._watch(summary)  # before the batch's rows give way to these
+                summary.set_aside, self._uncommitted = step.rejects[:0], True
+                self._emit(requotes, summary.set_aside, busy=False)
             # A replay that has accepted nothing may be a mistake, which must stay repeatable.
             ready = self._uncommitted and (self._follow or summary.accepted) and not sort
             if self._committer.due() and ready:
@@ -184,6 +192,8 @@ class _Loop:
 
         if sort and not summary.finished:
             return summary  # no position in the input stands for part of the sorted events
+        if summary.finished:
+            self._opened.job.stages.check_at_end(state)
         if (
             self._follow
             or summary.accepted
@@ -202,10 +212,12 @@ class _Loop:
         for file in self._opened.files:
             if file.refresh():
                 self._uncommitted = True
+                if self._requoter:
+                    self._requoter.tables_changed = True
 
     def _process(self, step: Step, busy: bool) -> None:
         opened, summary = self._opened, self._summary
-        summary.rows, summary.set_aside, began = self._no_rows, step.rejects, time.monotonic()
+        summary.rows, summary.set_aside = self._no_rows, step.rejects
         if opened.store and not self._started and (len(step.events) or self._follow):
             # So that there is always a checkpoint of this run to go back to.
             self._started = True
@@ -214,28 +226,27 @@ class _Loop:
         if len(step.events):
             opened.check_input(step.position)  # before any row is sent, and not just at the commit
         if len(step.events) or len(step.rejects):
-            rejects = step.rejects
-            for number, events in enumerate(
-                opened.state.table.portions(step.events, _CELLS_PER_BATCH)
-            ):
-                if number:
-                    self._watch(
-                        summary
-                    )  # which sees every row, though a batch's are too many to keep
-                    rejects = summary.set_aside = rejects[:0]
-                rows = summary.rows = self._count(events)
-                self._wait_for_writer()
-                if busy:
-                    self._writing = self._writer.submit(self._write, rows, rejects, began)
-                else:
-                    self._write(rows, rejects, began)
-            opened.state.table.sweep_if_due()
+            self._emit(step.events, step.rejects, busy=busy)
         self._uncommitted |= len(step.events) > 0 or step.position != self._position
         self._position = step.position
         summary.accepted += len(step.events)
         summary.rejected += len(step.rejects)
         if len(step.rejects):
             self._note(step.rejects)
+
+    def _emit(self, events: Events, rejects: pa.Table, *, busy: bool) -> None:
+        table, summary, began = self._opened.state.table, self._summary, time.monotonic()
+        for number, portion in enumerate(table.portions(events, _CELLS_PER_BATCH)):
+            if number:  # a watcher sees every row, though a batch's are too many to keep
+                self._watch(summary)
+                rejects = summary.set_aside = rejects[:0]
+            rows = summary.rows = self._count(portion)
+            self._wait_for_writer()
+            if busy:
+                self._writing = self._writer.submit(self._write, rows, rejects, began)
+            else:
+                self._write(rows, rejects, began)
+        table.sweep_if_due()
 
     def _note(self, rejects: pa.Table) -> None:
         summary, codes = self._summary, rejects["code"]

@@ -56,11 +56,19 @@ class Recovered:
         return self.header.counted and not (rejected and new_input)
 
 
-def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -> Recovered:
+def recover(
+    settings: Settings,
+    stop: Event,
+    cleanup: ExitStack,
+    *,
+    follow: bool = False,
+    scored: bool = False,
+) -> Recovered:
     """Open at the newest checkpoint that is sound and was committed, or at the start."""
     plugins.check_tables(settings.connectors)
+    open_at = partial(_open, settings, follow, scored, stop, cleanup)
     if not settings.state:
-        return _open(settings, follow, stop, None, None, cleanup)
+        return open_at(None, None)
     store = Store(location(settings.state))
     cleanup.callback(store.close)
     damage: UrnstreamError | None = None
@@ -69,7 +77,7 @@ def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -
         try:
             if damage:
                 _require_repeatable(settings, checkpoint.read_header(path), damage)
-            opened = _open(settings, follow, stop, store, path, cleanup)
+            opened = open_at(store, path)
         except DamagedCheckpoint as error:
             damage = damage or error
         except Uncommitted:
@@ -86,7 +94,7 @@ def recover(settings: Settings, follow: bool, stop: Event, cleanup: ExitStack) -
             f"The output lacks the last rows of every checkpoint in {settings.state}, so it has "
             "lost rows that it had committed. Restore it, or give a new output."
         )
-    return _open(settings, follow, stop, store, None, cleanup)
+    return open_at(store, None)
 
 
 def _require_repeatable(settings: Settings, earlier: Header, damage: UrnstreamError) -> None:
@@ -102,10 +110,11 @@ def _require_repeatable(settings: Settings, earlier: Header, damage: UrnstreamEr
 def _open(
     settings: Settings,
     follow: bool,
+    scored: bool,
     stop: Event,
+    cleanup: ExitStack,
     store: Store | None,
     path: Location | None,
-    cleanup: ExitStack,
 ) -> Recovered:
     saved = checkpoint.read_header(path) if path else None
     if saved and not saved.counted and not same_job(settings, saved):
@@ -134,7 +143,7 @@ def _open(
             log.warning("The state gains the outcomes %s.", listed(sorted(added)))
         if len(state) and not fields.key and SINGLE_KEY not in state:
             raise UrnstreamError("The state has keys of its own. Give their columns in --key.")
-        job = Job.of(settings, state.model)
+        job = Job.of(settings, state.model, live=follow, scored=scored)
         if saved and saved.settings == state.model.settings():
             state.table.take_changed()
         read = partial(read_markets, state.table, settings.encoding or "utf-8")
@@ -158,4 +167,4 @@ def _open(
         sources=sources,
         sinks=saved.sinks if saved else {},
     )
-    return Recovered(job, state, feed, outputs, [markets, *job.files], store, header)
+    return Recovered(job, state, feed, outputs, [markets, *job.stages.files], store, header)

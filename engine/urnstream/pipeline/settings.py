@@ -74,6 +74,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             excludes=["outcome", "alarm"],
         ),
     ] = None
+    pending: Annotated[
+        bool | None,
+        _column(
+            "", "A record with no outcome is a price or a fill, not a fault.", excludes=["counts"]
+        ),
+    ] = None
+    event_id: Annotated[
+        Text, _column("COL", "Pairs prices and fills with their result.", needs=["pending"])
+    ] = None
     time_format: Annotated[
         Text,
         _column(
@@ -206,11 +215,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         None
     )
     min_events: Annotated[
-        float | None, _quoting("N", "Quote no key with a lower count. Default: 10.")
+        float | None, _quoting("N", "Quote no key that has seen fewer. Default: 10.")
     ] = None
-    stale: Annotated[
-        Text,
-        _quoting("TIME", "Quote no key that has been silent this long.", needs=["quotes", "time"]),
+    stale: Annotated[Text, _quoting("TIME", "Quote no key that has been silent this long.")] = None
+    cross: Annotated[
+        bool | None, _quoting("", "Let our quotes cross the book.", needs=["quotes", "lay"])
     ] = None
     inventory: Annotated[
         Names,
@@ -225,11 +234,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         float | None, _quoting("N", "Skew for each contract held. Default: 0.001.")
     ] = None
     max_position: Annotated[
-        float | None, _quoting("N", "Quote no side that would pass this position.")
+        float | None, _quoting("N", "Quote no side that would pass this net exposure.")
     ] = None
     alarm: Annotated[
         Names,
-        _quoting("P,…", "Test each key against these probabilities.", needs=[], by_outcome=True),
+        _quoting(
+            "P,…|change", "Test each key against these, or for change.", needs=[], by_outcome=True
+        ),
     ] = None
     alarm_level: Annotated[
         float | None, _quoting("P", "The chance of a false alarm. Default: 0.01.", needs=["alarm"])
@@ -237,7 +248,26 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     odds: Annotated[
         Names,
-        _pricing("COL,…", "Decimal odds or prices for each outcome.", needs=[], by_outcome=True),
+        _pricing("COL,…", "The odds at which to back each outcome.", needs=[], by_outcome=True),
+    ] = None
+    lay: Annotated[
+        Names, _pricing("COL,…", "The odds at which to lay each outcome.", by_outcome=True)
+    ] = None
+    odds_format: Annotated[
+        Literal["decimal", "price", "cents", "american", "fractional"] | None,
+        _pricing(
+            "FORMAT", "decimal, price, cents, american or fractional. Default: decimal or price."
+        ),
+    ] = None
+    fill: Annotated[
+        Names,
+        _pricing(
+            "COL,…",
+            "Contracts bought (+) or sold (−).",
+            needs=[],
+            by_outcome=True,
+            excludes=["counts"],
+        ),
     ] = None
     margin: Annotated[
         Literal["multiplicative", "power", "shin"] | None,
@@ -251,9 +281,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     fee: Annotated[
         float | None,
-        _pricing("RATE", "A fee of RATE·price·(1 − price) on a contract.", needs=["odds|quotes"]),
+        _pricing(
+            "RATE", "A fee of RATE·price·(1 − price) on a contract.", needs=["odds|quotes|fill"]
+        ),
     ] = None
-    commission: Annotated[float | None, _pricing("RATE", "A share of winnings.")] = None
+    commission: Annotated[
+        float | None, _pricing("RATE", "A share of an event's net winnings.", needs=["odds|fill"])
+    ] = None
 
     state: Annotated[
         Text,

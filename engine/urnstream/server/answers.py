@@ -1,10 +1,8 @@
 """Answers from a state. Under its lock records are only copied; intervals come afterwards."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -16,15 +14,15 @@ from urnstream.base.arrays import text_array, to_arrow, values_of
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.labels import TEXT
 from urnstream.model.predictive import MOST_DRAWS
-from urnstream.pipeline.job import Job
-from urnstream.pipeline.settings import gather, in_panels
-from urnstream.server.questions import Options, Search
+from urnstream.pipeline.asking import Asker, sides_of
+from urnstream.pipeline.settings import split
+from urnstream.server.questions import Draws, OneKey, Options, Search
 from urnstream.state.dirichlet import DirichletState
 from urnstream.state.key_table import KeyTable
-from urnstream.state.rows import RowLayout
 
 MAX_CELLS = 50_000
 MAX_CELL_DRAWS = 100_000_000
+MAX_TOTAL_WORK = 50_000_000
 _LOCK_SECONDS = 5
 
 Answer = dict[str, Any]
@@ -38,56 +36,62 @@ class Answerer:
     def __init__(self, state: DirichletState, job: Mapping[str, Any]) -> None:
         """`job` has the settings of the run that made the state, if one did."""
         self.state = state
-        # Odds, and positions in the events' own columns, are not part of the state.
-        unknown = {"inventory", "alarm", "alarm_level", *in_panels("Odds").keys() - {"fee"}}
-        given = {name: value for name, value in job.items() if name not in unknown}
-        given = {"outcome": None if job.get("counts") else "outcome"} | given
-        given |= {"time": job.get("time") or ("time" if state.model.timed else None), "emit": None}
-        given |= {"keep": None, "fee": job.get("fee") if job.get("quotes") else None}
-        self._position_known = not job.get("inventory")
-        try:
-            self._job = Job.of(gather(given), state.model)
-        except (UrnstreamError, OSError) as error:
-            logging.getLogger("urnstream").warning("Quoting for no position: %s", error)
-            self._job = Job.of(gather(given | {"inventory_file": None}), state.model)
-            self._position_known = False
-        self._layout = lru_cache(32)(self._layout_for)
+        self.asker = Asker(state.table, job)
         self.forecasts([""], Options())  # so that no request compiles kernels under the lock
 
     def forecasts(self, keys: Sequence[str], options: Options) -> list[Answer]:
         """Each key's output row, or its long rows, all as of one moment."""
         asked = bool(options.horizon or options.level)
-        layout = self._layout(options.layout, options.top, asked or self.state.model.intervals)
+        book = (options.odds, options.lay) if isinstance(options, OneKey) else (None, None)
+        intervals = asked or self.state.model.intervals
+        layout = self.asker.layout(options.layout, options.top, intervals, sides_of(*book))
         texts = text_array(keys)
-        for file in self._job.files:
-            file.refresh()
         with self._locked() as table:
             listed = np.flatnonzero(cells := table.cells(texts))
             if asked or len(keys) > 1:
                 _check_cost(int(cells.sum()), options.horizon or table.model.horizon)
             how = layout.wanted, options.horizon, options.level, options.at
             batch = table.ask(texts.take(to_arrow(listed)), *how)
-        [table_of_rows] = layout.staged([batch], layout.rows)
+        table_of_rows = self.asker.rows(batch, layout, *book)
         if layout.timed:
             table_of_rows = table_of_rows.set_column(1, "time", _iso(table_of_rows["time"]))
         rows = iter(table_of_rows.to_pylist())
         sizes = np.minimum(np.diff(batch.after.offsets), layout.top or np.inf).astype(int).tolist()
-        extra = {"position_known": self._position_known} if self._job.settings.quotes else {}
+        extra = {"position_known": self.asker.position_known} if self.asker.settings.quotes else {}
         answers: list[Answer] = [{"key": key, "seen": False, "rows": []} for key in keys]
-        for place, seq, size in zip(listed.tolist(), batch.after.seq.tolist(), sizes, strict=True):
+        for row, (place, size) in enumerate(zip(listed.tolist(), sizes, strict=True)):
             body = next(rows) if layout.wide else {"rows": list(islice(rows, size))}
-            answers[place] = {"key": keys[place], "seen": seq > 0} | body | extra
+            answers[place] = {"key": keys[place], "seen": bool(batch.after.seq[row])} | body | extra
+            if len(batch.closed):
+                answers[place]["closed"] = bool(batch.closed[row])
         return answers
 
-    def _layout_for(self, layout: str | None, top: int | None, intervals: bool) -> RowLayout:
-        own, settings = self._job.layout, self._job.settings
-        if layout is None:
-            top = top or settings.top
-            layout = None if top else settings.layout
-        same = {"timed": own.timed, "stages": own.stages}
-        return RowLayout.checked(
-            self.state.model, None, layout, top, intervals=intervals, of_events=False, **same
-        )
+    def predictive(self, asked: Draws) -> Answer:
+        with self._locked():
+            draws = self.state.predictive(asked.key, asked.m)
+            answer: Answer = {"key": asked.key, "seen": self.state.predict(asked.key).seq > 0}
+        answer |= {"m": draws.m, "dispersion": draws.dispersion}
+        line, values = asked.more_than, _values(asked.values)
+        level = asked.level or self.state.model.level
+        if values is None:
+            _check_cost(len(draws.outcomes), max(draws.m, 1))
+            means, (lowers, uppers) = draws.mean(), draws.interval(level)
+            parts = zip(
+                draws.outcomes, means.tolist(), lowers.tolist(), uppers.tolist(), strict=True
+            )
+            rows = [dict(zip(("label", "mean", "lower", "upper"), p, strict=True)) for p in parts]
+            for row in rows if line is not None else ():
+                row["probability"] = draws.sf(row["label"], line or 0)
+            return answer | {"rows": rows}
+        total = draws.total(values, most_work=MAX_TOTAL_WORK)
+        lower, upper = total.interval(level)
+        answer |= {"mean": total.mean(), "lower": lower, "upper": upper}
+        if line is not None:
+            return answer | {"probability": total.sf(line)}
+        return answer | {
+            "totals": total.support.tolist(),
+            "probabilities": total.probabilities.tolist(),
+        }
 
     def probability(self, key: str, counts: Mapping[str, int]) -> Answer:
         if (draws := sum(counts.values())) > MOST_DRAWS:
@@ -122,6 +126,13 @@ class Answerer:
             yield self.state.table
         finally:
             self.state.lock.release()
+
+
+def _values(given: str | None) -> Any:
+    """From `0,1,4`, or from `four=4,six=6`."""
+    if given and "=" in given:
+        return {label.strip(): n for label, _, n in (p.rpartition("=") for p in given.split(","))}
+    return split(given)
 
 
 def _check_cost(cells: int, horizon: int) -> None:

@@ -17,7 +17,15 @@ from urnstream.server.lanes import Lane
 from urnstream.server.lookups import Lookups
 from urnstream.server.metrics import registry_of
 from urnstream.server.page_files import FILES, page_file
-from urnstream.server.questions import FutureCounts, ManyKeys, OneKey, Past, Search, Subscription
+from urnstream.server.questions import (
+    Draws,
+    FutureCounts,
+    ManyKeys,
+    OneKey,
+    Past,
+    Search,
+    Subscription,
+)
 from urnstream.server.subscriptions import Subscriptions
 
 _ERROR = {"type": "object", "properties": {"detail": {"type": "string"}}}
@@ -41,7 +49,7 @@ def create_app(engine: Engine, history: History, closing: Callable[[], bool]) ->
     @app.get("/forecast")
     async def forecast(asked: Annotated[OneKey, Query()]) -> Response:
         """The fields of the key's output row, or its long `rows`, and whether it was `seen`."""
-        lane = slow if asked.horizon or asked.level else quick
+        lane = slow if asked.horizon or asked.level or asked.odds else quick
         return await lane.ask(lambda answerer: _json(answerer.forecasts([asked.key], asked)[0]))
 
     @app.post("/forecasts")
@@ -53,6 +61,11 @@ def create_app(engine: Engine, history: History, closing: Callable[[], bool]) ->
     async def probability(asked: FutureCounts) -> Response:
         """The Dirichlet-multinomial `probability` of exactly these counts in the next events."""
         return await slow.ask(lambda answerer: _json(answerer.probability(asked.key, asked.counts)))
+
+    @app.get("/predictive")
+    async def predictive(asked: Annotated[Draws, Query()]) -> Response:
+        """Each outcome's count in the next m events, or their total, with measured dispersion."""
+        return await slow.ask(lambda answerer: _json(answerer.predictive(asked)))
 
     @app.get("/keys")
     async def keys(asked: Annotated[Search, Query()]) -> Response:

@@ -24,6 +24,7 @@ class Engine:
     def __init__(self) -> None:
         self.answerer: Answerer | None = None
         self.accepted = self.keys = 0
+        self.totals: dict[str, float | None] = dict.fromkeys(("profit", "alarms"))
         self.latency = Histogram(
             "urnstream_latency_seconds",
             "From a batch being decoded to its rows being written.",
@@ -46,6 +47,7 @@ class Engine:
             "events_per_second": self._rate(5),
             "events_per_minute": 60 * self._rate(60),
             "keys": self.keys,
+            **self.totals,
             "horizon": model and model.horizon,
             "level": model and model.level,
             "outcomes": model and model.outcomes[:_NAMED_OUTCOMES],

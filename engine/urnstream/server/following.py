@@ -57,6 +57,7 @@ class Following(Engine):
         if (stamp := (file, version)) != self._loaded:
             state = DirichletState.load(file)
             self.answerer = Answerer(state, checkpoint.read_header(file).job)
+            self.totals = self.answerer.asker.totals()
             events = state.table.live_keys()[1]
             self.accepted, self.keys = int(events.sum()), len(events)
             self._loaded, self._written_at = stamp, found.st_mtime

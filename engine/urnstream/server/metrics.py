@@ -14,6 +14,8 @@ _GAUGES = {
     "events_per_minute": "Accepted, over the last minute.",
     "keys": "In the state.",
     "stray_dates": "Events dated far ahead of their neighbours, since the start.",
+    "profit": "Realised from fills, over all keys.",
+    "alarms": "Keys whose alarm stands.",
     "checkpoint_age_seconds": "Since the last commit finished.",
     "checkpoint_duration_seconds": "How long the last commit took.",
 }

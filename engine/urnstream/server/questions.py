@@ -8,6 +8,7 @@ from urnstream.base.labels import MAX_LABEL_BYTES
 from urnstream.model.settings import MAX_HORIZON
 
 Key = Annotated[str, Field(max_length=MAX_LABEL_BYTES)]
+Listed = Annotated[str | None, Field(max_length=10_000)]
 
 
 class Question(BaseModel):
@@ -28,6 +29,8 @@ class Options(Question):
 
 class OneKey(Options):
     key: Key
+    odds: Listed = Field(default=None, description="As 1.5,4.2,7 or H=1.5,…. Adds the signals.")
+    lay: Listed = Field(default=None, description="The other side of the book.")
 
 
 class ManyKeys(Options):
@@ -43,6 +46,16 @@ class FutureCounts(Question):
     counts: dict[Key, Annotated[int, Field(ge=0, le=MAX_HORIZON)]] = Field(
         min_length=1, description="By outcome. One that is left out counts 0."
     )
+
+
+class Draws(Question):
+    key: Key
+    m: int = Field(ge=0, le=MAX_HORIZON, description="How many of the next events.")
+    values: Listed = Field(default=None, description="Whole numbers to sum, as 0,1,4 or six=6,….")
+    more_than: float | None = Field(
+        default=None, allow_inf_nan=False, description="A line to price."
+    )
+    level: float | None = Field(default=None, gt=0, lt=1, description="Default: the state's.")
 
 
 class Past(Question):

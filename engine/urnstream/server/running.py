@@ -10,6 +10,7 @@ from urnstream.server.engine import Engine, Health
 from urnstream.server.rejecting import RecentRejects
 
 STUCK_SECONDS = 30.0
+_FEW_KEYS = 10_000  # over which a pass after each read costs nothing
 
 
 class Running(Engine):
@@ -25,7 +26,9 @@ class Running(Engine):
             self._summary, self.answerer = summary, Answerer(summary.state, summary.job)
             self._sample()
         self._beat, self.accepted = time.monotonic(), summary.accepted
-        if self._sample() or not summary.state.model.expire:  # with expiry, counting takes a pass
+        if (due := self._sample()) or len(summary.state.table) < _FEW_KEYS:
+            self.totals = self.answerer.asker.totals()
+        if due or not summary.state.model.expire:  # with expiry, counting takes a pass
             self.keys = len(summary.state)
         while summary.latencies:
             self._latency_seconds = summary.latencies.popleft()

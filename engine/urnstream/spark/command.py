@@ -50,7 +50,7 @@ def replay_on_spark(settings: Settings, master: str) -> None:
             f"Name one in {SCRATCH}, or use a master such as 'local[*]'."
         )
     with ExitStack() as cleanup:
-        opened = recover(settings, False, Event(), cleanup)
+        opened = recover(settings, Event(), cleanup)
         model = opened.state.model
         _require_possible(opened.job.settings, model.adaptive, model.open)
         spark = cleanup.enter_context(_session(master))

@@ -40,6 +40,10 @@ def require_independent_keys(settings: Settings, adaptive: object) -> None:
             "market_prior 'learn' pools across keys, and Spark keeps keys apart. Give a number, "
             "such as the last market_strength from replaying a sample."
         )
+    if settings.fill:
+        raise UrnstreamError(
+            "fill keeps one profit over all keys, and Spark keeps keys apart. Replay without Spark."
+        )
     if settings.stale:
         raise UrnstreamError(
             "stale runs on the clock of the whole stream, and Spark keeps keys apart. "

@@ -17,6 +17,7 @@ from urnstream.events.fields import Events
 from urnstream.kernels.counting import adaptive as learning
 from urnstream.model.forecast import Forecast, buffer_size
 from urnstream.model.posterior import Posterior
+from urnstream.model.predictive import Predictive
 from urnstream.model.settings import MAX_WEIGHT, Model, Prior, SpanLike
 from urnstream.state import listings
 from urnstream.state.counter import alpha_parts
@@ -195,6 +196,12 @@ class DirichletState:
             records = self.table.records
             parts = alpha_parts(records, self.table.find([key])[1], records.pool)
         return Posterior(parts.counts, parts.prior, parts.outcomes())
+
+    def predictive(self, key: Any, m: int) -> Predictive:
+        """The counts in the key's next m events, with the dispersion of its intervals."""
+        with self.lock:
+            alpha, outcomes = self.widened(key), self.posterior(key).outcomes
+        return Posterior(np.zeros_like(alpha), alpha, outcomes).predictive(m)
 
     def widened(self, key: Any) -> Floats:
         """An α with the mean of the key's intervals, and the least concentration that they use."""

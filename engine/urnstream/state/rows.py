@@ -64,10 +64,6 @@ class RowLayout:
     stages: Sequence[Stage] = ()
     kept: Sequence[pa.Field] = ()
 
-    def __repr__(self) -> str:
-        """Checkpoints hold a digest of this text, to know their outputs by."""
-        return f"Form(before={self.before}, wide={self.wide}, top={self.top})"
-
     @classmethod
     def checked(
         cls, model: Model, emit: str | None, layout: str | None, top: int | None, **rest: Any
@@ -118,7 +114,8 @@ class RowLayout:
 
     @cached_property
     def _cell_columns(self) -> list[str]:
-        return [name for stage in self.stages for name in stage.cell_columns]
+        # Quotes come first, though they are worked out from the stages before them.
+        return [name for stage in reversed(self.stages) for name in stage.cell_columns]
 
     def staged(
         self, batches: Iterable[ForecastBatch], then: Callable[[ForecastBatch], Result]
@@ -168,7 +165,10 @@ class RowLayout:
         if self.timed:
             columns.append(_without(events.times, NO_TIME).view(TIMESTAMP))
         columns += map(to_arrow, (shown.seq, shown.n, shown.dispersion))
-        return columns + [nullable(batch.columns[n]).cast(t) for n, t in self._row_columns.items()]
+        for name, kind in self._row_columns.items():
+            values = batch.columns[name]
+            columns.append(values if isinstance(values, pa.Array) else nullable(values).cast(kind))
+        return columns
 
 
 def _without(values: Any, missing: int) -> pa.Array:

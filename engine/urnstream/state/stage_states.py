@@ -1,5 +1,6 @@
 """What stages remember between records. It is kept by name, and checkpointed with the counts."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,24 +10,27 @@ from numpy.typing import NDArray
 
 from urnstream.base.arrays import Floats, Int64s, grown, offsets_of, to_arrow, values_of
 from urnstream.kernels.counting.runs import gather
+from urnstream.kernels.pricing.lists import LENGTH, START
 
-START, LENGTH, CAPACITY = range(3)
 PINNED = "pinned"
 """A key state of one number. While that is not 0, expiry leaves the key's stage state alone."""
 
 
 class KeyLists:
-    """A list of numbers for each key, in one arena. A kernel that fills it stops, for `grow`."""
+    """A list of numbers for each key, in one arena. `kernels/pricing/lists.py` works on it."""
 
     def __init__(self, keys: int) -> None:
         self.places: Int64s = np.zeros((keys, 3), np.int64)
         self.arena, self.top = np.zeros(64), np.zeros(1, np.int64)
 
-    def arrays(self) -> tuple[Int64s, Floats, Int64s]:
-        return self.places, self.arena, self.top
-
-    def grow(self, extra: int = 0) -> None:
+    def _grow(self, extra: int) -> None:
         self.arena = grown(self.arena, max(len(self.arena) + 1, self.top[0] + extra))
+
+    def run(self, kernel: Callable[..., int], rows: int, *arguments: Any) -> None:
+        """Call a kernel with the lists, the arguments and a first row, until it has done all."""
+        done = 0
+        while (done := kernel((self.places, self.arena, self.top), *arguments, done)) < rows:
+            self._grow(0)
 
     def take(self, slots: NDArray[Any]) -> pa.Array:
         places = self.places[slots]
@@ -37,7 +41,7 @@ class KeyLists:
     def put(self, slots: NDArray[Any], lists: pa.Array) -> None:
         lengths, flat = np.asarray(pc.list_value_length(lists), np.int64), lists.flatten()
         if self.top[0] + len(flat) > len(self.arena):
-            self.grow(len(flat))
+            self._grow(len(flat))
         offsets = self.top[0] + offsets_of(lengths)
         self.arena[offsets[0] : offsets[-1]], self.top[0] = values_of(flat, np.float64), offsets[-1]
         self.places[slots] = np.column_stack([offsets[:-1], lengths, lengths])

@@ -1,4 +1,4 @@
-"""Quotes, implied probabilities, edges and stakes.
+"""Implied probabilities, blends, edges and stakes.
 
 The loops take flat arrays of cells, of which row r has those from offsets[r] to offsets[r + 1].
 NaN is a value that cannot be given.
@@ -11,66 +11,11 @@ from urnstream.kernels.distributions.beta import beta_cdf
 from urnstream.kernels.runtime.jit import inlined, lean_kernel, routine
 
 MULTIPLICATIVE, POWER, SHIN = range(3)
-SPREAD_SDS, MIN_SPREAD, FEE, RISK_AVERSION, MAX_POSITION = range(5)
-GUESSES = 4096
+LEAST_BOOK = 0.9
+"""Mid prices may sum to a little under 1. A book that sums to less than this is broken."""
 
-_APART = 1e-12  # keeps a bid below its ask, and both sums on their side of 1, through rounding
 _MOST_STEPS = 100
-
-
-@inlined
-def _rung(ladder: Floats, guesses: Int64s, price: float) -> int:
-    """The number of rungs that are at or below the price."""
-    rung = guesses[int(min(max(price, 0.0), 1.0) * (GUESSES - 1))]
-    while rung < len(ladder) and ladder[rung] <= price:
-        rung += 1
-    return int(rung)
-
-
-@lean_kernel
-def fill_quotes(
-    terms: Floats,
-    ladder: Floats,
-    guesses: Int64s,
-    offsets: Int64s,
-    rows: Int64s,
-    a: Floats,
-    b: Floats,
-    inventory: Floats,
-    bid: Floats,
-    ask: Floats,
-) -> None:
-    """Quote around r ∝ p·exp(−γ·inventory), where θ is Beta(a, b) with mean p.
-
-    r is the indifference price under exponential utility. To first order it is p − γ·Σ·inventory,
-    with Σ = diag p − ppᵀ the covariance of the payoffs. The r sum to 1, so the bids sum to less
-    and the asks to more. Each side lies SPREAD_SDS·sd(θ) + MIN_SPREAD/2 + FEE·r(1 − r) from r,
-    rounded outward to the ladder.
-    """
-    for row in rows:
-        cells = range(offsets[row], offsets[row + 1])
-        least, total = math.inf, 0.0
-        for cell in cells:
-            least = min(least, inventory[cell]) if len(inventory) else least
-        for cell in cells:
-            bid[cell] = a[cell] / (a[cell] + b[cell])
-            if len(inventory):
-                bid[cell] *= math.exp(terms[RISK_AVERSION] * (least - inventory[cell]))
-            total += bid[cell]
-        for cell in cells:
-            r, size = bid[cell] / total, a[cell] + b[cell]
-            sd = math.sqrt(a[cell] * b[cell] / (size + 1)) / size
-            half = terms[SPREAD_SDS] * sd + terms[MIN_SPREAD] / 2 + terms[FEE] * r * (1 - r)
-            held = inventory[cell] if len(inventory) else 0.0
-            bid[cell] = ask[cell] = math.nan
-            if math.isnan(r):
-                continue
-            below = _rung(ladder, guesses, r - max(half, _APART)) - 1
-            above = _rung(ladder, guesses, r + max(half, _APART))
-            if below >= 0 and held < terms[MAX_POSITION]:
-                bid[cell] = ladder[below]
-            if above < len(ladder) and held > -terms[MAX_POSITION]:
-                ask[cell] = ladder[above]
+_NO_STAKE = 1e-12
 
 
 @routine
@@ -106,50 +51,120 @@ def _shin(prices: Floats, total: float, p: Floats) -> None:
 
 
 @lean_kernel
-def fill_implied(method: int, offsets: Int64s, quoted: Floats, prices: Floats, p: Floats) -> None:
-    """Rows of decimal odds, or of prices, as prices and as probabilities without the margin.
+def fill_implied(
+    method: int, offsets: Int64s, back: Floats, lay: Floats, mid: Floats, p: Floats
+) -> None:
+    """The probabilities in the prices at which one can buy and, unless `lay` is empty, sell.
 
-    A row is NaN if it mixes the two, lacks one, or is crossed: its prices sum to less than 1.
+    They are the mid prices less their margin, with the price to buy standing in where there is none
+    to sell. A row becomes NaN if it lacks a price to buy, is crossed, or sums to under LEAST_BOOK.
+    Sides that would make a riskless profit are taken for mid prices, and are scaled to sum to 1.
     """
     for row in range(len(offsets) - 1):
-        first, end, total = offsets[row], offsets[row + 1], 0.0
+        first, end, total, backs, lays = offsets[row], offsets[row + 1], 0.0, 0.0, 0.0
         for i in range(first, end):
-            price = 1 / quoted[i] if quoted[first] > 1 else quoted[i]
-            prices[i] = price if 0 < price < 1 else math.nan
-            total += prices[i]
+            mid[i] = back[i] if back[i] > 0 else math.nan
+            if len(lay) and lay[i] > 0:
+                mid[i] = (mid[i] + lay[i]) / 2 if lay[i] <= back[i] + 1e-12 else math.nan
+                lays += lay[i]
+            total, backs = total + mid[i], backs + back[i]
+        usable = 1.0 if total >= LEAST_BOOK else math.nan
         for i in range(first, end):
-            prices[i] = prices[i] if total > 1 - 1e-9 else math.nan
-            p[i] = prices[i] / total
+            p[i], back[i] = usable * mid[i] / total, usable * back[i] / min(backs, 1.0)
+            if len(lay):
+                lay[i] = usable * lay[i] / max(lays, 1.0) if lay[i] > 0 else math.nan
         if method == POWER and total > 1:
-            _power(prices[first:end], p[first:end])
+            _power(mid[first:end], p[first:end])
         elif method == SHIN and total > 1:
-            _shin(prices[first:end], total, p[first:end])
+            _shin(mid[first:end], total, p[first:end])
 
 
 @lean_kernel
-def fill_kelly(offsets: Int64s, p: Floats, odds: Floats, stakes: Floats) -> None:
-    """The shares of wealth that maximise its expected log, when exactly one outcome happens.
+def fill_blend(
+    offsets: Int64s,
+    strengths: Floats,
+    market: Floats,
+    counts: Floats,
+    prior: Floats,
+    a: Floats,
+    b: Floats,
+) -> None:
+    """Turn each Beta(a, b) into one with the mean (s·market + counts)/(s + n).
 
-    Outcomes are backed in order of p·odds while that exceeds the reserve
-    R = (1 − Σp)/(1 − Σ1/odds), with sums over those already backed. Each gets p − R/odds.
+    Measured dispersion lowers what the counts are worth, and leaves the price's worth s.
     """
+    for row in range(len(strengths)):
+        n, total, s = 0.0, 0.0, strengths[row]
+        for i in range(offsets[row], offsets[row + 1]):
+            n, total = n + counts[i], total + counts[i] + prior[i]
+        for i in range(offsets[row], offsets[row + 1]):
+            blend, size = (s * market[i] + counts[i]) / (s + n), s + n * (a[i] + b[i]) / total
+            a[i], b[i] = size * blend, size * (1 - blend)
+
+
+@inlined
+def _scale_of(p: Floats, ask: Floats, bid: Floats, cells: range) -> float:
+    """The least t at which Σ clip(t·p, bid, ask) reaches 1, found corner by corner."""
+    t = total = 0.0
+    for i in cells:
+        total += bid[i]
+    while True:
+        corner, slope = math.inf, 0.0
+        for i in cells:
+            low, high = bid[i] / p[i], ask[i] / p[i]
+            if low > t:
+                corner = min(corner, low)
+            elif high > t and p[i]:
+                corner, slope = min(corner, high), slope + p[i]
+        if slope and total + slope * (corner - t) >= 1 - _NO_STAKE:
+            return t + max(1 - total, 0.0) / slope
+        if corner == math.inf:
+            return corner
+        t, total = corner, total + slope * (corner - t)
+
+
+@inlined
+def _before_commission(wealth: float, excess: float) -> float:
+    return wealth if wealth <= 1 else max(1.0, wealth - excess)
+
+
+@lean_kernel
+def fill_kelly(
+    offsets: Int64s, p: Floats, ask: Floats, bid: Floats, commission: float, contracts: Floats
+) -> None:
+    """The contracts to buy at `ask` or sell at `bid`, for each unit of wealth, for the best log.
+
+    With π = clip(t·p, bid, ask) summing to 1, wealth ends as p/π, or as 1/t where none is traded.
+    A commission c on the net winnings leaves π as it is. Wealth before it is then X(μ·p/π), where
+    X(y) is y up to 1 and max(1, y − c/(1 − c)) beyond, and μ spends the budget: Σ π·X = 1.
+    """
+    excess = commission / (1 - commission)
     for row in range(len(offsets) - 1):
-        cells, chance, price, reserve = range(offsets[row], offsets[row + 1]), 1.0, 1.0, 1.0
-        unknown = 0.0
+        cells, unknown = range(offsets[row], offsets[row + 1]), 0.0
         for i in cells:
-            stakes[i], unknown = 0, unknown + 0 * p[i] * odds[i]
-        for _ in cells:
-            best, most = -1, reserve
+            unknown += 0 * p[i] * ask[i]
+        t = _scale_of(p, ask, bid, cells) if unknown == 0 else 1.0
+        for i in cells:
+            contracts[i] = min(max(t * p[i], bid[i]), ask[i]) if p[i] else bid[i]  # π, for now
+        mu, low, high = 1.0, 1.0, 1 + excess
+        for _ in range(_MOST_STEPS if 0 < commission < 1 and unknown == 0 else 0):
+            spent, slope = -1.0, 0.0
             for i in cells:
-                if stakes[i] == 0 and p[i] * odds[i] > most:
-                    best, most = i, p[i] * odds[i]
-            if best < 0 or price <= 1 / odds[best]:
+                wealth = mu * p[i] / contracts[i] if p[i] else 0.0
+                spent += contracts[i] * _before_commission(wealth, excess)
+                slope += 0.0 if 1 < wealth < 1 + excess else p[i]
+            if abs(spent) < 1e-14:
                 break
-            stakes[best] = 1
-            chance, price = chance - p[best], price - 1 / odds[best]
-            reserve = max(chance, 0.0) / price
+            low, high = (mu, high) if spent < 0 else (low, mu)
+            mu = (
+                mu - spent / slope
+                if slope and low < mu - spent / slope < high
+                else (low + high) / 2
+            )
         for i in cells:
-            stakes[i] = max(stakes[i] * (p[i] - reserve / odds[i]), 0.0) + unknown
+            wealth = mu * p[i] / contracts[i] if contracts[i] else mu / t
+            held = _before_commission(wealth, excess) - _before_commission(mu / t, excess)
+            contracts[i] = unknown + (held if abs(held) > _NO_STAKE and commission < 1 else 0.0)
 
 
 @lean_kernel

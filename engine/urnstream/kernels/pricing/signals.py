@@ -1,11 +1,13 @@
 """Signals that carry something from one event to the next, in their stage's state."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from urnstream.base.arrays import NO_TIME, Floats, Int32s, Int64s
 from urnstream.kernels.counting import ties
+from urnstream.kernels.counting.event import QUERY, REQUOTE, RESULT
 from urnstream.kernels.counting.layout import distance, exceeds, set_time, time_at
 from urnstream.kernels.runtime.jit import lean_kernel
 
@@ -29,6 +31,7 @@ def fill_ages(
     slots: Int32s,
     seq: Int64s,
     kinds: Int32s,
+    fresh: Any,
     times: Int64s,
     watermarks: Int64s,
     stale: float,
@@ -37,17 +40,18 @@ def fill_ages(
     """The longer of the gap before a key's latest timestamp, and its lag behind the watermark."""
     for row in range(len(slots)):
         own, time, watermark = state[slots[row]], times[row], watermarks[row]
-        last, result = time_at(own, LAST), len(kinds) == 0 or kinds[row] == 0
+        last, heard = time_at(own, LAST), len(kinds) == 0 or kinds[row] < REQUOTE
+        first = fresh[row] or (seq[row] == 1 and len(kinds) == 0)  # of the key's present life
         # A last time that neither this event nor the stream comes near was a wrong date.
-        if last == 0 or (result and (seq[row] == 1 or exceeds(max(time, watermark), last, stale))):
+        if last == 0 or (heard and (first or exceeds(max(time, watermark), last, stale))):
             set_time(own, LAST, time)
             set_time(own, EARLIER, time)
-        elif result and time > last:
+        elif heard and time > last:
             own[EARLIER] = own[LAST]
             set_time(own, LAST, time)
         last = time_at(own, LAST)
         gap, lag = distance(time_at(own, EARLIER), last), distance(last, max(watermark, last))
-        ages[row] = max(gap, lag) if seq[row] else math.inf
+        ages[row] = max(gap, lag) if last != NO_TIME else math.inf
 
 
 @lean_kernel
@@ -92,7 +96,13 @@ def fill_alarm(
 
 @lean_kernel
 def fill_strengths(
-    state: Floats, prices: Floats, counts: Floats, totals: Floats, times: Int64s, strengths: Floats
+    state: Floats,
+    kinds: Int32s,
+    prices: Floats,
+    counts: Floats,
+    totals: Floats,
+    times: Int64s,
+    strengths: Floats,
 ) -> None:
     """Learn how many events the market's price is worth, by Bayes' rule over STRENGTHS.
 
@@ -104,17 +114,20 @@ def fill_strengths(
         state[HELD:] = 1 / len(STRENGTHS)
     for row in range(len(prices)):
         time = times[row] if len(times) else NO_TIME
-        if time == NO_TIME or ties.renews_snapshot(state, time):
+        learns, weights = len(kinds) == 0 or kinds[row] == RESULT, HELD
+        if learns and (time == NO_TIME or ties.renews_snapshot(state, time)):
             for j in range(len(STRENGTHS)):
                 state[HELD + j] = state[CURRENT + j]
+        elif not learns and (kinds[row] == QUERY or not ties.sees_snapshot(state, time)):
+            weights = CURRENT
         inverse = trusted = total = 0.0
         for j, s in enumerate(STRENGTHS):
             scale = 1 / (s + totals[row])
-            inverse += state[HELD + j] * scale
-            trusted += state[HELD + j] * scale * s
-            if prices[row] > 0:
+            inverse += state[weights + j] * scale
+            trusted += state[weights + j] * scale * s
+            if learns and prices[row] > 0:
                 state[CURRENT + j] *= (s * prices[row] + counts[row]) * scale
             total += state[CURRENT + j]
         strengths[row] = trusted / inverse
-        for j in range(len(STRENGTHS)):
+        for j in range(len(STRENGTHS) if learns else 0):
             state[CURRENT + j] = max(state[CURRENT + j] / total, _FLOOR)

@@ -1,0 +1,60 @@
+"""Records that are not results: which kind each is, and whether its event is already over."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from urnstream.base.arrays import Int32s, text_array, to_arrow
+from urnstream.base.labels import TEXT
+from urnstream.events.fields import Events
+from urnstream.kernels.counting.event import FILL, PRICE, REQUOTE
+from urnstream.kernels.pricing.books import fill_revisions, mark_settled
+from urnstream.markets.columns import outcome_hashes
+from urnstream.state.forecasts import ForecastBatch
+from urnstream.state.stage_states import StageStates
+
+KINDS = text_array(["result", "price", "fill", "requote"])
+
+
+def with_repeats_marked(
+    events: Events, slots: Int32s, states: StageStates, label_texts: pa.Array
+) -> Events:
+    """A result whose id has had one is not counted again."""
+    if "event_id" not in events.numbers:
+        return events
+    kinds, settled = events.kinds.copy(), np.empty(len(events))
+    ids, outcomes = events.numbers["event_id"].ravel(), outcome_hashes(events, label_texts)
+    states.lists("settled").run(mark_settled, len(events), slots, kinds, ids, outcomes, settled)
+    return replace(
+        events,
+        kinds=kinds,
+        outcomes=np.where(kinds == REQUOTE, np.int32(-1), events.outcomes),
+        numbers={**events.numbers, "settled": settled[:, None]},
+    )
+
+
+class KindStage:
+    """`key`, `seq`, `kind` and `revision` together identify a row."""
+
+    cell_columns, looks_back = (), False
+    row_columns: Mapping[str, pa.DataType] = {"kind": TEXT, "revision": pa.int64()}
+
+    def step(self, batch: ForecastBatch) -> Callable[[], Mapping[str, Any]]:
+        events, revisions = batch.events, np.empty(len(batch.events), np.int64)
+        kinds = events.kinds if len(events.kinds) else np.zeros(len(events), np.int32)
+        fill_revisions(
+            batch.states.of_keys("revision", 2), batch.slots, kinds, batch.fresh, revisions
+        )
+
+        def finish() -> Mapping[str, Any]:
+            counts = np.bincount(kinds, minlength=len(KINDS)).tolist()
+            batch.tallies.update(prices=counts[PRICE], fills=counts[FILL])
+            if (settled := events.numbers.get("settled")) is not None:
+                late = np.bincount(kinds[settled.ravel() != 0], minlength=len(KINDS)).tolist()
+                batch.tallies.update(late_prices=late[PRICE], repeated_results=late[REQUOTE])
+            return {"kind": KINDS.take(to_arrow(kinds)), "revision": to_arrow(revisions)}
+
+        return finish

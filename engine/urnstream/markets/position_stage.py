@@ -1,0 +1,80 @@
+"""The stage that keeps our positions from fills, and settles them at results."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from urnstream.base.arrays import Floats
+from urnstream.kernels.pricing.books import Trades, fill_positions
+from urnstream.kernels.pricing.lists import LENGTH
+from urnstream.markets import checks
+from urnstream.markets.columns import ByOutcome, cells_of, outcome_hashes, rows_of
+from urnstream.markets.quote_stage import QuoteStage
+from urnstream.markets.quoting import Terms
+from urnstream.state.forecasts import ForecastBatch
+from urnstream.state.stage_states import PINNED, StageStates
+
+_NEVER_QUOTED = Terms(max_position=0)
+
+
+@dataclass(frozen=True)
+class PositionStage:
+    columns: ByOutcome | None
+    quoting: QuoteStage | None
+    fee: float = 0.0
+    commission: float = 0.0
+    cell_columns, looks_back = ("position",), False
+    row_columns: ClassVar[Mapping[str, pa.DataType]] = {"profit": pa.float64()}
+
+    def __post_init__(self) -> None:
+        for name in ("fee", "commission"):
+            checks.within(name, getattr(self, name), 0, 1)
+
+    def step(self, batch: ForecastBatch) -> Callable[[], Mapping[str, Any]]:
+        states, shown = batch.states, batch.after
+        quantities = np.nan_to_num(cells_of(batch, "fill", self.columns))
+        prices, inventory = self._prices(batch, quantities), np.empty(0)
+        if self.quoting and np.isnan(prices[quantities != 0]).any():
+            inventory = self.quoting.other_inventory(batch)
+        positions, realised, held = (
+            np.empty(len(shown.p)),
+            np.empty(len(shown)),
+            states.lists("positions"),
+        )
+        held.run(
+            fill_positions,
+            len(shown),
+            states.of_keys("profit", 1),
+            states.of_stream("profit", 1),
+            rows_of(batch),
+            outcome_hashes(batch.events, shown.label_texts),
+            Trades(quantities, prices, shown.a, shown.b, inventory),
+            (self.quoting.terms if self.quoting else _NEVER_QUOTED).compiled,
+            (float(self.fee), float(self.commission)),
+            np.empty((3, len(positions))),
+            positions,
+            realised,
+        )
+        states.of_keys(PINNED, 1)[batch.slots, 0] = held.places[batch.slots, LENGTH]
+        batch.columns |= {"position": positions, "profit": realised}
+        return dict
+
+    def _prices(self, batch: ForecastBatch, quantities: Floats) -> Floats:
+        """The record's own price, or else the market's latest. A sale prefers the side to lay."""
+        prices, traded = np.full(len(quantities), np.nan), np.flatnonzero(quantities)
+        own = np.zeros(len(traded), np.bool_)
+        for prefix in ("", "own_") if "own_back" in batch.columns else ():
+            back, lay = (batch.columns[prefix + side] for side in ("back", "lay"))
+            sold = (quantities[traded] < 0) & (lay[traded] > 0) if len(lay) else False
+            given = np.where(sold, (lay if len(lay) else back)[traded], back[traded])
+            prices[traded], own = np.where(given > 0, given, prices[traded]), given > 0
+        batch.tallies["unpriced_fills"] += int((~own).sum())
+        return prices
+
+
+def realised_profit(states: StageStates) -> float | None:
+    """Over all keys, or None where there have been no fills to keep."""
+    return float(states.shared["profit"][0]) if "profit" in states.shared else None
