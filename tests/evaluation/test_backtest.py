@@ -22,7 +22,8 @@ def test_figures_match_a_plain_loop(monkeypatch):
         p = {o: (seen[o] + 1) / (seen.total() + 3) for o in LABELS}
         odds = {o: 1 + 0.98 * (event[f"{o}_odds"] - 1) for o in LABELS}
         backed = [o for o in LABELS if p[o] * odds[o] > 1.05]
-        profits.append(profits[-1] + odds[result] * (result in backed) - len(backed))
+        won = event[f"{result}_odds"] * (result in backed) - len(backed)
+        profits.append(profits[-1] + won - 0.02 * max(won, 0))
         bets += len(backed)
         losses[0] -= math.log(p[result]) / 800
         losses[1] += math.log(1.05 * event[f"{result}_odds"]) / 800

@@ -55,8 +55,8 @@ def test_a_forecast_is_the_last_row_of_its_key_live_and_saved(intervals):
             assert forecast(client, answer["key"]) == answer
             row = last[answer["key"]]
             assert row.pop("time")[:19] == answer.pop("time")[:19]
-            del row["outcome"]
-            assert answer == row | {"seen": True, "position_known": True}
+            del row["outcome"], row["kind"], row["revision"]
+            assert answer == row | {"seen": True, "position_known": True, "unquoted": None}
             assert answer["bid_H"] < answer["ask_H"]
 
 

@@ -152,5 +152,5 @@ def _struct(tree: _Tree) -> type:
     for name, branch in tree.items():
         kind = _struct(branch) if branch else msgspec.Raw
         fields.append((_attribute(name), kind, kind() if branch else _NULL))
-    names = {_attribute(name): name for name in tree}
+    names = {_attribute(name): str(name) for name in tree}  # msgspec takes no subclass
     return msgspec.defstruct("Record", fields, rename=names, frozen=True, gc=False)
