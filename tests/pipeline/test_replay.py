@@ -161,7 +161,7 @@ def test_settings_carry_over_unless_given(counted):
         ({"outcomes": "H,D"}, "outcomes 'A'"),
         ({"layout": "long", "output": "out.csv"}, "other columns"),
         ({"emit": "before", "output": "out.csv"}, "other columns"),
-        ({"output": "other.csv"}, "did not write it"),
+        ({"output": "other.csv"}, "has no output of that name"),
     ],
 )
 def test_a_restart_refuses_what_would_spoil_counts_or_output(counted, change, message):
@@ -199,7 +199,7 @@ def test_a_restart_reads_and_emits_as_the_first_run_did():
 
 def test_an_output_that_missed_events_is_not_continued(counted):
     replay(LOG, state="state")
-    with pytest.raises(UrnstreamError, match="did not write it"):
+    with pytest.raises(UrnstreamError, match="has no output of that name"):
         replay(LOG, state="state", output="out.csv")
 
 

@@ -28,8 +28,9 @@ def resumable(
     present = any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
     if position is None and present and request.continues:
         raise UrnstreamError(
-            f"{path} exists, and this state did not write it, or has counted events that it "
-            "missed. Move it, or give another name."
+            f"{path} exists, but this state has no output of that name, or has counted events it "
+            "missed. An output is known by its name, so if it was renamed, give it its old name "
+            "back. Otherwise move it, or give another name."
         )
     if position is None or not position["size"]:
         require_replaceable(path, kind_of_table(schema.names), request.state)
@@ -46,6 +47,18 @@ def resumable(
     if request.state:
         require_resumable(path, position["size"], request.state)
     return position
+
+
+def taken_away(request: SinkRequest) -> UrnstreamError:
+    remedy = (
+        "Run again: the rows since the last checkpoint go to a new output of that name."
+        if request.state
+        else "Run again to write it afresh."
+    )
+    return UrnstreamError(
+        f"{request.target} was removed, renamed or changed while this run was writing it. {remedy} "
+        "To rotate an output, stop the run first."
+    )
 
 
 def altered(path: Location | str) -> UrnstreamError:

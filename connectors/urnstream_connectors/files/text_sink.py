@@ -3,6 +3,7 @@
 import logging
 import os
 import zlib
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -14,7 +15,7 @@ from urnstream.base.errors import UrnstreamError
 from urnstream.base.threads import in_parallel
 from urnstream.checkpoints.ownership import claim, kind_of_table, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
-from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
+from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable, taken_away
 from urnstream_connectors.files.standard_output import standard_output
 from urnstream_connectors.formats import text_rows
 
@@ -75,6 +76,7 @@ class TextFile:
         self._request, self._form, self._codec = request, form, codec
         self._path = Path(request.target)
         self._file: BinaryIO | None = None
+        self._cut_size = 0
         self._removed_earlier = False
         if self._path.is_dir():
             raise UrnstreamError(f"{self._path} is a folder. Give the name of a file.")
@@ -83,14 +85,15 @@ class TextFile:
         self._schema, self._columns = schema, columns_digest(schema, self._form)
         if position := self._resumable(position):
             self._file = self._path.open("r+b")
-            if self._position(position["size"]) != position:
+            if self._position(position["size"]) != position or self._has_hole():
                 raise altered(self._path)
             claim(self._path, self._request.state)
             self._file.truncate(position["size"])
-            self._file.seek(position["size"])
+            self._cut_size = self._file.seek(position["size"])
 
     def write(self, rows: pa.Table) -> None:
         if self._file:
+            self._require_in_place()
             _write(rows, self._file, self._form, self._codec, header=False)
             return
         self._file = self._create()
@@ -107,18 +110,40 @@ class TextFile:
         if self._file is None:
             self.write(self._schema.empty_table())
         assert self._file
-        descriptor = self._file.fileno()
+        self._require_in_place()
+        if self._has_hole():
+            raise taken_away(self._request)
+        descriptor, self._cut_size = self._file.fileno(), self._file.tell()
 
         def make_durable() -> None:
             if self._request.state:
                 os.fsync(descriptor)
                 sync(self._path.parent)
 
-        return Prepared(self._position(os.fstat(descriptor).st_size), make_durable)
+        return Prepared(self._position(self._cut_size), make_durable)
 
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+    def _require_in_place(self) -> None:
+        """Rows that went to a deleted or emptied file must not be committed."""
+        assert self._file
+        status = os.fstat(self._file.fileno())
+        if not status.st_nlink or status.st_size != self._file.tell():
+            raise taken_away(self._request)
+        # Without a state, nothing will look for the file under its name again.
+        if self._request.state:
+            with suppress(FileNotFoundError):
+                if os.path.samestat(status, self._path.stat()):
+                    return
+            self._file.truncate(self._cut_size)  # the next run writes the later rows
+            raise taken_away(self._request)
+
+    def _has_hole(self) -> bool:
+        """A write to a file that has just been emptied leaves zeros before it."""
+        assert self._file
+        return os.pread(self._file.fileno(), 1, 0) == b"\0"
 
     def _resumable(self, position: Position | None) -> Position | None:
         return resumable(self._request, position, self._schema, self._columns)

@@ -189,10 +189,16 @@ def _owner_file(output: Location) -> Location:
 
 def _named_owner(output: Location) -> Location | None:
     with suppress(OSError):
+        if (folder := _last_writer(output)) and checkpoint.numbers_in(folder):
+            return folder
+    return None
+
+
+def _last_writer(output: Location) -> Location | None:
+    with suppress(OSError):
         if name := os.fsdecode(_owner_file(output).read_bytes()):
             in_full = is_object(name) or os.path.isabs(name)
-            folder = (location(name) if in_full else output.parent / name).resolve()
-            return folder if checkpoint.numbers_in(folder) else None
+            return (location(name) if in_full else output.parent / name).resolve()
     return None
 
 
@@ -227,6 +233,12 @@ def _committed_size(state: Location, output: Location) -> int:
 
 
 def _committed_by(owner: Location, path: Location) -> UrnstreamError:
+    if (writer := _last_writer(path.resolve())) and writer != owner and writer.exists():
+        return UrnstreamError(
+            f"{path} holds rows that the state {writer} committed, whose checkpoints are gone. "
+            f"{owner} is a copy of it. Go on with that state, give another name, "
+            "or move the output away."
+        )
     return UrnstreamError(
         f"{path} holds rows that the state {owner} committed. Go on with that state, "
         "give another name, or move the output away."
