@@ -43,6 +43,13 @@ class SourceRequest:
     """The settings table that is named after the connector."""
     header: Sequence[str] = ()
     """The names of all the columns, for a CSV that has no header of its own."""
+    positions: Literal["saved", "compared", "discarded"] = "saved"
+    """What becomes of them: a later run resumes from one, a sink only compares them with those of
+    other runs, or they serve only to go back within this run."""
+    state: Location | None = None
+    """The checkpoint folder, so that input which has moved together with it can be known."""
+    encoding_inherited: bool = False
+    """The encoding was named for an earlier run's input, and may not suit this one's."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from urnstream_connectors.files.surprise import fields_of, is_surprising
+
 EDGE_BYTES = 1 << 14
 SAMPLE_RECORDS = 16
 OPENING_RECORDS = 128
@@ -34,6 +36,7 @@ class Prefix:
     head: bytes = b""
     tail: bytes = b""
     hasher: Any = field(default_factory=hashlib.sha256)
+    """None where no fingerprint is wanted."""
 
     @classmethod
     def of(cls, blocks: Iterable[bytes]) -> "Prefix":
@@ -43,8 +46,8 @@ class Prefix:
         return self.size > 0 and any(matching(content, lambda _: {"it": self.entry([], [])}))
 
     def plus(self, data: bytes) -> "Prefix":
-        hasher = self.hasher.copy()
-        hasher.update(data)
+        if hasher := self.hasher and self.hasher.copy():
+            hasher.update(data)
         codes = np.frombuffer(data, np.uint8)
         feeds = codes == ord("\n")
         lines = np.count_nonzero(feeds) - (self.tail[-1:] + data[:1] == b"\r\n")
@@ -54,14 +57,17 @@ class Prefix:
         tail = (self.tail + data[-EDGE_BYTES:])[-EDGE_BYTES:]
         return Prefix(self.size + len(data), self.lines + int(lines), head, tail, hasher)
 
+    def extent(self) -> Entry:
+        """Where these bytes end. Without a hasher, only the last of them are vouched for."""
+        check = self.hasher.hexdigest() if self.hasher else zlib.crc32(self.tail)
+        return {"bytes": self.size, "lines": self.lines, "sha256" if self.hasher else "crc": check}
+
     def entry(self, first: list[bytes], last: list[bytes]) -> Entry:
         """What recognises these bytes, and an edited form of their first and last records."""
         return {
             "head": digest(self.head),
             "lead": leads(self.head)[-1],
-            "bytes": self.size,
-            "lines": self.lines,
-            "sha256": self.hasher.hexdigest(),
+            **self.extent(),
             "opening": _marks(text.rstrip(b"}") for text in first[:OPENING_RECORDS]).hex(),
             "last": _marks(last[-_CLOSING_RECORDS:]).hex(),
         }
@@ -142,27 +148,36 @@ def resembles(entry: Entry, records: list[bytes], dated: bool) -> bool:
     """Whether the records look like an edited form of those that the entry has read.
 
     A new log shares no `dated` records with an old one. It may share most undated ones, as when
-    the same hosts are up on two days, so those must differ in only a few places.
+    the same hosts are up on two days, so what they share must be surprising.
     """
+    if not (places := shared_places(entry, records, dated)):
+        return False
+    shared = fields_of([records[place] for place in places])
+    return dated or is_surprising(shared, fields_of(records[places[0] :]))
+
+
+def shared_places(entry: Entry, records: list[bytes], dated: bool) -> list[int]:
+    """Where the records have either end of what the entry has read, with only a few edits."""
     whole, trimmed = _spellings(records)
     old, last = (_numbers(bytes.fromhex(entry[end])) for end in ("opening", "last"))
+    found: set[int] = set()
     for run, marks in ((old[: SAMPLE_RECORDS if dated else None], trimmed), (last, whole)):
         # A short or repetitive run could turn up anywhere by chance.
         varied = len(run) >= 3 * SAMPLE_RECORDS and len(set(run)) >= SAMPLE_RECORDS
         telling = varied or (dated and len(run) >= SAMPLE_RECORDS // 2)
-        if telling and np.array(run, "<u2").tobytes() in marks:
-            return True
+        if telling and (start := marks.find(np.array(run, "<u2").tobytes())) >= 0:
+            found.update(range(start // 2, start // 2 + len(run)))
     new = _numbers(trimmed[: 4 * OPENING_RECORDS])
     blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()[:-1]
     shared = sum(block.size for block in blocks)
-    if dated and shared >= SAMPLE_RECORDS // 2:
-        return True
     length, edits = min(len(old), len(new) - 1), len(blocks) - 1
     if blocks and len(set(old)) < SAMPLE_RECORDS <= len(old):
         # Stretches of a repetitive log match anywhere, so every record out of place is an edit.
         edits = max(length, blocks[-1].b + blocks[-1].size - 1) - shared
     few_edits = dated or edits <= _LEAST_EDITS + len(old) // _RECORDS_PER_EDIT
-    return few_edits and 2 * shared >= max(1, length)
+    if (few_edits and 2 * shared >= max(1, length)) or (dated and shared >= SAMPLE_RECORDS // 2):
+        found.update(*(range(block.b, block.b + block.size) for block in blocks))
+    return sorted(found)
 
 
 def _spellings(records: list[bytes]) -> tuple[bytes, bytes]:

@@ -47,7 +47,7 @@ def place(file: Input) -> Entry:
     """Where a file is now, as its entry records it."""
     if file.remote:  # an object cannot be renamed, so only its address ties it to an entry
         return {"path": file.path, "inode": None, "born": None, "modified": None}
-    found: Entry = {"path": file.path}
+    found: Entry = {"path": file.path, "from_state": None if file.is_copy else file.from_state}
     with suppress(OSError):
         status = os.stat(file.path)
         found |= {"inode": status.st_ino, "born": _born(file.path), "modified": status.st_mtime_ns}

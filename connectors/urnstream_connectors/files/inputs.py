@@ -6,6 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -44,6 +45,11 @@ class Input:
     """It is a table of one column, with no header, delimiter or quotes."""
     remote: Remote | None = None
     """Set for an object in a bucket, whose address is then its `path`."""
+    from_state: str | None = None
+    """Its path relative to the state, where both are on disk."""
+    fingerprinted: bool = True
+    """Whether it may have to be known again by its content."""
+    encoding_inherited: bool = False
 
     def open(self) -> io.BufferedReader:
         if self.remote:
@@ -127,6 +133,13 @@ def is_encoding(name: str) -> bool:
 def _input_maker(request: SourceRequest) -> Callable[[str], Input]:
     """What gives the input of a name, as yet without a size."""
     form = _named_format(request)
+
+    def from_state(name: str) -> str | None:
+        if isinstance(request.state, Path) and name != "-" and not is_object(name):
+            with suppress(ValueError):  # on Windows, it may be on another drive
+                return os.path.relpath(name, request.state)
+        return None
+
     return lambda name: Input(
         name="stdin" if name == "-" else name,
         path=name if name == "-" else os.path.abspath(name),
@@ -135,6 +148,9 @@ def _input_maker(request: SourceRequest) -> Callable[[str], Input]:
         size=0,
         header=tuple(request.header),
         lines=request.format == "lines",
+        from_state=from_state(name),
+        fingerprinted=request.follow or request.positions != "discarded",
+        encoding_inherited=request.encoding_inherited,
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -10,10 +11,12 @@ from encodings.aliases import aliases
 from itertools import chain, count
 from typing import NamedTuple, Protocol
 
+import pyarrow as pa
+
 from urnstream.base.buckets import StoreError
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Position
-from urnstream_connectors.files import fingerprint, identity
+from urnstream_connectors.files import excerpts, fingerprint, identity
 from urnstream_connectors.files.fingerprint import Entry, Prefix, leads, records_of
 from urnstream_connectors.files.identity import (
     DATED,
@@ -85,6 +88,7 @@ class Ledger:
         self._by_lead: dict[str, set[str]] = defaultdict(set)
         self._by_path: dict[str, set[str]] = defaultdict(set)
         self._by_run: dict[bytes, str] = {}
+        self._by_time = excerpts.TimeIndex()
         self._encodings: set[str] = set()
         self.update(self.position, self.position)
 
@@ -96,6 +100,7 @@ class Ledger:
                 self._by_lead[entry["lead"]].add(key)
                 self._by_path[entry["path"]].add(key)
                 self._by_run.update(dict.fromkeys(fingerprint.opening_runs(entry), key))
+                self._by_time.add(key, entry)
                 self._encodings.add(entry.get("encoding", "utf-8"))
 
     def finish(self, key: str, position: Position, reader: Reader) -> None:
@@ -163,33 +168,38 @@ class Ledger:
         for key in self._at(file.path):
             if not start.entry or records_of(start.entry) < records_of(self.position[key]):
                 self._refuse_edit(reader, key, inputs)
-        if start.entry or not self._by_run:
+        if start.entry or not (self._by_run or self._by_time):
             return start
         similar = {self._by_run.get(run) for run in fingerprint.runs(reader.sample)}
         for key in sorted(filter(None, similar)):
             entry = self.position[key]
-            alike = fingerprint.resembles(entry, reader.sample, dated=False)
+            alike = bool(fingerprint.shared_places(entry, reader.sample, dated=False))
             alike &= entry["path"] != file.path and not in_other_partition(entry, file.path)
             if alike and beyond_chance(entry, reader.sample):
                 original = self._original(key, file)
                 if original and (part := _earlier_copy(reader, original, entry)):
                     return Start(None, part)
-                if not original or mostly(TIMED, reader.sample):
-                    raise _edited(
-                        f"{file.name} repeats records that were already counted from "
-                        f"{entry['path']}, but is not a copy of it"
-                    )
+                # Parquet files are often compacted into one with a new name.
+                edited = "rows" in entry or fingerprint.resembles(entry, reader.sample, dated=False)
+                if mostly(TIMED, reader.sample) or (edited and not original):
+                    raise _repeated(file, entry)
+        if self._by_time and (records := _first_batch(reader)):
+            for key in self._by_time.overlapped(records):
+                if not in_other_partition(self.position[key], file.path):
+                    raise _repeated(file, self.position[key])
         return start
 
     def _refuse_edit(self, reader: Reader, key: str, inputs: Iterable[Input]) -> None:
         if self.matches(reader, [key]):
             return  # it only begins like a short file that was renamed
-        file, sample = reader.file, reader.long_sample()
-        if fingerprint.resembles(self.position[key], sample, mostly(DATED, sample)):
+        file, entry, sample = reader.file, self.position[key], reader.long_sample()
+        if fingerprint.resembles(entry, sample, mostly(DATED, sample)) or (
+            (records := _first_batch(reader)) and excerpts.repeats(entry, records)
+        ):
             # The likeness may be chance, if the counted file is another input under a new name.
             others = (self._reader(other) for other in inputs if other != file and other.size)
             if mostly(TIMED, sample) or not any(self.matches(other, [key]) for other in others):
-                raise _edited(f"{file.name} has changed in the part that was already counted")
+                raise _edited(file, "has changed in the part that was already counted")
 
     def _at(self, path: str) -> list[str]:
         """The entry of the last file that was read at a path. Older checkpoints have several."""
@@ -254,6 +264,10 @@ def _unless_unreadable() -> Iterator[None]:
         pass
 
 
+def _first_batch(reader: Reader) -> pa.Table | None:
+    return reader.first_batch() if hasattr(reader, "first_batch") else None
+
+
 def _earlier_copy(reader: Reader, original: Reader, entry: Entry) -> Entry | None:
     """An entry for all of a file, if it is a copy of the start of a counted one."""
     encoding = reader.file.encoding
@@ -264,8 +278,13 @@ def _earlier_copy(reader: Reader, original: Reader, entry: Entry) -> Entry | Non
     return part if beyond_chance(part, reader.sample) else None
 
 
-def _edited(cause: str) -> UrnstreamError:
+def _repeated(file: Input, entry: Entry) -> UrnstreamError:
+    cause = f"repeats records that were already counted from {entry['path']}"
+    return _edited(file, f"{cause}, but is not a copy of it")
+
+
+def _edited(file: Input, cause: str) -> UrnstreamError:
     return UrnstreamError(
-        f"{cause}; restore it or leave it out, start again with a new state, or, if its records "
-        "are all new, name it in the setting file.new"
+        f"{file.name} {cause}; restore it or leave it out, start again with a new state, or, if "
+        f"its records are all new, give --set {shlex.quote(f'file.new={file.name}')}"
     )

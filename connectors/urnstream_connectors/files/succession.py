@@ -11,6 +11,7 @@ from urnstream_connectors.files.fingerprint import EDGE_BYTES, Entry, Prefix, di
 from urnstream_connectors.files.identity import Link
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Match, Start
+from urnstream_connectors.files.moving import relocated
 from urnstream_connectors.files.rotation import Version, beside, is_rotated, series, version
 from urnstream_connectors.files.streams import Blocks, Stream
 from urnstream_connectors.files.text_reader import TextReader
@@ -38,7 +39,7 @@ class Succession:
 
     def __init__(self, file: Input, written: Sequence[Location], position: Position | None) -> None:
         self._file, self._written = file, written
-        self._ledger = Ledger(position, _reader)
+        self._ledger = Ledger(relocated(position, [file]), _reader)
         self._seen: set[Version] = set()
         own = [key for key, entry in self.position.items() if entry["path"] == file.path]
         marks = [key for key in own if key.startswith(FOLLOWED)]
@@ -59,6 +60,7 @@ class Succession:
             history = [_head(v) for v in sorted(old, key=lambda v: -v.modified_ns)[:_HISTORY_FILES]]
             self.position[self._key] = mark | {
                 "path": file.path,
+                "from_state": file.from_state,
                 "header": None,
                 "history": history,
             }
@@ -84,7 +86,7 @@ class Succession:
         keys = [*(other for other in self.mark["keys"] if other != key), key]
         mark = self.mark | details | {"keys": keys[-RECENT_FILES:], "done": False}
         for old in keys[:-RECENT_FILES]:
-            position[old] = position[old] | {"opening": "", "last": ""}
+            position[old] = position[old] | {"opening": "", "last": "", "first_values": None}
         return position | {self._key: mark}
 
     def late(self, quiet_ns: int, inode: int, key: str | None) -> Next | None:

@@ -1,9 +1,10 @@
 """Reads a CSV or JSON input in chunks, and keeps track of the bytes and lines behind it."""
 
+import codecs
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch
+from urnstream_connectors.files.excerpts import Ends
 from urnstream_connectors.files.fingerprint import (
     EDGE_BYTES,
     Entry,
@@ -79,7 +81,7 @@ class TextReader:
     ) -> None:
         """`header` applies if the file has none of its own."""
         self.header = header
-        self._warn_of_header = growing is not None
+        self._growing = self._warn_of_header = growing is not None
         self.file = file
         self._columns = columns
         self._partitions = partitions_of(file.path)
@@ -90,7 +92,10 @@ class TextReader:
         self._blocks = self._stream.text()
         self._data = b""  # has arrived, but is not parsed yet
         self._final = False
-        self._parsed = Prefix()  # up to that data
+        self._fingerprinted = file.fingerprinted and file.size is not None
+        self._parsed = Prefix() if self._fingerprinted else Prefix(hasher=None)  # up to that data
+        self._doubt_encoding = file.encoding_inherited and file.encoding != "utf-8"
+        self._ends, self._previewed = Ends(), False
         self._start = 0
         self._pieces: Iterator[_Piece | None] = iter(())
         self._piece: _Piece | None = None
@@ -111,7 +116,17 @@ class TextReader:
         with closing(Stream(self.file).text()) as blocks:
             return rough_records(next(blocks, b""))
 
+    def first_batch(self) -> pa.Table | None:
+        if not self._previewed:
+            self._previewed, self._pieces = True, self._parse(None)
+            self._piece = next(filter(None, self._pieces), None)
+        return self._piece and self._with_partitions(self._piece.chunk.records)
+
     def open(self, entry: Entry | None) -> int:
+        if self._previewed:
+            if entry is None:
+                return 0  # so the first batch is parsed only once
+            self._rewind()
         if entry and entry.get("header") and not self.header:
             self.header = Header(entry["header"][0], entry["header"][1], 0)
         if entry and "records" not in entry:
@@ -119,6 +134,8 @@ class TextReader:
         if entry and entry["encoding"] != self.file.encoding:
             entry = self._entry_after(entry["records"])
         self._count = entry["records"] if entry else 0
+        if entry and self._fingerprinted:
+            self._ends = Ends.resumed(entry, self._first_records)
         self._pieces = self._parse(entry)
         return self._count
 
@@ -139,8 +156,11 @@ class TextReader:
         done = prefix.size - piece.before.size
         self._delivered = prefix.plus(piece.data[done : chunk.ends[rows[-1]]])
         size, self._count = self.file.size, self._count + len(rows)
+        records = self._with_partitions(chunk.records.slice(first, len(rows)))
+        if self._fingerprinted:
+            self._ends.add(records)
         return Batch(
-            records=self._with_partitions(chunk.records.slice(first, len(rows))),
+            records=records,
             locate=partial(piece.locate, self.file.name, first),
             unreadable={i - first: why for i, why in sorted(chunk.unreadable.items()) if i in rows},
             origin=self.file.name,
@@ -156,18 +176,33 @@ class TextReader:
             prefix = piece.before.plus(piece.data[: ends[kept - 1]]) if kept else self._earlier
         if prefix is None:
             return None
-        body = max(0, self._start - (prefix.size - len(prefix.tail)))
-        first, last = first_records(prefix.head[self._start :]), last_records(prefix.tail[body:])
         details = {"records": self._count - unread, "encoding": self.file.encoding}
         if self.header and not self.header.end:  # taken from the file before, by a follower
             details["header"] = [self.header.names, self.header.delimiter]
-        return prefix.entry(first, last) | details
+        if not self._fingerprinted:
+            return prefix.extent() | details
+        body = max(0, self._start - (prefix.size - len(prefix.tail)))
+        first, last = first_records(prefix.head[self._start :]), last_records(prefix.tail[body:])
+        # A live feed would pay for its last values at every record.
+        values = self._ends.entry(self._count - unread, with_last=not (unread or self._growing))
+        return prefix.entry(first, last) | values | details
 
     def close(self) -> None:
         self._blocks.close()
 
+    def _rewind(self) -> None:
+        self._blocks.close()
+        self._blocks, self._data, self._final = self._stream.text(), b"", False
+        self._piece, self._parsed, self.header = None, Prefix(), None
+
+    def _first_records(self) -> pa.Table | None:
+        with self._from_start(self.file.encoding) as reader, suppress(UrnstreamError):
+            return reader.first_batch()
+        return None
+
     def _from_start(self, encoding: str) -> "closing[TextReader]":
-        reader = TextReader(replace(self.file, encoding=encoding), self._columns, None, self.header)
+        file = replace(self.file, encoding=encoding, encoding_inherited=False)
+        reader = TextReader(file, self._columns, None, self.header)
         reader.open(None)
         return closing(reader)
 
@@ -215,6 +250,7 @@ class TextReader:
             self._check_resumed(entry, isinstance(parser, JsonParser))
             self._delivered = self._earlier = self._parsed
         while self._data or not self._final:
+            self._check_encoding()
             data, before = self._data[:MAX_RECORD_BYTES], self._parsed
             try:
                 chunk = parser.parse(data, self._final and len(data) == len(self._data))
@@ -283,8 +319,21 @@ class TextReader:
     def _consume(self, size: int) -> None:
         self._parsed, self._data = self._parsed.plus(self._data[:size]), self._data[size:]
 
+    def _check_encoding(self) -> None:
+        """Text in another encoding is hardly ever valid UTF-8, once it goes beyond ASCII."""
+        if self._doubt_encoding and not self._data.isascii():
+            self._doubt_encoding, encoding = False, self.file.encoding
+            with suppress(UnicodeError):
+                raw = self._data.decode(errors="surrogatepass").encode(encoding, "surrogateescape")
+                if not codecs.getincrementaldecoder("utf-8")().decode(raw).isascii():
+                    raise UrnstreamError(
+                        f"{self.file.name} looks like UTF-8, but the state's earlier input was "
+                        f"read as {encoding}; give --encoding utf-8, or --encoding {encoding}"
+                    )
+
     def _check_resumed(self, entry: Entry, is_json: bool) -> None:
-        if self._parsed.hasher.hexdigest() != entry["sha256"]:
+        check = "sha256" if self._fingerprinted else "crc"
+        if self._parsed.extent()[check] != entry[check]:
             raise Overwritten(f"{self.file.name} changed while it was read; run again")
         last, following = self._parsed.tail[-1:], self._data[:1]
         ended = last in b"\r\n" or following in b"\r\n"

@@ -109,7 +109,10 @@ def _overlap(first: Sources, second: Sources) -> bool:
 
 def _ends_at(written: Sources, start: Sources) -> bool:
     def place(name: str, entry: Position | None) -> object:
-        return entry["offset"] if entry and name == KafkaSource.name else entry
+        if entry and name == KafkaSource.name:
+            return entry["offset"]
+        # A merged state lies in another folder, so the way from it to a file is another.
+        return entry | {"from_state": None} if isinstance(entry, dict) else entry
 
     return all(
         place(name, entry) == place(name, start.get(name, {}).get(part))
