@@ -147,7 +147,7 @@ def wait_for(condition, process, seconds=180, pause=0.005):
 
 @contextmanager
 def running(arguments, state, every="0.05s", **options):
-    words = [COMMAND, "run", *arguments, *FLAGS, "--state", state, "--checkpoint-every", every]
+    words = [COMMAND, "run", *FLAGS, *arguments, "--state", state, "--checkpoint-every", every]
     with subprocess.Popen(
         [*map(str, words)], stderr=subprocess.PIPE, text=True, **options
     ) as process:

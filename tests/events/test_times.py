@@ -1,4 +1,5 @@
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -152,3 +153,25 @@ def test_the_start_of_a_long_time_is_not_taken_for_a_number():
     clues = DateClues()
     clues.add(pa.array(["20210304110000+01:00", "20210304120000+01:00", "20210304"]))
     assert clues.spelling() == DIGITS
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "%d/%b/%Y:%H:%M:%S %z",
+        "[%d/%b/%Y:%H:%M:%S %z]",
+        "%d/%b/%Y:%H:%M:%S.%f",
+        "[%a %b %d %H:%M:%S.%f %Y]",
+        "%Y/%m/%d %H:%M:%S",
+    ],
+)
+def test_web_servers_time_stamps(pattern, monkeypatch):
+    zone = ZoneInfo("America/New_York")
+    seconds = [1_710_050_000 + 7 * i for i in range(2000)]  # across a change to summer time
+    seconds += [1_700_000_000 + 30 * 86_400 * month for month in range(12)]
+    texts = [datetime.fromtimestamp(second, zone).strftime(pattern) for second in seconds]
+    reader, asked, one = TimeReader(None, str(zone)), [], TimeReader.one
+    monkeypatch.setattr(TimeReader, "one", lambda self, text: asked.append(1) or one(self, text))
+    found = reader.column(pa.array([*texts, "31/Feb/2024:00:00:00 +0000", "01/Foo/2024:00:00:00"]))
+    assert found.tolist() == [second * 10**9 for second in seconds] + [NO_TIME] * 2
+    assert len(asked) < 50

@@ -24,6 +24,8 @@ JOBS = [
     | {"quotes": True, "inventory_file": "held.csv", "intervals": False},
     {"counts": "H_odds,D_odds,A_odds"},
     {"outcome": "outcome", "adaptive": True},
+    {"columns": "key,time,outcome,w,H_odds,D_odds,A_odds", "where": "outcome <> 'void'"}
+    | {"derive": "x=replace(H_odds, '9', '')", "outcome": "x", "moves": True},
     {"outcome": "outcome", "outcomes": LABELS, "pending": True, "event_id": "time", "quotes": True}
     | {"odds": "H_odds,D_odds,A_odds", "lay": "H_odds,D_odds,A_odds", "odds_format": "decimal"}
     | {"min_events": 0, "cross": True, "fill": "w,w,H_odds"},
@@ -42,7 +44,7 @@ def write_log(size):
 
 
 def test_the_jobs_cover_every_setting():
-    named = {*COMMON, *SAME_EACH_TIME, "on_error", "accept_gaps"}.union(*JOBS)
+    named = {*COMMON, *SAME_EACH_TIME, "on_error", "accept_gaps", "explode"}.union(*JOBS)
     assert named == set(DECLARED)
 
 

@@ -203,3 +203,22 @@ def test_the_documented_backfill_quotes_as_one_process_does(spark, tmp_path):
     rows = accepted(pq.read_table("rows")).drop_columns("id")
     assert_same_rows(rows, pq.read_table("one.parquet"))
     assert_same_state(DirichletState.load("state"), one.state)
+
+
+def test_a_shaped_feed_goes_on_from_its_previous_values(spark):
+    lines = (ROOT / "examples/exchange.jsonl").read_text().splitlines(keepends=True)
+    config = ROOT / "config/exchange.toml"
+    for end in (2, 5, 7):
+        Path("log.jsonl").write_text("".join(lines[:end]))
+        given = {"inputs": "log.jsonl", "state": "spark", "output": "spark.parquet"}
+        replay_on_spark(gather(given, config), "local[2]")
+    one = replay("log.jsonl", config=config, output="one.parquet")
+    assert_same_rows(pq.read_table("spark.parquet"), pq.read_table("one.parquet"))
+    assert_same_state(DirichletState.load("spark"), one.state)
+
+    events = numbered(stream(700))
+    state, options = DirichletState(one.state.outcomes), {"outcome": "weight", "moves": True}
+    rows = forecasts(shuffled(spark, events), state, order_by="id", **options).toArrow()
+    assert_same_rows(accepted(rows), state.update_many(events, keep="id", **options))
+    with pytest.raises(UrnstreamError, match="Leave out where"):
+        forecasts(shuffled(spark, events), state, order_by="id", where="true")

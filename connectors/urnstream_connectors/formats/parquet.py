@@ -59,6 +59,7 @@ class ParquetDecoder:
     def _dictionaries(self) -> list[str]:
         """The columns to read as dictionaries, which Arrow cannot do from a delta encoding."""
         flat = {path[0] for path in self._paths.values() if path and len(path) == 1}
+        flat &= {leaf.path for leaf in self._metadata.schema}
         places = [i for i, leaf in enumerate(self._metadata.schema) if leaf.path in flat]
         for group in map(self._metadata.row_group, range(self._metadata.num_row_groups)):
             for chunk in map(group.column, places):

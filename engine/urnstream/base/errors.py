@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, Self
 
-Code = Literal["unreadable", "missing", "outcome", "key", "time", "weight"]
+Code = Literal["unreadable", "missing", "outcome", "key", "time", "weight", "expression"]
 """What is wrong with a record that is set aside. Programs and metrics rely on these names."""
 
 

@@ -25,6 +25,7 @@ _BUSIEST_KEYS = 5
 _SHOWN_KEYS = 50
 _SHOWN_OUTCOMES = 6
 _TALLIES = {
+    "first_values": "of those were a key's first value, and so gave no row.",
     "prices": "of those were prices.",
     "fills": "of those were fills.",
     "unusable_odds": "events had missing, invalid or crossed odds, and so no signals.",
@@ -76,8 +77,9 @@ def progress(settings: Settings) -> Iterator[Callable[[Summary], None]]:
 
 def _counts(summary: Summary) -> str:
     rate = summary.accepted / max(summary.seconds, 1e-6)
+    filtered = f"{summary.filtered:,} filtered, " if summary.filtered else ""
     return (
-        f"{summary.accepted:,} accepted, {summary.rejected:,} set aside, "
+        f"{summary.accepted:,} accepted, {filtered}{summary.rejected:,} set aside, "
         f"{len(summary.state):,} keys, {rate:,.0f} events/s"
     )
 
@@ -104,7 +106,7 @@ def show_counts(summary: Summary) -> None:
     for name, count in summary.tallies.items():
         if name in _TALLIES:
             log.log(
-                logging.INFO if name in ("prices", "fills") else logging.WARNING,
+                logging.INFO if name in ("prices", "fills", "first_values") else logging.WARNING,
                 "%s %s",
                 f"{count:,}",
                 _TALLIES[name],

@@ -68,7 +68,8 @@ def _parameter(name: str, hint: Any) -> inspect.Parameter:
         show_default=False,
     )
     # Values stay text here, so that flags and config files are checked by the same code.
-    annotation = Annotated[bool | None, option] if switch else Annotated[str | None, option]
+    typed = bool | None if switch else kind if kind == list[str] | None else str | None
+    annotation = Annotated[typed, option]  # type: ignore[valid-type]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -121,7 +121,7 @@ def fit(
     with display.progress(settings) as watch:
         result = fit_with(settings, config, None if output == "-" else output, watch)
     display.show_counts(result.summary)
-    if result.events < result.summary.accepted:
+    if result.events < result.summary.forecast:
         log.info("Fitted to a sample: %s events of %s keys.", f"{result.events:,}", result.keys)
     prior, life = result.settings["prior"], result.settings.get("half_life")
     shares = zip(result.settings["outcomes"], prior, strict=True)

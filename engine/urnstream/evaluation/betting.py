@@ -38,7 +38,7 @@ class Backtest:
     """Whether it made a market. Each bet is then a fill of one contract, which stakes its risk."""
 
     def to_dict(self) -> dict[str, Any]:
-        counts = {"events": self.summary.accepted, "rejected": self.summary.rejected}
+        counts = {"events": self.summary.forecast, "rejected": self.summary.rejected}
         counts |= {"fills": int(self.figures["bets"] or 0)} if self.quotes else {}
         return counts | {"unusable_odds": self.summary.unusable_odds} | self.figures
 

@@ -24,6 +24,7 @@ from urnstream.model.settings import Model
 from urnstream.pipeline.job import fields_of
 from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
 from urnstream.pipeline.settings import Settings, gather, in_panels
+from urnstream.pipeline.shaped_source import shape_of
 from urnstream.state.forecasts import ForecastBatch
 
 _TABLE = "(table).parquet"
@@ -125,7 +126,9 @@ def settings_of(inputs: Any, config: PathLike | None, given: dict[str, Any]) -> 
         return
     with tempfile.TemporaryDirectory(prefix="urnstream-") as folder:
         settings = gather({"inputs": Path(folder, _TABLE), **given}, config)
-        pq.write_table(columns_of(inputs, fields_of(settings).names()), settings.inputs[0])
+        names = fields_of(settings).names()
+        shape = shape_of(settings, names, tidy=True)
+        pq.write_table(columns_of(inputs, shape.inputs if shape else names), settings.inputs[0])
         yield replace(settings, input_format=None)
 
 

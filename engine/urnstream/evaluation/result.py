@@ -49,8 +49,9 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return {
-            "events": self.summary.accepted,
+            "events": self.summary.forecast,
             "rejected": self.summary.rejected,
+            "filtered": self.summary.filtered,
             "keys": len(self.by_key),
             "settings": self.summary.state.model.settings(),
             **{n: getattr(self, n) for n in ("scores", "intervals", "calibration", "notes")},

@@ -36,12 +36,20 @@ def check_key(key: str) -> bytes:
 
 
 def weight_complaint(weight: object, noun: str = "weight") -> str:
-    remedy = f"Give a number from 0 to {MAX_WEIGHT:g}."
-    if isinstance(weight, str) and re.fullmatch(
-        r"\s*[1-9]\d{0,2}([.,\s']\d{3})+([.,]\d*)?\s*", weight
-    ):
-        remedy = "Say what its marks mean: --decimal comma or --decimal point."
+    remedy = _marks_remedy(weight) or f"Give a number from 0 to {MAX_WEIGHT:g}."
     return Reason(f"The {noun} is {quoted(weight)}. {remedy}", "weight")
+
+
+def move_complaint(value: object) -> str:
+    remedy = _marks_remedy(value) or "With --moves it must be a number."
+    return Reason(f"The outcome's value is {quoted(value)}. {remedy}", "outcome")
+
+
+def _marks_remedy(value: object) -> str | None:
+    grouped = r"\s*[1-9]\d{0,2}([.,\s']\d{3})+([.,]\d*)?\s*"
+    if isinstance(value, str) and re.fullmatch(grouped, value):
+        return "Say what its marks mean: --decimal comma or --decimal point."
+    return None
 
 
 def future_complaint(time: object) -> str:

@@ -16,6 +16,7 @@ from urnstream.base.arrays import (
     Int32s,
     Int64s,
     contiguous,
+    text_array,
     text_bytes,
     text_lengths,
     to_arrow,
@@ -37,6 +38,7 @@ from urnstream.events.checks import (
     future_complaint,
     latest_time,
     length_complaint,
+    move_complaint,
     weight_complaint,
 )
 from urnstream.events.fields import Events, Fields, Receiver
@@ -67,12 +69,14 @@ class Decoder:
             weights = np.column_stack([self.weights(name, noun="count") for name in fields.counts])
         elif fields.pending:
             labels = self._texts(fields.outcome, state.model.outcomes)
+            labels = self._flat(labels, values["moves"]) if fields.moves else labels
             keys, kinds = self.keys(fields.key, known), _kinds(labels, values.get("fill"))
             indices, refusals = self._admit_results(state, keys, labels, kinds == RESULT)
             weights = self.weights(fields.weight, wanted=kinds == RESULT)
         else:
             remedy = "If it is a price, give --pending." if values.keys() & {"odds", "fill"} else ""
             labels = self.labels(fields.outcome, named=state.model.outcomes, remedy=remedy)
+            labels = self._flat(labels, values["moves"]) if fields.moves else labels
             indices, refusals = self._admit(state, keys := self.keys(fields.key, known), labels)
             weights = self.weights(fields.weight)
         if fields.event_id:
@@ -83,6 +87,12 @@ class Decoder:
         kept = [*map(self._kept, fields.keep)]
         events = Events(keys, indices, weights, moments, kept, values, kinds=kinds)
         return events[self.good_rows()] if self.problems else events
+
+    def _flat(self, texts: pa.Array, values: Floats) -> pa.Array:
+        """A label for each value. Only the thread that counts can tell its true move."""
+        given = text_lengths(texts.cast(TEXT).fill_null("")) > 0
+        self.refuse(given & ~np.isfinite(values[:, 0]), texts, move_complaint)
+        return text_array(["", "flat"]).take(to_arrow(given.view(np.uint8)))
 
     def _admit(self, state: Receiver, keys: pa.Array, labels: pa.Array) -> Admitted:
         return state.admit(keys, self._bounded(labels, "outcome") if state.model.open else labels)
@@ -137,7 +147,7 @@ class Decoder:
 
     def _texts(self, name: str, named: Container[str] = ()) -> pa.Array:
         texts = as_text(self._column(name), quoted(name))
-        return _trimmed(texts, null_mark=_NULL_MARK not in named) if self._tidy else texts
+        return trimmed(texts, null_mark=_NULL_MARK not in named) if self._tidy else texts
 
     def _refuse_missing(
         self, name: str, missing: NDArray[np.bool_], texts: pa.Array, remedy: str = ""
@@ -178,7 +188,7 @@ class Decoder:
         column = self._column(name)
         weights = numbers(column, name, self._decimal)
         if blank is not None:
-            absent = _trimmed(as_text(column, quoted(name))).is_null()
+            absent = trimmed(as_text(column, quoted(name))).is_null()
             weights[absent.to_numpy(zero_copy_only=False)] = blank
         if wanted is not None:
             weights[~wanted] = 0
@@ -237,10 +247,10 @@ def numbers(column: pa.Array, name: str, decimal: str | None = None) -> Floats:
     return np.array(column.cast(pa.float64(), safe=False))
 
 
-def _trimmed(texts: pa.Array, *, null_mark: bool = True) -> pa.Array:
+def trimmed(texts: pa.Array, *, null_mark: bool = True) -> pa.Array:
     """Without surrounding spaces, and null where nothing else is left, or only the null mark."""
     if pa.types.is_dictionary(texts.type):
-        values = _trimmed(texts.dictionary, null_mark=null_mark)
+        values = trimmed(texts.dictionary, null_mark=null_mark)
         return as_text(pa.DictionaryArray.from_arrays(texts.indices, values, safe=False), "")
     codes = text_bytes(texts)
     if codes.view(np.int8).min(initial=127) <= ord(" "):  # or beyond ASCII

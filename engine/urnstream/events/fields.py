@@ -12,6 +12,8 @@ from urnstream.base.arrays import Floats, Int32s, Int64s, to_arrow
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.model.settings import Model
 
+MOVES = ("down", "flat", "up")
+
 
 @dataclass(frozen=True)
 class Fields:
@@ -34,6 +36,8 @@ class Fields:
     pending: bool = False
     """Whether a record may lack an outcome."""
     event_id: str | None = None
+    moves: bool = False
+    """Whether the outcome's column holds numbers. They go in `numbers`, until they are compared."""
 
     @classmethod
     def of(cls, key: Any, outcome: Any, time: Any, weight: Any, counts: Any, keep: Any) -> Self:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 import numpy as np
@@ -16,15 +17,20 @@ from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import TEXT, as_text, valid_text
 from urnstream.contract import Nested
 
-_JSON = msgspec.json.Decoder(float_hook=msgspec.Raw)  # so that 1.10 stays as it was typed
+_ARRAYS = (
+    pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+)
+_PLAIN = str | int | float | bool | None
 _NOT_AN_ARRAY = "{} is not an array or an object, so it cannot be exploded."
 
 
 def is_array(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | _VIEWS)
+    return isinstance(kind, _ARRAYS)
 
 
-_VIEWS = pa.ListViewType | pa.LargeListViewType
+def field_of(column: pa.Array, name: str, path: Sequence[str]) -> pa.Array:
+    """The field at a path within the structs of the column `name`."""
+    return _Typed(column, name).field(path).values()[0]
 
 
 def within_array(name: str, array: str) -> str:
@@ -59,7 +65,7 @@ def explode(column: pa.Array, path: str, names: Sequence[str]) -> Elements:
     unreadable: dict[int, str] = {}
     level: _Typed | _Parsed = _Typed(column, steps[0])
     if not pa.types.is_nested(column.type):
-        level = _Parsed(_parsed(column, steps[0], unreadable))
+        level = _Parsed(_parsed(column, _decoder(path, tuple(names)), steps[0], unreadable))
     records, refused = np.arange(len(column)), dict[str, Any]()
     columns: dict[str, pa.Array] = {}
     for depth in range(1, len(steps) + 1):
@@ -157,7 +163,26 @@ class _Parsed:
         return pa.array(texts, TEXT), nested
 
 
-def _parsed(column: pa.Array, name: str, unreadable: dict[int, str]) -> list[Any]:
+@lru_cache(maxsize=16)
+def _decoder(path: str, names: tuple[str, ...]) -> Any:
+    """It builds only the fields that are named, which is several times quicker than all."""
+
+    def kind(wanted: list[list[str]]) -> Any:
+        if [] in wanted:
+            return Any
+        steps = dict.fromkeys(parts[0] for parts in wanted)
+        inner = {step: kind([parts[1:] for parts in wanted if parts[0] == step]) for step in steps}
+        one = TypedDict("Object", inner, total=False) | _PLAIN  # type: ignore[operator]
+        return one | list[one | list[Any]]  # type: ignore[valid-type]
+
+    wanted = [name.split(".")[1:] for name in names]
+    steps = path.split(".")[1:]
+    if not any(parts[: len(steps)] == steps for parts in wanted):
+        wanted.append(steps)
+    return msgspec.json.Decoder(kind(wanted), float_hook=msgspec.Raw)  # 1.10 stays as typed
+
+
+def _parsed(column: pa.Array, decoder: Any, name: str, unreadable: dict[int, str]) -> list[Any]:
     column, invalid = valid_text(column)
     texts = as_text(column, quoted(name)).cast(TEXT).to_pylist()
     values: list[Any] = [None] * len(texts)
@@ -165,7 +190,7 @@ def _parsed(column: pa.Array, name: str, unreadable: dict[int, str]) -> list[Any
     for row, text in enumerate(texts):
         if text:
             with suppress(msgspec.DecodeError, ValueError, RecursionError):
-                values[row] = _JSON.decode(text)
+                values[row] = decoder.decode(text)
                 continue
             failed.append(row)
     unreadable |= dict.fromkeys(failed, _NOT_AN_ARRAY.format(quoted(name)))

@@ -7,17 +7,22 @@ from contextlib import suppress
 from datetime import date
 from functools import cache, partial
 from types import NoneType
-from typing import Any
+from typing import Any, NoReturn
 
+import msgspec
+import numpy as np
 import pyarrow as pa
 
 from urnstream.base.arrays import contiguous
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import SPARE_ZEROS, TEXT, as_label
 from urnstream.base.threads import in_parallel
+from urnstream.contract import Nested
 from urnstream.events.dates import DIGITS, DateClues
 from urnstream.events.decoder import Decoder
 from urnstream.events.fields import Events, Fields, Receiver
+from urnstream.events.nesting import field_of
+from urnstream.events.shaping import Shape
 from urnstream.events.times import TimeReader
 
 _ROWS_PER_JOB = 200_000
@@ -29,11 +34,21 @@ def decode_table(
     state: Receiver,
     time_format: str | None,
     timezone: str | None,
+    shape: Shape | None = None,
 ) -> tuple[list[Events], list[pa.Field]]:
     """The events, and the fields of the columns to keep."""
     fields.check(state.model)
-    table = columns_of(source, fields.names())
+    table, rows = columns_of(source, shape.inputs if shape else fields.names()), None
+    if shape:
+        table, rows = shape.apply(table, {})
 
+    def refuse(row: int, reason: str) -> NoReturn:
+        raise UrnstreamError(
+            f"Row {rows.records[row] if rows else row}: {reason} Nothing was counted."
+        )
+
+    if rows and rows.problems:
+        refuse(*min(rows.problems.items()))
     times = table[fields.time] if fields.time else pa.chunked_array([], TEXT)
     reader = time_reader(times, time_format, timezone)
 
@@ -45,7 +60,7 @@ def decode_table(
         events = decoder.events(fields, state, reader)
         if decoder.problems:
             row = min(decoder.problems)
-            raise UrnstreamError(f"Row {start + row}: {decoder.problems[row]} Nothing was counted.")
+            refuse(start + row, decoder.problems[row])
         return events
 
     parts = in_parallel(partial(decode, start) for start in range(0, len(table), step))
@@ -99,12 +114,15 @@ def columns_of(source: Any, names: list[str]) -> pa.Table:
     def column(name: str) -> pa.ChunkedArray:
         if found.count(name) > 1:
             raise UrnstreamError(f"There are two columns named {name!r}. Rename one.")
+        if name in found and isinstance(name, Nested) and convert is _from_values:
+            return _nested_from_values(source[name])
         if name in found:
             return convert(source[name])
         parent, *path = name.split(".")
         if parent in found:
-            with suppress(pa.ArrowException):
-                return pa.compute.struct_field(convert(source[parent]), path)
+            values = contiguous(pa.table({parent: convert(source[parent])})[parent])
+            if pa.types.is_nested(values.type):
+                return field_of(values, parent, path)
         raise UrnstreamError(f"There is no column {name!r}. The columns are {listed(found, 50)}.")
 
     columns = {name: column(name) for name in names}
@@ -125,6 +143,17 @@ def _from_values(values: Any) -> pa.Array:
         with suppress(pa.ArrowException, OverflowError, TypeError):
             return pa.array(values, from_pandas=True)
     return pa.array(map(_spelled, values), TEXT)
+
+
+def _nested_from_values(values: Any) -> pa.Array:
+    """Python's lists and dicts become JSON, since the type that Arrow infers varies by table."""
+    containers = (dict, list, np.ndarray)
+    typed = str(getattr(values, "dtype", "object")) != "object" or not hasattr(values, "__len__")
+    if typed or not any(isinstance(value, containers) for value in values):
+        return _from_values(values)
+    encode = msgspec.json.Encoder(enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    texts = (encode.encode(v) if isinstance(v, containers) else _spelled(v) for v in values)
+    return pa.array(texts, TEXT)
 
 
 def _spelled(value: Any) -> str | None:

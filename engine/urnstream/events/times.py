@@ -40,6 +40,9 @@ _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?")
 _NUMBER = re.compile(dates.NUMBER, re.ASCII)
 _LONG_DATE = re.compile(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?!\d)")
+_ACCESS_LOG = re.compile(r"\[?(\d\d?)/([A-Za-z]{3})/(\d{4}):(\d\d:[^]]*)\]?")
+_ERROR_LOG = re.compile(r"\[?[A-Z][a-z]{2} ([A-Z][a-z]{2}) +(\d\d?) ([\d:.]+) (\d{4})\]?")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = re.compile(r"(?:T|,? +)(\d\d?)((?::\d\d){1,2})(?:[.,](\d+))? *([AP]M)? *(.*)")
 
 
@@ -228,6 +231,7 @@ class TimeReader:
             if self._spelling == SPREADSHEET:
                 return self._number(float(number))
             return int(number * self._unit(number))
+        text = _from_web_log(text)
         if match := _LONG_DATE.match(text):
             day = date(*map(int, match.groups()))
         elif match := dates.SHORT_DATE.match(text):
@@ -271,6 +275,21 @@ class TimeReader:
                 f"The time {number} may be {day.date()} or an epoch number. "
                 f"Give a date or a datetime, or the text '{number}' for that date."
             )
+
+
+def _from_web_log(text: str) -> str:
+    """Apache's and nginx's time stamps with the year first. Other text is left as it is.
+
+    >>> [*map(_from_web_log, ["[10/Oct/2000:13:55:36 -0700]", "Wed Oct 11 14:32:52.5 2000"])]
+    ['2000-10-10 13:55:36 -0700', '2000-10-11 14:32:52.5']
+    """
+    if match := _ACCESS_LOG.fullmatch(text):
+        day, month, year, clock = match.groups()
+    elif match := _ERROR_LOG.fullmatch(text):
+        month, day, clock, year = match.groups()
+    else:
+        return text
+    return f"{year}-{_MONTHS.index(month.lower()) + 1}-{day} {clock}"
 
 
 def _copy_valid(source: pa.Array, found: Int64s, times: Int64s) -> None:

@@ -14,17 +14,21 @@ from urnstream.base.errors import UrnstreamError
 # What may follow the hour, at its least and its greatest, and each digit's nanoseconds.
 _LEAST, _MOST = (np.frombuffer(t, np.uint8) for t in (b":00:00.000000000", b":59:59.999999999"))
 _WORTH = np.r_[np.array([0, 600, 60, 0, 10, 1, 0]) * 10**9, 10 ** np.arange(8, -1, -1)]
+_YEAR_AND_HOUR = r"^\[?\d\d?/[A-Za-z]{3}/\d{4}:"  # as in 10/Oct/2000:13:55:36
 
 
 def read_by_hour(texts: pa.Array, read: Callable[[str], int]) -> Int64s:
     """What `read` gives for each text, or NO_TIME where it must be asked about that text itself.
 
-    The digits after a text's first colon are taken for minutes and seconds. That stands only if
-    `read` agrees at both ends of the hour, which it does not where a zone changes within it.
+    The digits after a text's first colon, or an access log's second, are taken for minutes and
+    seconds. That stands only if `read` agrees at both ends of the hour, which it does not where a
+    zone changes within it.
     """
     offsets = values_of(texts, np.int64, extra=1)
     offsets = offsets - offsets[0]
-    colons = values_of(pc.find_substring(texts, ":"), np.int64).clip(0, np.diff(offsets))
+    colons = values_of(pc.find_substring(texts, ":"), np.int64)
+    years = values_of(pc.find_substring_regex(texts, _YEAR_AND_HOUR), np.int64)
+    colons = np.where(years < 0, colons, colons + len(":13")).clip(0, np.diff(offsets))
     starts, codes = offsets[:-1] + colons, np.r_[text_bytes(texts), _LEAST]
     after = sliding_window_view(codes, len(_LEAST))[starts]
     fits = (after >= _LEAST) & (after <= _MOST)

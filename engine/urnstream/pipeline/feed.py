@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from urnstream import plugins
 from urnstream.base.arrays import contiguous, to_arrow
+from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import MAX_LABEL_BYTES, TEXT, as_seen, folded
 from urnstream.contract import Batch, Position, Source, SourceRequest
@@ -23,7 +24,8 @@ from urnstream.events.times import TimeReader
 from urnstream.pipeline.batch_cache import BatchCache
 from urnstream.pipeline.rejects import NO_REJECTS, explained, rejects_table
 from urnstream.pipeline.rejects import REJECTS as REJECTS
-from urnstream.pipeline.settings import Settings
+from urnstream.pipeline.settings import Settings, split
+from urnstream.pipeline.shaped_source import ShapedBatch, ShapedSource, shape_of
 
 MAX_BATCH_ROWS = 131_072
 MAX_FOUND_OUTCOMES = 1000
@@ -43,6 +45,7 @@ class Step:
     progress: float | None
     failure: UrnstreamError | None
     """The bad record that ends the stream just after these events, under `on_error="fail"`."""
+    filtered: int = 0
 
 
 class _Unsettled(Exception):
@@ -51,21 +54,31 @@ class _Unsettled(Exception):
 
 class Feed:
     def __init__(
-        self, settings: Settings, fields: Fields, written: Sequence[Path], follow: bool
+        self,
+        settings: Settings,
+        fields: Fields,
+        written: Sequence[Location],
+        follow: bool,
+        **details: Any,
     ) -> None:
+        """`details` are further fields of the source's request."""
         schemes = {plugins.scheme_of(target) for target in settings.inputs}
         if len(schemes) != 1:
             raise UrnstreamError("Give at least one input, and all of one kind: files, or a topic.")
         scheme = schemes.pop()
         reread = not follow and settings.finds_outcomes()
+        # Spaces are part of a line, and may be what its fields are found by.
+        shape = shape_of(settings, fields.names(), tidy=settings.input_format != "lines")
         request = SourceRequest(
-            *(settings.inputs, fields.names(), follow, reread),
+            *(settings.inputs, shape.inputs if shape else fields.names(), follow, reread),
             *(settings.input_format, settings.encoding or "utf-8", written),
             accept_gaps=settings.accept_gaps,
             options=settings.connectors.get(scheme, {}),
+            header=split(settings.columns) or (),
+            **details,
         )
         self.source: Source = plugins.factory("source", scheme)(request)
-        self.reader = BatchCache(self.source)
+        self.reader = BatchCache(ShapedSource(self.source, shape) if shape else self.source)
         self.piped = any(target == "-" or Path(target).is_fifo() for target in settings.inputs)
         self._settings, self._fields = settings, fields
         self._can_look_ahead = reread or not (follow or self.piped)
@@ -73,6 +86,7 @@ class Feed:
         self._origins: set[str] = set()
         self._unseen = set(fields.keep)
         self._first_trouble: tuple[Batch, int, str] | None = None
+        self._first_filtered: Batch | None = None
         self._time_reader("")  # so that a bad format or zone is refused before anything is read
 
     def read(
@@ -88,27 +102,35 @@ class Feed:
         if read is None:
             return None
         batch, problems, events = read
-        rows, names = sorted(problems), self._fields.names()
+        rows, shaped = sorted(problems), batch if isinstance(batch, ShapedBatch) else None
         if batch.partitions is not None:
             partitions = np.delete(batch.partitions, rows)
             behind = sorted({*batch.behind, *np.unique(partitions).tolist()})
             events = replace(events, partitions=partitions, behind=behind)
         if rows and self._settings.on_error == "fail":
-            [(where, text)] = batch.locate(rows[:1])
-            reason = explained(problems[rows[0]], text, names)
+            [(where, text)], [reason] = self._explain(batch, rows[:1], problems)
             failure = UrnstreamError(
                 f"{where}: {reason} The record is {quoted(text, 200)}. "
                 "Mend it, or use --on-error skip to set it aside."
             )
-            position = self.reader.position(unread=len(batch.records) - rows[0])
-            return Step(events[: rows[0]], NO_REJECTS, position, batch.progress, failure)
-        rejects = NO_REJECTS
-        if rows:
-            located = batch.locate(rows)
-            pairs = zip(rows, located, strict=True)
-            reasons = [explained(problems[row], text, names) for row, (_, text) in pairs]
-            rejects = rejects_table(located, reasons)
-        return Step(events, rejects, self.reader.position(), batch.progress, None)
+            end = shaped.start_of_record(rows[0]) if shaped else rows[0]
+            position = self.reader.position(unread=len(batch.records) - end)
+            filtered = shaped.filtered_before(end) if shaped else 0
+            return Step(events[:end], NO_REJECTS, position, batch.progress, failure, filtered)
+        rejects = rejects_table(*self._explain(batch, rows, problems)) if rows else NO_REJECTS
+        filtered = len(shaped.rows.filtered) if shaped else 0
+        return Step(events, rejects, self.reader.position(), batch.progress, None, filtered)
+
+    def _explain(
+        self, batch: Batch, rows: Sequence[int], problems: dict[int, str]
+    ) -> tuple[list[tuple[str, str]], list[str]]:
+        """Each row's position and text, and the reason against it."""
+        located, names, reasons = batch.locate(rows), self._fields.names(), []
+        for row, (_, text) in zip(rows, located, strict=True):
+            reason = explained(problems[row], text, names, self._settings.explode)
+            shaped = isinstance(batch, ShapedBatch) and batch.with_element(reason, row)
+            reasons.append(shaped or reason)
+        return located, reasons
 
     def find_outcomes(
         self, known: Sequence[str], position: Position | None, stop: Event
@@ -148,11 +170,16 @@ class Feed:
         return list(known) if len(labels) == len(known) else sorted(labels)
 
     def nothing_accepted(self) -> UrnstreamError:
+        if self._first_trouble is None and self._first_filtered:
+            given = (f"--{name}" for name in ("explode", "where") if getattr(self._settings, name))
+            return UrnstreamError(
+                f"Every record was filtered out. Check {' and '.join(given)}. "
+                f"The columns found are {listed(self._first_filtered.found(), 50) or 'none'}."
+            )
         if self._first_trouble is None:
             return UrnstreamError(f"There are no records in {listed(self._settings.inputs)}.")
         batch, row, reason = self._first_trouble
-        [(where, text)] = batch.locate([row])
-        reason = explained(reason, text, self._fields.names())
+        [(where, _)], [reason] = self._explain(batch, [row], {row: reason})
         return UrnstreamError(
             f"No record was accepted. The first is {where}: {reason} "
             f"The columns found are {listed(batch.found(), 50) or 'none'}."
@@ -163,6 +190,8 @@ class Feed:
     ) -> tuple[Batch, dict[int, str], Decoded] | None:
         if (batch := self.reader.read(limit)) is None:
             return None
+        if isinstance(batch, ShapedBatch) and len(batch.rows.filtered):
+            self._first_filtered = self._first_filtered or batch
         decoder = Decoder(batch.records, tidy=True, decimal=self._settings.decimal)
         decoder.problems.update(batch.unreadable)
         try:

@@ -9,13 +9,14 @@ from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.checkpoints.format import Header
 from urnstream.model.settings import Model
 from urnstream.pipeline.settings import DECLARED, Settings, split, unmet_need
+from urnstream.pipeline.shaped_source import require_same_shape
 
 
 def inheritable(settings: Settings) -> dict[str, Any]:
     """The settings that were given, and that a checkpoint keeps as its `job`."""
     names = (name for name, declared in DECLARED.items() if declared["restart"] != "afresh")
     given = {name: getattr(settings, name) for name in names}
-    given |= {name: split(given[name]) for name in ("key", "outcomes", "counts", "keep")}
+    given |= {name: split(given[name]) for name in ("key", "outcomes", "counts", "keep", "columns")}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -37,10 +38,13 @@ def inherit(settings: Settings, saved: Header | None, follow: bool) -> Settings:
                 f"{quoted(given[name])}. Use another --state. If the column has only been renamed, "
                 f"`urnstream merge {settings.state} -o DIR` makes a copy that takes any."
             )
+    if job:
+        require_same_shape(job, job | given)
     if job.get("outcomes") != (job | given).get("outcomes"):
         _require_same_pairing(job, given)
     # A format was named for inputs whose names did not tell it.
-    if saved and not _endings(saved.inputs) & _endings(settings.inputs):
+    other_kind = saved and not _endings(saved.inputs) & _endings(settings.inputs)
+    if other_kind and job.get("input_format") != "lines":  # which no name tells
         job.pop("input_format", None)
     both = replace(settings, **job | given)
     # What was inherited goes when the switch that it needs is turned off.

@@ -5,25 +5,30 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 
+from urnstream.base.arrays import Int32s
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.base.labels import TEXT
 from urnstream.contract import Nested
 from urnstream.events.fields import Events, Fields, is_object
+from urnstream.events.shaping import Shape
 from urnstream.events.tables import decode_table
 from urnstream.markets.columns import values_of
 from urnstream.model.settings import Model, Span
 from urnstream.pipeline.settings import DECLARED, Settings, check_combination, gather, split
+from urnstream.pipeline.shaped_source import shape_of
 from urnstream.pipeline.side_files import read_table
 from urnstream.pipeline.stages import Stages
 from urnstream.state import listings
 from urnstream.state.forecasts import ForecastBatch, Wanted
 from urnstream.state.key_table import KeyTable
+from urnstream.state.moves import Moves
 from urnstream.state.rows import RowLayout
+from urnstream.state.stage_states import StageStates
 
 Result = TypeVar("Result")
 
@@ -34,6 +39,7 @@ class Job:
     fields: Fields
     layout: RowLayout
     stages: Stages
+    moves: Moves | None
 
     @classmethod
     def of(cls, settings: Settings, model: Model, **purpose: bool) -> Self:
@@ -47,7 +53,11 @@ class Job:
             stages=stages.in_order,
             kept=[pa.field(name, TEXT) for name in fields.keep],
         )
-        return cls(settings, fields, layout, stages)
+        return cls(settings, fields, layout, stages, Moves(model) if settings.moves else None)
+
+    @cached_property
+    def _table_shape(self) -> Shape | None:
+        return shape_of(self.settings, self.fields.names(), tidy=False)
 
     def keeping(self, kept: Sequence[pa.Field]) -> Self:
         layout = dataclasses.replace(self.layout, kept=kept)
@@ -59,9 +69,23 @@ class Job:
         batches: Sequence[Events],
         then: Callable[[ForecastBatch], Result],
         wanted: Wanted,
+        tallies: Counter[str] | None = None,
     ) -> list[Result]:
-        """Count admitted events, take them through the stages, and hand each piece to `then`."""
-        wanted = wanted._replace(prepare=partial(self.stages.prepare, table))
+        """Count admitted events, take them through the stages, and hand each piece to `then`.
+
+        `tallies` gains the events that are in no piece.
+        """
+
+        def prepare(events: Events, slots: Int32s, states: StageStates) -> tuple[Events, Int32s]:
+            if self.moves:
+                given, (events, slots) = len(events), self.moves(events, slots, states)
+                if tallies is not None:
+                    tallies["first_values"] += given - len(events)
+            return (
+                self.stages.prepare(table, events, slots, states) if len(slots) else (events, slots)
+            )
+
+        wanted = wanted._replace(prepare=prepare)
         with table.lock, closing(table.count(batches, wanted)) as pieces:
             if self.settings.stale:
                 table.doubt_leaps_over(Span.duration(self.settings.stale, "stale"))
@@ -74,22 +98,27 @@ class Job:
             batches,
             lambda batch: (self.layout.rows(batch), batch.tallies),
             self.layout.wanted,
+            before := Counter[str](),
         )
         rows = pa.Table.from_batches([rows for rows, _ in pieces], self.layout.schema)
-        return rows, sum((tallies for _, tallies in pieces), Counter())
+        return rows, sum((tallies for _, tallies in pieces), +before)
 
-    def forecasts(self, table: KeyTable, batches: Sequence[Events]) -> list[ForecastBatch]:
+    def forecasts(
+        self, table: KeyTable, batches: Sequence[Events], tallies: Counter[str] | None = None
+    ) -> list[ForecastBatch]:
         """Count, and add the p and the bounds that rows would show to each piece's columns."""
 
         def bounded(batch: ForecastBatch) -> ForecastBatch:
             batch.columns |= (batch.before if self.layout.before else batch.after).bounded()
             return batch
 
-        return self.count(table, batches, bounded, self.layout.wanted._replace(details=True))
+        return self.count(
+            table, batches, bounded, self.layout.wanted._replace(details=True), tallies
+        )
 
     def update_many(self, table: KeyTable, events: Any) -> pa.Table:
         times = self.settings.time_format, self.settings.timezone
-        batches, kept = decode_table(events, self.fields, table, *times)
+        batches, kept = decode_table(events, self.fields, table, *times, self._table_shape)
         rows = self.keeping(kept).rows(table, batches)[0]
         table.sweep_if_due()
         return rows
@@ -100,13 +129,15 @@ def fields_of(settings: Settings) -> Fields:
     key, counts = split(settings.key), split(settings.counts)
     keep = [*filter(None, [settings.event_id]), *(split(settings.keep) or ())]
     lists = {name: split(getattr(settings, name)) for name in ("odds", "lay", "fill", "inventory")}
+    numbers = {
+        name: [Nested(given[0])] if is_object(given) else values_of(given)
+        for name, given in lists.items()
+        if given
+    }
     return dataclasses.replace(
         Fields.of(key, settings.outcome, settings.time, settings.weight, counts, keep),
-        numbers={
-            name: [Nested(given[0])] if is_object(given) else values_of(given)
-            for name, given in lists.items()
-            if given
-        },
+        numbers={**numbers, "moves": [str(settings.outcome)]} if settings.moves else numbers,
+        moves=bool(settings.moves),
         fractional=settings.odds_format == "fractional",
         pending=bool(settings.pending),
         event_id=settings.event_id,
@@ -123,6 +154,8 @@ def table_job(model: Model, key: Any, outcome: str, options: Mapping[str, Any]) 
     for name, value in given.items():
         if name in ("key", "counts", "keep"):
             given[name] = (value,) if isinstance(value, str) else tuple(map(str, value or ()))
+        elif name == "derive" and isinstance(value, list):
+            given[name] = tuple(value)
     plain = all(isinstance(value, str | float | int | tuple | None) for value in given.values())
     build = _table_job if plain and "inventory_file" not in given else _table_job.__wrapped__
     return build(model, **given)

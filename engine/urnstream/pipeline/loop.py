@@ -48,6 +48,8 @@ class Summary:
     """The forecasts for the latest batch."""
     accepted: int = 0
     rejected: int = 0
+    filtered: int = 0
+    """Records that `where` left out, or that had no elements to explode."""
     already_counted: int = 0
     """Records that were passed over, since the state had counted them in an earlier run."""
     tallies: Counter[str] = field(default_factory=Counter)
@@ -71,6 +73,11 @@ class Summary:
     @property
     def first_reject(self) -> str | None:
         return next(iter(self.first_rejects.values()), None)
+
+    @property
+    def forecast(self) -> int:
+        """The accepted events that had a forecast. Under `moves`, a key's first value has none."""
+        return self.accepted - self.tallies["first_values"]
 
     @property
     def unusable_odds(self) -> int:
@@ -231,6 +238,7 @@ class _Loop:
         self._position = step.position
         summary.accepted += len(step.events)
         summary.rejected += len(step.rejects)
+        summary.filtered += step.filtered
         if len(step.rejects):
             self._note(step.rejects)
 
@@ -266,7 +274,7 @@ class _Loop:
             rows, tallies = job.rows(table, [events])
             self._summary.tallies += tallies
             return rows
-        for batch in job.forecasts(table, [events]):
+        for batch in job.forecasts(table, [events], self._summary.tallies):
             self._summary.tallies += batch.tallies
             self._take(table.model, batch)
         return self._no_rows

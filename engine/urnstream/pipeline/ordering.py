@@ -25,7 +25,7 @@ def sorted_steps(read: Callable[[], Step | None], state: KeyTable, limit: int) -
         while (step := read()) is not None:
             if step.failure:
                 raise step.failure
-            final = step
+            final = replace(step, filtered=0)
             if len(step.events):
                 order = np.arange(total, total + len(step.events))
                 table = pack(step.events, state).append_column("order", [order]).sort_by("time")

@@ -9,6 +9,7 @@ import pyarrow as pa
 from urnstream.base.errors import Reason, UrnstreamError, code_of, quoted
 from urnstream.base.labels import TEXT
 from urnstream.contract import Position, Sink
+from urnstream.events.nesting import within_array
 
 REJECTS = pa.schema({"position": TEXT, "text": TEXT, "reason": TEXT, "code": TEXT})
 NO_REJECTS = pa.Table.from_batches([], REJECTS)
@@ -21,22 +22,24 @@ def rejects_table(located: Sequence[tuple[str, str]], reasons: Sequence[str]) ->
     )
 
 
-def explained(reason: str, text: str, names: Sequence[str]) -> str:
+def explained(reason: str, text: str, names: Sequence[str], explode: str | None) -> str:
     """A better reason, where a value is missing since its path leads into an array or into text."""
     nested = [name for name in names if "." in name and reason.startswith(quoted(name))]
     if not nested or code_of(reason) != "missing":
         return reason
-    with suppress(ValueError, RecursionError, KeyError, TypeError):  # not JSON, or simply absent
+    with suppress(ValueError, RecursionError, LookupError, TypeError):  # not JSON, or absent
         value, path = json.loads(text), nested[0].split(".")
         for depth in range(1, len(path)):
             value, parent = value[path[depth - 1]], ".".join(path[:depth])
-            if isinstance(value, list):
-                cause = f"is an array. Give --explode {parent} to make a record of each element"
+            if f"{explode}.".startswith(f"{parent}."):
+                value = value[0] if isinstance(value, list) else value
+            elif isinstance(value, list):
+                return Reason(within_array(nested[0], parent), "missing")
             elif isinstance(value, str):
                 cause = "is text, not an object. Take the value out of it with --derive"
-            else:
-                continue
-            return Reason(f"{quoted(nested[0])} is missing: {quoted(parent)} {cause}.", "missing")
+                return Reason(
+                    f"{quoted(nested[0])} is missing: {quoted(parent)} {cause}.", "missing"
+                )
     return reason
 
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from urnstream.base.errors import UrnstreamError, quoted
+from urnstream.events.fields import MOVES
 
 
 def option(
@@ -98,7 +99,27 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         option("Input", "point|comma", "The decimal mark, where 1,234 leaves it in doubt."),
     ] = None
     input_format: Annotated[
-        Format, option("Input", "FORMAT", "csv, jsonl or parquet. Default: by extension.")
+        Format | Literal["lines"],
+        option("Input", "FORMAT", "csv, jsonl, parquet or lines. Default: by extension."),
+    ] = None
+    columns: Annotated[
+        Names, option("Input", "NAME,…", "The columns of a CSV that has no header.")
+    ] = None
+    explode: Annotated[
+        Text, _column("PATH", "A record for each element of the arrays on it.", restart="fixed")
+    ] = None
+    derive: Annotated[
+        list[str] | None, _column("NAME=SQL", "A column computed from the record. May repeat.")
+    ] = None
+    where: Annotated[Text, _column("SQL", "Keep the records for which this is true.")] = None
+    moves: Annotated[
+        bool | None,
+        _column(
+            "",
+            "--outcome is a number: count down, flat or up from the key's last.",
+            restart="fixed",
+            excludes=["counts", "markets", "open", "event_id"],
+        ),
     ] = None
     encoding: Annotated[Text, option("Input", "NAME", "Of text files. Default: utf-8.")] = None
     on_error: Annotated[
@@ -312,11 +333,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """The arguments of `DirichletState` that were given."""
         given = {name: getattr(self, name) for name in DECLARED if DECLARED[name]["model"]}
         given |= {"outcomes": split(self.outcomes or self.counts), "prior": _prior(self.prior)}
+        given["outcomes"] = given["outcomes"] or list(MOVES) if self.moves else given["outcomes"]
         given |= {"markets": True if self.markets else None}
         return {name: value for name, value in given.items() if value is not None}
 
     def finds_outcomes(self) -> bool:
-        return not (self.outcomes or self.counts or self.markets or self.open)
+        return not (self.outcomes or self.counts or self.markets or self.open or self.moves)
 
 
 _HINTS = {name: h for name, h in Settings.__annotations__.items() if hasattr(h, "__metadata__")}
@@ -370,8 +392,11 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = Non
             values[name] = values.get(name, {}) | value
         elif value is not None:
             values[name] = _plain(value)
-    if isinstance(values.get("inputs"), str):
-        values["inputs"] = [values["inputs"]]
+    for name in ("inputs", "derive"):
+        if isinstance(values.get(name), str):
+            values[name] = [values[name]]
+    if isinstance(values.get("derive"), dict):
+        values["derive"] = [f"{name}={sql}" for name, sql in values["derive"].items()]
     known = Settings.__struct_fields__
     for name in [name for name in values if name not in known]:
         if not isinstance(values[name], dict):

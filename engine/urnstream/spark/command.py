@@ -65,6 +65,8 @@ def replay_on_spark(settings: Settings, master: str) -> None:
     if spool.failure:
         raise spool.failure
     log.info("%s events accepted, on Spark at %s.", f"{spool.accepted:,}", master)
+    if spool.filtered:
+        log.info("%s filtered.", f"{spool.filtered:,}")
     if spool.rejected:
         log.warning("%s set aside, in %s.", f"{spool.rejected:,}", rejects_target(settings))
 

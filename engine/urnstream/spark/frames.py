@@ -44,6 +44,8 @@ def forecasts(
         raise UrnstreamError("A stream's counts live in Spark's checkpoint. Leave out save_to.")
     if not (order := (order_by,) if isinstance(order_by, str) else tuple(order_by or ())):
         raise UrnstreamError("A DataFrame has no order of its own. Give columns in order_by.")
+    for name in filter(options.get, ("explode", "derive", "where")):
+        raise UrnstreamError(f"Leave out {name}: shape the DataFrame with Spark's own methods.")
     keep = [options["keep"]] if isinstance(options.get("keep"), str) else options.get("keep") or []
     keep = [*keep, *(name for name in order if name != options.get("time"))]
     require_independent_keys(

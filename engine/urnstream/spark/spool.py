@@ -30,7 +30,7 @@ class Spool:
     def __init__(self, opened: Recovered, folder: Path, groups: int) -> None:
         self._opened, self._groups = opened, groups
         self.path = folder / "events.parquet"
-        self.accepted = self.rejected = 0
+        self.accepted = self.rejected = self.filtered = 0
         self.failure: UrnstreamError | None = None
 
     def fill(self, before_first_event: Callable[[], None]) -> Position:
@@ -61,6 +61,7 @@ class Spool:
                 opened.outputs.write(opened.job.layout.schema.empty_table(), step.rejects)
                 self.accepted += len(step.events)
                 self.rejected += len(step.rejects)
+                self.filtered += step.filtered
                 position, self.failure = step.position, step.failure
                 if self.failure:
                     break

@@ -13,7 +13,7 @@ from urnstream.kernels.counting.layout import (
     SEQ,
 )
 from urnstream.kernels.counting.sections import Side
-from urnstream.state import record_rows
+from urnstream.state import moves, record_rows
 from urnstream.state.records import Records
 
 
@@ -45,6 +45,7 @@ def merge(records: Records, other: Records) -> None:
         targets = records.slots_to_write(block["key"])
         rows = _matrix(records)
         rows[targets] = _merged(records, rows[targets], _matrix(later))
+        moves.take_over(records.stages, targets, later.stages)
     if other.stream[watermark.WATERMARK] > records.stream[watermark.WATERMARK]:
         stream = watermark.fresh(other.stream[watermark.WATERMARK])
         stream[watermark.DROP_LINE] = records.stream[watermark.DROP_LINE]

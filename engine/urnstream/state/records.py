@@ -27,6 +27,7 @@ from urnstream.kernels.counting.runs import gather, mark
 from urnstream.kernels.runtime.jit import entry_point, variant
 from urnstream.kernels.runtime.views import ON_STACK
 from urnstream.model.settings import Model, Span
+from urnstream.state import moves
 from urnstream.state.stage_states import StageStates
 
 Slots = NDArray[np.integer[Any]]
@@ -210,6 +211,11 @@ class Records:
     def kept(self, now: int, slots: slice = slice(None)) -> NDArray[np.bool_]:
         """The keys that expiry leaves. A listed key keeps its listing, unless nothing needs it."""
         kept = ~self._idle(self.head(SEQ, slots), self.head(SEEN, slots), now)
+        if (latest := moves.latest_values(self.stages)) is not None:
+            latest = latest[: len(self)][slots]
+            # A first value is not counted, so the record's own fields do not show it.
+            kept &= (latest[:, moves.KNOWN] == 0) | (self.head(SEEN, slots).view(np.int64) != 0)
+            kept |= moves.stands(latest, now, self.model)
         if self.locations is not None:
             status = self.locations[: len(self), STATUS][slots]
             kept |= (status == layout.LISTED) | ((status == layout.CLOSED) & (self.defaults > 0))
