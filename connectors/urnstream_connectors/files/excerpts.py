@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from urnstream.base.arrays import NO_TIME, contiguous
+from urnstream.base.labels import TEXT
 from urnstream.events.times import TimeReader
 from urnstream_connectors.files.fingerprint import SAMPLE_RECORDS, Entry, digest, records_of
 from urnstream_connectors.files.identity import DATED
@@ -26,7 +27,7 @@ Excerpt = dict[str, Any]
 
 def excerpt_of(records: pa.Table) -> Excerpt:
     columns = {name: digest(repr(values).encode())[:12] for name, values in _plain(records).items()}
-    time = next((_TIMES.one(records[name][0].as_py()) for name in _time_columns(records)), None)
+    time = next(iter(_time_columns(records).values()), None)
     return {"records": len(records), "columns": columns, "time": time}
 
 
@@ -69,11 +70,11 @@ class Ends:
 
 def repeats(entry: Entry, records: pa.Table) -> bool:
     """Whether a file that took over the name of a counted one begins with the same values."""
-    if not (excerpt := entry.get("first_values")) or not _begins(records, excerpt):
+    if not (excerpt := entry.get("first_values")):
         return False
     start = records[: excerpt["records"]]
     timed = excerpt["columns"].keys() & _time_columns(start)
-    return bool(timed) or _is_distinctive(start, records)
+    return _agree(excerpt, excerpt_of(start)) and (bool(timed) or _is_distinctive(start, records))
 
 
 class TimeIndex:
@@ -93,14 +94,16 @@ class TimeIndex:
 
     def overlapped(self, records: pa.Table) -> Iterator[str]:
         """The keys of the entries whose first or last records are among these."""
-        for name in _time_columns(records)[:1]:
-            if _TIMES.one(records[name][0].as_py()) > max(self._by_time):
-                return  # it begins after them all, as the next log usually does
+        for name, first in [*_time_columns(records).items()][:1]:
+            if min(first, _time_columns(records[-1:]).get(name, first)) > max(self._by_time):
+                return  # it comes after them all, as the next log usually does
             times = _TIMES.column(contiguous(records[name]))
             for row in np.flatnonzero(np.isin(times, [*self._by_time]))[:_MOST_TRIES].tolist():
+                rest, found = records[row:], dict[int, Excerpt]()
                 for (key, _), excerpt in self._by_time[int(times[row])].items():
-                    found = records.slice(row, excerpt["records"])
-                    if _begins(found, excerpt) and _is_distinctive(found, records[row:]):
+                    if (count := excerpt["records"]) not in found:
+                        found[count] = excerpt_of(rest[:count])
+                    if _agree(excerpt, found[count]) and _is_distinctive(rest[:count], rest):
                         yield key
 
 
@@ -108,15 +111,11 @@ def _joined(batches: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(batches, promote_options="permissive")
 
 
-def _begins(records: pa.Table, excerpt: Excerpt) -> bool:
-    """By the columns that both runs have used, since an option may have added one."""
-    names = [name for name in records.column_names if name in excerpt["columns"]]
-    if not names or len(records) < excerpt["records"]:
-        return False
-    start = records[: excerpt["records"]]
-    # One at a time, since the first mostly tells.
-    hashes = (excerpt_of(start.select([name]))["columns"][name] for name in names)
-    return all(found == excerpt["columns"][name] for name, found in zip(names, hashes, strict=True))
+def _agree(one: Excerpt, other: Excerpt) -> bool:
+    """In the columns that both runs have used, since an option may have added one."""
+    ours, theirs = one["columns"], other["columns"]
+    names = ours.keys() & theirs.keys()
+    return bool(names) and all(ours[name] == theirs[name] for name in names)
 
 
 def _is_distinctive(shared: pa.Table, log: pa.Table) -> bool:
@@ -137,24 +136,29 @@ def _rows(records: pa.Table) -> list[Row]:
 def _plain(records: pa.Table) -> dict[str, list[str]]:
     times = _time_columns(records)
     return {
-        name: [_spelling(value, name in times) for value in records[name].to_pylist()]
+        name: [_spelling(value, name in times) for value in _texts(records[name])]
         for name in records.column_names
     }
 
 
-def _spelling(value: object, is_time: bool) -> str:
-    if is_time and (time := _TIMES.one(value)) != NO_TIME:
+def _spelling(text: str, is_time: bool) -> str:
+    if is_time and (time := _TIMES.one(text)) != NO_TIME:
         return str(time)
-    text = "" if value is None else str(value).strip()
     with suppress(ValueError):
         return repr(float(text)).removesuffix(".0")
     return text
 
 
-def _time_columns(records: pa.Table) -> list[str]:
-    first = records[:1].to_pylist()
-    return [
-        name
-        for name, value in (first[0] if first else {}).items()
-        if DATED.search(ascii(str(value)).encode()) and _TIMES.one(value) != NO_TIME
-    ]
+def _time_columns(records: pa.Table) -> dict[str, int]:
+    """Each with its first time."""
+    firsts = {name: "".join(_texts(records[name][:1])) for name in records.column_names}
+    dated = (name for name, text in firsts.items() if DATED.search(ascii(text).encode()))
+    return {name: time for name in dated if (time := _TIMES.one(firsts[name])) != NO_TIME}
+
+
+def _texts(column: pa.ChunkedArray) -> list[str]:
+    # Python's times have fewer digits and years than Arrow's. A bad value is the decoder's to tell.
+    with suppress(ValueError, OverflowError, pa.ArrowException):
+        values = (column.cast(TEXT) if pa.types.is_temporal(column.type) else column).to_pylist()
+        return ["" if value is None else str(value).strip() for value in values]
+    return [""] * len(column)
