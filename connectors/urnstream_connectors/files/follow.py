@@ -10,6 +10,7 @@ from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Batch, Lag, Position, SourceRequest
 from urnstream_connectors.files.identity import place
 from urnstream_connectors.files.inputs import Input
+from urnstream_connectors.files.moving import relocated
 from urnstream_connectors.files.rotation import version
 from urnstream_connectors.files.streams import WAIT_SECONDS, Overwritten, reading
 from urnstream_connectors.files.succession import Next, Succession
@@ -55,7 +56,8 @@ class Follower:
     def open(self, position: Position | None) -> None:
         self.close()
         with reading(self._file.name):
-            if not any(entry["path"] == self._file.path for entry in (position or {}).values()):
+            entries = relocated(position, [self._file]).values()
+            if not any(entry["path"] == self._file.path for entry in entries):
                 os.stat(self._file.path)  # later on, it may be missing for a moment
             self._succession = Succession(self._file, self._request.written, position)
             self.already_counted = self._begin(self._next())

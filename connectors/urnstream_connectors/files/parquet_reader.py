@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from urnstream.contract import Batch
+from urnstream_connectors.files.excerpts import Ends
 from urnstream_connectors.files.fingerprint import OPENING_RECORDS, Entry, Prefix
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.streams import Blocks, reading
@@ -32,6 +33,7 @@ class ParquetReader:
         self._tables: Iterator[pa.Table] | None = None
         self._held: pa.Table | None = None
         self._row = 0
+        self._ends = Ends()
 
     def content(self, encoding: str) -> Blocks:
         yield self._digest
@@ -43,11 +45,19 @@ class ParquetReader:
     def long_sample(self) -> list[bytes]:
         return self._first_rows(_BATCH_ROWS)
 
+    def first_batch(self) -> pa.Table | None:
+        name = self.file.name
+        with reading(name):
+            decoder = ParquetDecoder(self._path, self._columns, self._partitions, name)
+            return next(decoder.tables(0, _BATCH_ROWS), None)
+
     def open(self, entry: Entry | None) -> int:
         name = self.file.name
         with reading(name):
             self._decoder = ParquetDecoder(self._path, self._columns, self._partitions, name)
         self._row = entry["rows"] if entry else 0
+        if entry and self.file.fingerprinted:
+            self._ends = Ends.resumed(entry, self.first_batch)
         return self._row
 
     def read(self, limit: int) -> Batch | None:
@@ -59,6 +69,8 @@ class ParquetReader:
                     return None
         records, self._held = self._held[:limit], self._held[limit:]
         first, self._row = self._row, self._row + len(records)
+        if self.file.fingerprinted:
+            self._ends.add(records)
         return Batch(
             records=records,
             locate=partial(_locate, self.file.name, first, records),
@@ -68,7 +80,11 @@ class ParquetReader:
         )
 
     def entry(self, unread: int) -> Entry | None:
-        return {**self._fingerprint, "rows": self._row - unread} if self._row > unread else None
+        if (rows := self._row - unread) <= 0:
+            return None
+        if not self.file.fingerprinted:
+            return {"rows": rows}
+        return self._fingerprint | self._ends.entry(rows, with_last=not unread) | {"rows": rows}
 
     def close(self) -> None:
         self._tables = None

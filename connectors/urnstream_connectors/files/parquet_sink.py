@@ -12,7 +12,7 @@ from urnstream.base.durable import Location, draft_of, location, publish, replac
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints.ownership import PART, claim, kind_of_table, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
-from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable
+from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable, taken_away
 from urnstream_connectors.files.standard_output import standard_output
 
 _ROW_GROUP_BYTES = 16 << 20
@@ -146,6 +146,7 @@ class ParquetFolder:
         self._rows = self._first_row = self._rewritten_bytes = 0
         self._rows_at_cut: int | None = None
         self._ready = False
+        self._last_committed: int | None = None  # the first row of that part
 
     def open(self, schema: pa.Schema, position: Position | None) -> None:
         self._schema, self._columns = schema, columns_digest(schema, "parquet")
@@ -163,6 +164,8 @@ class ParquetFolder:
     def prepare(self, *, last: bool = False) -> Prepared:
         assert self._part
         part, rows, first_row = self._part, self._part.waiting, self._first_row
+        if self._last_committed is not None and not self._path_of(self._last_committed).exists():
+            raise taken_away(self._request)
         if self._rows or not self._request.only_if_used:
             self._make_ready()
         changed = self._ready and self._rows != self._rows_at_cut
@@ -174,6 +177,8 @@ class ParquetFolder:
         if full := part.writer or self._rewritten_bytes > _REWRITTEN_BYTES_PER_PART:
             self._start_part(self._rows)
         position = {"size": self._rows, "columns": self._columns, "open_part": self._first_row}
+        if full or (self._ready and (len(rows) or not self._rows)):
+            self._last_committed = first_row
         if full:
             return Prepared(position, part.finish)
         if changed and (len(rows) or not self._rows):
@@ -213,7 +218,7 @@ class ParquetFolder:
                         head = pa.concat_tables([head, pa.table(batch)])[: rows - first]
         self._start_part(rows if head is None else first)
         self._drop_surplus(self._first_row, head)
-        self._rows, self._ready = rows, True
+        self._rows, self._ready, self._last_committed = rows, True, first
         if self._part and head is not None:
             self._part.waiting = head
 

@@ -10,11 +10,13 @@ from typing import IO
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import is_object
 from urnstream.contract import Batch, Position, Source, SourceRequest
+from urnstream_connectors.files.bookmarks import Bookmarks
 from urnstream_connectors.files.fingerprint import records_of, same_file
 from urnstream_connectors.files.follow import Follower
 from urnstream_connectors.files.identity import place, stamp
 from urnstream_connectors.files.inputs import Input, find_inputs, followed_input
 from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Reader, Start
+from urnstream_connectors.files.moving import relocated
 from urnstream_connectors.files.streams import Blocks, Stream, reading
 from urnstream_connectors.files.text_reader import TextReader, idle
 from urnstream_connectors.objects.downloads import Downloads
@@ -55,7 +57,8 @@ class FileSource:
         self._copies: dict[Input, Input] = {}
         self._spool: tuple[Blocks, IO[bytes]] | None = None
         self._declared_new = _declared_new(request)
-        self._ledger = Ledger(None, self._reader_for)
+        self._new_ledger = Ledger if request.positions == "saved" else Bookmarks
+        self._ledger = self._new_ledger(None, self._reader_for)
         self._start, self._place = Start(), Position()
         self._resumed = False
         self._met: set[Input] = set()
@@ -68,7 +71,7 @@ class FileSource:
 
     def open(self, position: Position | None) -> None:
         self.close()
-        self._ledger = Ledger(position, self._reader_for)
+        self._ledger = self._new_ledger(relocated(position, self._inputs), self._reader_for)
         # A resumed run goes back to the very start only to look at the dates.
         self._looking_ahead = self._resumed and position is None
         self._resumed |= bool(position)

@@ -1,10 +1,12 @@
 """A whole state to a checkpoint, and back."""
 
+import io
 import os
 from collections.abc import Callable, Mapping
 from typing import IO, Any, TypeVar
 
 from urnstream.base.durable import Location, location
+from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import ObjectPath
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import DamagedCheckpoint, Header
@@ -24,6 +26,7 @@ def save(table: KeyTable, file: File) -> None:
     target = location(file) if isinstance(file, str | os.PathLike) else file
     if isinstance(target, Location) and not target.is_dir():
         require_replaceable(target, Kind.SAVED_STATE)
+    _require_binary(target, "wb")
     table.sweep()
     checkpoint.write(target, header_of(table), table.blocks(), new=False)
 
@@ -45,4 +48,13 @@ def load(make: Callable[..., State], file: File, changes: Mapping[str, Any]) -> 
 
     if isinstance(file, str | os.PathLike | ObjectPath):
         return checkpoint.open_newest(location(file), opened)
+    _require_binary(file, "rb")
     return opened(checkpoint.in_memory(file))
+
+
+def _require_binary(file: object, mode: str) -> None:
+    # A temporary file only wraps a text file, but it too has an encoding.
+    if isinstance(file, io.TextIOBase) or getattr(file, "encoding", None):
+        raise UrnstreamError(
+            f"A saved state is not text. Open the file with mode {mode!r}, or give its path."
+        )
