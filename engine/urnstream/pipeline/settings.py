@@ -387,6 +387,11 @@ def _prior(prior: Any) -> Any:
 def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> Settings:
     """The settings in a config file, overridden by those given."""
     values = _read(Path(config)) if config else {}
+    if hasattr(given.get("inputs"), "columns"):
+        raise UrnstreamError(
+            "This reads files and topics, not a table. For a table, call "
+            "DirichletState(...).update_many(table, key=..., outcome=...)."
+        )
     for name, value in given.items():
         if isinstance(value, dict) and name not in Settings.__struct_fields__:
             values[name] = values.get(name, {}) | value
