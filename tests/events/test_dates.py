@@ -70,6 +70,7 @@ def test_one_date_in_the_other_order_does_not_stop_its_file():
         (["24-07-25 21:30:41", "24-07-26 08:00:00"], "day-first or year-first"),
         (["24/07/25", "24/07/26", "24/02/30"], "--time-format"),
         (["45292", "45657.5"], "spreadsheet or s"),
+        (["202312", "202401", "202402"], "%Y%m or s"),
         (["45292", "45293", "0", "45294"], "spreadsheet or s"),
     ],
 )
@@ -103,11 +104,24 @@ def test_the_time_format_settles_years_and_days():
     assert lima.one(45292.5) == lima.column(pa.array([45292.5]))[0] == moment
 
 
-@pytest.mark.parametrize("seconds", [[0, 1, 2.5], [0, 45292, 45293], range(60_000, 0, -5000)])
+@pytest.mark.parametrize(
+    "seconds",
+    [[0, 1, 2.5], [0, 45292, 45293], [0, 202401], range(202401, 202440), range(60_000, 0, -5000)],
+)
 def test_seconds_from_a_start_stay_seconds(seconds):
     replay(log(seconds), **JOB)
     found = pq.read_table("out.parquet")["time"].cast(pa.int64()).to_pylist()
     assert found == [second * 10**9 for second in seconds]
+
+
+def test_months_as_integers():
+    pq.write_table(pa.table({"o": ["x", "x"], "t": [202401, 202402]}), "log.parquet")
+    job = {"outcome": "o", "time": "t", "output": "out.parquet"}
+    with pytest.raises(UrnstreamError, match="%Y%m or s"):
+        replay("log.parquet", **job)
+    replay("log.parquet", time_format="%Y%m", **job)
+    times = pq.read_table("out.parquet")["time"].to_pylist()
+    assert [str(time.date()) for time in times] == ["2024-01-01", "2024-02-01"]
 
 
 def test_a_live_feed_is_judged_by_its_first_number():

@@ -152,7 +152,7 @@ def test_a_key_that_the_state_has_keeps_its_spelling():
     state.update("a\xa0b", "x")
     table = pa.table({"k": ["a\xa0b", "c\xa0d"], "o": ["x", "x"]})
     fields = Fields.of("k", "o", None, None, (), ())
-    events = Decoder(table, tidy=True).events(fields, state, TimeReader())
+    events = Decoder(table, tidy=True).events(fields, state.table, TimeReader())
     assert events.keys.to_pylist() == ["a\xa0b", "c d"]
 
 

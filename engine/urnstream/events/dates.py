@@ -24,6 +24,11 @@ COMPACT_BOUNDS = tuple(century * 10**digits for digits in (6, 10, 12) for centur
 NUMBER = r"^[+-]?\d{1,20}([.,]\d*)?([eE][+-]?\d\d?)?$"
 
 _SPREADSHEET_DAYS = (25_569, 62_094)  # 1970 to 2070
+_MONTHS = (190_001, 210_013)
+_RIVAL_MEANINGS = {
+    "spreadsheet": "a spreadsheet's days, in which 45292 is 2024-01-01",
+    "%Y%m": "months, in which 202401 is January 2024",
+}
 
 
 class Ambiguous(UrnstreamError):
@@ -63,15 +68,16 @@ def from_digits(text: str) -> datetime:
     return datetime.fromisoformat(f"{match[1]}T{match[2] or '00'}")
 
 
-def may_be_spreadsheet_days(column: pa.Array) -> bool:
-    """Whether the first value is a number that a spreadsheet would show as a date of our times."""
-    return bool(_spreadsheet_days(_numbers(_texts(column[:1]))).any())
+def rival_of_seconds(column: pa.Array) -> str | None:
+    """The time format, if any, under which the first value is a date of our times."""
+    first = _numbers(_texts(column[:1]))
+    return next((rival for rival, fits in _rivals(first).items() if fits.any()), None)
 
 
-def spreadsheet_complaint(origin: str) -> str:
+def rival_complaint(origin: str, rival: str) -> str:
     return (
-        f"The times in {origin} may be a spreadsheet's days, in which 45292 is 2024-01-01, or "
-        "seconds from some start. Give --time-format spreadsheet or s."
+        f"The times in {origin} may be {_RIVAL_MEANINGS[rival]}, or seconds from some start. "
+        f"Give --time-format {rival} or s."
     )
 
 
@@ -82,8 +88,9 @@ class DateClues:
     """
 
     def __init__(self) -> None:
-        self._times = self._numbers = self._compact = self._days = 0
-        self._starts_with_days: bool | None = None
+        self._times = self._numbers = self._compact = 0
+        self._rivals: Counter[str] = Counter()
+        self._first_rival: str | None = None
         self._short: Counter[str] = Counter()
         self._readings: dict[str, dict[str, date]] = {}
         # Under each order: the last date, and how often the next one was later, and earlier.
@@ -92,14 +99,14 @@ class DateClues:
         self._verdict: str | None = None
 
     def add(self, column: pa.Array) -> None:
-        if self._starts_with_days is None and len(column):
-            self._starts_with_days = may_be_spreadsheet_days(column)
+        if self._first_rival is None and len(column):
+            self._first_rival = rival_of_seconds(column) or ""
         texts = _matching(_texts(column), r"^[+-]?\d")
         numbers = _numbers(texts)
         self._times += len(texts)
         self._numbers += len(numbers)
         self._compact += _count_compact(numbers)
-        self._days += int(_spreadsheet_days(numbers).sum())
+        self._rivals.update({rival: int(fits.sum()) for rival, fits in _rivals(numbers).items()})
         self._add_short(_matching(texts, r"^\d\d?[/.-]\d\d?[/.-]\d\d"))
         self._verdict = None
 
@@ -108,11 +115,11 @@ class DateClues:
         self._verdict = self._verdict or self._judge()
         return self._verdict
 
-    def like_spreadsheet_days(self) -> bool:
-        others = self._times - self._days
-        return (
-            bool(self._starts_with_days) and others < self._days and others <= 1 + self._days / 10
-        )
+    def mostly_fit(self, rival: str) -> bool:
+        """Whether nearly all the times are dates under this rival of seconds."""
+        fitting = self._rivals[rival]
+        others = self._times - fitting
+        return self._first_rival == rival and others < fitting and others <= 1 + fitting / 10
 
     def _add_short(self, texts: pa.Array) -> None:
         starts = pc.utf8_slice_codeunits(texts, 0, len("31/12/1999")).dictionary_encode()
@@ -192,8 +199,10 @@ def _numbers(texts: pa.Array) -> Floats:
     return np.array(pc.replace_substring(_matching(texts, NUMBER), ",", ".").cast(pa.float64()))
 
 
-def _spreadsheet_days(numbers: Floats) -> NDArray[np.bool_]:
-    return (numbers >= _SPREADSHEET_DAYS[0]) & (numbers < _SPREADSHEET_DAYS[1])
+def _rivals(numbers: Floats) -> dict[str, NDArray[np.bool_]]:
+    """For each rival of seconds, which of the numbers it reads as dates of our times."""
+    days, months = (np.digitize(numbers, ends) == 1 for ends in (_SPREADSHEET_DAYS, _MONTHS))
+    return {"spreadsheet": days, "%Y%m": months & np.isin(numbers % 100, range(1, 13))}
 
 
 def _count_compact(numbers: Floats) -> int:

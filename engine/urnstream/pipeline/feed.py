@@ -195,7 +195,7 @@ class Feed:
         decoder = Decoder(batch.records, tidy=True, decimal=self._settings.decimal)
         decoder.problems.update(batch.unreadable)
         try:
-            self._check_spreadsheet_days(batch)
+            self._check_seconds(batch)
             decoded = decode(decoder, self._time_reader(batch.origin))
         except _Unsettled:
             self._look_ahead(self.reader.position(unread=len(batch.records)))
@@ -209,19 +209,19 @@ class Feed:
             return self._next(limit, decode)
         return batch, decoder.problems, decoded
 
-    def _check_spreadsheet_days(self, batch: Batch) -> None:
-        """Seconds from some start begin small. Times that begin near 45000 may as well be days."""
+    def _check_seconds(self, batch: Batch) -> None:
+        """Seconds from some start begin small. Times that begin at 45292 or 202401 may be dates."""
         name = self._fields.time
         if batch.origin in self._origins or not (name and len(batch.records)):
             return
         first = contiguous(batch.records[name][:1])
-        if not self._settings.time_format and dates.may_be_spreadsheet_days(first):
+        if not self._settings.time_format and (rival := dates.rival_of_seconds(first)):
             if self._clues is None and self._can_look_ahead:
                 raise _Unsettled
             # A live feed is judged by its very first record, so no later one can stop it.
             clues = self._clues and self._clues[batch.origin]
-            if clues.like_spreadsheet_days() if clues else not self.reader.resumed:
-                raise UrnstreamError(dates.spreadsheet_complaint(batch.origin))
+            if clues.mostly_fit(rival) if clues else not self.reader.resumed:
+                raise UrnstreamError(dates.rival_complaint(batch.origin, rival))
         self._origins.add(batch.origin)
 
     def _check_kept(self, batch: Batch) -> bool:
