@@ -7,18 +7,13 @@ import numpy as np
 import pytest
 
 from browser import Page, chromium
+from reports import words
 from support import START, stream, wait_until
 from urnstream import evaluate
 from urnstream.evaluation import key_list, traces
 
 JOB = {"key": "key", "outcome": "outcome", "report": "r.html"}
 FAMILY = "👩\u200d👩\u200d👧 <img src=x>'"
-
-
-def words():
-    """What the report says, in order."""
-    body = Path("r.html").read_text().partition("<script>")[0].partition("</h1>")[2]
-    return html.unescape(re.sub("<[^>]*>", "\n", body)).strip()
 
 
 def listed():

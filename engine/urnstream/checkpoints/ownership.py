@@ -34,7 +34,7 @@ _ROW_STARTS = re.compile(r'\{"(position|key)":"')
 _DATA = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.|$)", re.IGNORECASE)
 _REPORT = re.compile(
     r"<!doctype html>\n<html .*\n.*Content-Security-Policy.*\n"
-    r"<title>(How good were the forecasts|Would these bets have paid)\?</title>"
+    r"<title>(How good were the forecasts|Would these (bets|quotes) have paid)\?</title>"
 )
 _FITTED = re.compile(
     r"# Log loss \S+, against \S+ when flat\.\n([a-z-]+ = .*\n)+prior = .*\n(half-life = .*\n)?"

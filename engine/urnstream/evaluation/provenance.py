@@ -49,7 +49,8 @@ def what_was_run(inputs: Sequence[str], summary: Summary, more: Mapping[str, Any
     kinds = ", ".join(f"{code}: {count:,}" for code, count in summary.reject_counts.items())
     rows = [
         ("inputs", _spelled(names)),
-        ("events accepted", f"{summary.accepted:,}"),
+        ("records accepted", f"{summary.accepted:,}"),
+        *[("records filtered out", f"{summary.filtered:,}")] * bool(summary.filtered),
         ("records set aside", f"{summary.rejected:,} ({kinds})" if kinds else "none"),
     ]
     if summary.job.get("odds"):

@@ -58,7 +58,7 @@ class _Past:
         rows = sorted(rows, key=lambda row: row["label"])
         # Points share their labels' text, which would otherwise take most of the memory.
         known = {label: label for label in self.points[-1].labels} if self.points else {}
-        labels = tuple(known.get(row["label"], row["label"]) for row in rows)
+        labels = tuple(known.setdefault(row["label"], row["label"]) for row in rows)
         values = np.array([[row.get(n) for row in rows] for n in _FIELDS], np.float32).tobytes()
         if self.points and unbroken:
             last = self.points[-1]
