@@ -222,3 +222,14 @@ def test_a_shaped_feed_goes_on_from_its_previous_values(spark):
     assert_same_rows(accepted(rows), state.update_many(events, keep="id", **options))
     with pytest.raises(UrnstreamError, match="Leave out where"):
         forecasts(shuffled(spark, events), state, order_by="id", where="true")
+
+
+def test_pending_prices_wait_in_the_state_between_replays(spark):
+    lines = (ROOT / "examples/trading.csv").read_text().splitlines(keepends=True)
+    config, given = ROOT / "config/trading.toml", {"inputs": "log.csv", "fill": []}
+    for end in (3, 200):
+        Path("log.csv").write_text("".join(lines[:end]))
+        settings = gather(given | {"state": "spark", "output": "spark.parquet"}, config)
+        replay_on_spark(settings, "local[2]")
+    replay(config=config, output="one.parquet", **given)
+    assert_same_rows(pq.read_table("spark.parquet"), pq.read_table("one.parquet"))
