@@ -50,6 +50,9 @@ class Reader(Protocol):
     def long_sample(self) -> list[bytes]:
         """Many more of them, in which to look for counted records that have moved."""
 
+    def first_batch(self) -> pa.Table | None:
+        """Its first records, parsed. They are not thereby read."""
+
     def open(self, entry: Entry | None) -> int:
         """Go to the record after those of an entry, and give their number."""
 
@@ -183,7 +186,7 @@ class Ledger:
                 edited = "rows" in entry or fingerprint.resembles(entry, reader.sample, dated=False)
                 if mostly(TIMED, reader.sample) or (edited and not original):
                     raise _repeated(file, entry)
-        if self._by_time and (records := _first_batch(reader)):
+        if self._by_time and (records := reader.first_batch()):
             for key in self._by_time.overlapped(records):
                 if not in_other_partition(self.position[key], file.path):
                     raise _repeated(file, self.position[key])
@@ -194,7 +197,7 @@ class Ledger:
             return  # it only begins like a short file that was renamed
         file, entry, sample = reader.file, self.position[key], reader.long_sample()
         if fingerprint.resembles(entry, sample, mostly(DATED, sample)) or (
-            (records := _first_batch(reader)) and excerpts.repeats(entry, records)
+            (records := reader.first_batch()) and excerpts.repeats(entry, records)
         ):
             # The likeness may be chance, if the counted file is another input under a new name.
             others = (self._reader(other) for other in inputs if other != file and other.size)
@@ -262,10 +265,6 @@ def _unless_unreadable() -> Iterator[None]:
         raise
     except UrnstreamError:
         pass
-
-
-def _first_batch(reader: Reader) -> pa.Table | None:
-    return reader.first_batch() if hasattr(reader, "first_batch") else None
 
 
 def _earlier_copy(reader: Reader, original: Reader, entry: Entry) -> Entry | None:

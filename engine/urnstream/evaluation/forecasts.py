@@ -128,7 +128,9 @@ def settings_of(inputs: Any, config: PathLike | None, given: dict[str, Any]) -> 
         settings = gather({"inputs": Path(folder, _TABLE), **given}, config)
         names = fields_of(settings).names()
         shape = shape_of(settings, names, tidy=True)
-        pq.write_table(columns_of(inputs, shape.inputs if shape else names), settings.inputs[0])
+        if not len(table := columns_of(inputs, shape.inputs if shape else names)):
+            raise UrnstreamError("The table has no rows, so there is nothing to score.")
+        pq.write_table(table, settings.inputs[0])
         yield replace(settings, input_format=None)
 
 

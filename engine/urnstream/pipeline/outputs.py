@@ -61,6 +61,10 @@ class Outputs:
     def longest_cut_seconds(self) -> float:
         return min(getattr(sink, "longest_cut_seconds", math.inf) for sink in self._sinks)
 
+    @property
+    def checks_input(self) -> bool:
+        return hasattr(self._rows, "check_input")
+
     def open(self, schema: pa.Schema, positions: dict[str, Position]) -> None:
         if self._rows:
             self._rows.open(schema, positions.get(self._rows.name))

@@ -4,9 +4,7 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from threading import Event
-from typing import cast
 
 from msgspec.structs import replace
 
@@ -119,16 +117,23 @@ def _open(
     saved = checkpoint.read_header(path) if path else None
     if saved and not saved.counted and not same_job(settings, saved):
         saved = path = None  # nothing was counted, so a first attempt's mistakes bind nobody
+    encoding_given = settings.encoding is not None
     inherited = inheritable(settings := inherit(settings, saved, follow))
     settings = replace(settings, sort=None) if follow else settings
     given, fields = settings.model(), fields_of(settings)
     with ExitStack() as opening:
-        feed = Feed(settings, fields, cast("list[Path]", written_paths(settings)), follow)
-        opening.callback(feed.source.close)
+        written = written_paths(settings)
         outputs = Outputs(
             settings, continues=bool(saved and saved.counted), merged=bool(saved and not saved.job)
         )
         opening.callback(outputs.close)
+        feed = Feed(
+            *(settings, fields, written, follow),
+            positions="saved" if store else "compared" if outputs.checks_input else "discarded",
+            state=location(settings.state) if settings.state else None,
+            encoding_inherited=not encoding_given,
+        )
+        opening.callback(feed.source.close)
         position = saved.sources.get(feed.source.name) if saved else None
 
         known = saved.settings["outcomes"] if saved else []
