@@ -52,6 +52,13 @@ def test_each_record_is_kept_filtered_or_set_aside(where, kept, failing):
     assert summary.filtered == 6 - len(kept) - len(failing)
 
 
+def test_an_error_that_duckdb_cannot_catch_also_sets_aside_one_record():
+    text = "k,zone\na,UTC\nb,Nowhere/Else\nc,Asia/Tokyo\n"
+    derive = "o=hour(timezone(zone, TIMESTAMPTZ '2024-01-01 01:00:00Z'))"
+    _, rows, bad = run_on(text, derive=derive)
+    assert ([row["outcome"] for row in rows], len(bad)) == (["1", "10"], 1)
+
+
 def test_derived_columns_build_on_each_other_and_may_take_an_inputs_name():
     derive = ["d=TRY_CAST(delay AS DOUBLE)", "o=if(d > 15, upper(o), o)", "half=d / 2"]
     _, rows, _ = run_on(DELAYS, derive=derive, where="d IS NOT NULL", keep="half", outcomes="x,y,X")

@@ -135,6 +135,15 @@ def test_an_expired_key_begins_again_whenever_memory_is_freed():
     assert (len(state.table), trade("a/0", 6, 1001)) == (1, ["up"])
 
 
+def test_a_record_that_is_no_result_leaves_the_previous_value_alone():
+    Path("log.csv").write_text("p,book\n,3\n5,\n,2.5\n4,\n")
+    odds = "down=book,flat=book,up=book"
+    replay("log.csv", outcome="p", moves=True, pending=True, odds=odds, output="rows.jsonl")
+    rows = soak.stored_rows(Path("rows.jsonl"))
+    found = [(row["kind"], row["outcome"]) for row in rows if row["kind"] != "requote"]
+    assert found == [("price", None), ("price", None), ("result", "down")]
+
+
 def test_moves_follow_the_sorted_order():
     records = messages(80)
     summary = replay(write(records[::-1]), output="rows.parquet", sort=True, **SHAPE)
@@ -266,7 +275,7 @@ def test_scores_and_fits_are_those_of_the_plain_log(as_table):
     plain = by_script(records)[0]
     columns = {"key": "key", "outcome": "outcome", "time": "time"}
     scores, expected = evaluate(raw, **SHAPE), evaluate(plain, **columns)
-    assert scores.scores == expected.scores
+    assert (scores.scores, scores.to_dict()["events"]) == (expected.scores, len(plain))
     fitted = fit(raw, **SHAPE)
     assert fitted.settings["prior"] == fit(plain, **columns).settings["prior"]
     Path("fitted.toml").write_text(fitted.to_toml())

@@ -61,8 +61,7 @@ class Expression:
         if (types := tuple(table.schema.types)) not in self._compiled:
             self._compiled[types] = self._compile(table[:0], blank_is_null)
         try:
-            # A struct is never null of itself, so null marks the rows on which TRY caught an error.
-            tried = sql.evaluate(f"TRY(struct_pack(v := {self._compiled[types]}))", table)
+            tried = _tried(self._compiled[types], table)
         except sql.Error as error:
             raise UrnstreamError(f"{self._shown} cannot be computed. {_brief(error)}") from None
         problems: dict[int, str] = {}
@@ -125,6 +124,19 @@ class Expression:
                 sql.evaluate(sql.unparse(self._renamed(sql.parse(text.decode()))), empty)
                 return text.decode()
         return None
+
+
+def _tried(compiled: str, table: pa.Table) -> pa.Array:
+    """Each value in a struct, which is null just where the expression fails."""
+    try:
+        return sql.evaluate(f"TRY(struct_pack(v := {compiled}))", table)
+    except sql.Error as error:  # TRY lets some through, such as an unknown time zone
+        if not len(table) or isinstance(error, sql.NOT_THE_RECORDS_FAULT):
+            raise
+    if len(table) == 1:
+        return pa.nulls(1, _tried(compiled, table[:0]).type)
+    half = len(table) // 2
+    return pa.concat_arrays([_tried(compiled, table[:half]), _tried(compiled, table[half:])])
 
 
 def _name(column: Node) -> str:

@@ -19,6 +19,7 @@ import duckdb
 
 Node = dict[str, Any]
 Error = duckdb.Error
+NOT_THE_RECORDS_FAULT = (duckdb.FatalException, duckdb.InternalException, duckdb.InterruptException)
 
 _SELECT = "SELECT "
 _SEALED: dict[str, Any] = {
