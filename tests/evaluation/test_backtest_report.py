@@ -77,7 +77,7 @@ def test_the_chart_has_dates_a_band_and_the_drawdown():
     drawn = (
         traces["made"]["y"][-1],
         max(traces["noise"]["y"]),
-        np.ptp(traces["worst drawdown"]["y"]),
+        np.ptp(traces["drawdown"]["y"]),
     )
     expected = figures["profit"], 2 * figures["profit_se"], figures["drawdown"]
     assert drawn == pytest.approx(expected, abs=1e-4)

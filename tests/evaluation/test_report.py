@@ -8,8 +8,8 @@ import pytest
 
 from browser import Page, chromium
 from reports import words
-from support import START, stream, wait_until
-from urnstream import evaluate
+from support import START, priced, stream, wait_until
+from urnstream import backtest, evaluate
 from urnstream.evaluation import key_list, traces
 
 JOB = {"key": "key", "outcome": "outcome", "report": "r.html"}
@@ -101,3 +101,9 @@ def test_it_can_be_read_in_a_browser():
         assert phone.cut_off() == []
         assert phone("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 28)"
         assert phone.swipe("#history figure", 200) > 50
+
+        backtest(priced(500), **JOB, odds="H_odds,D_odds,A_odds", time="time")
+        phone.send("Page.reload")
+        phone.shows("section:nth-child(2) .xtitle", "time in UTC")
+        assert phone.cut_off() == []
+        assert phone("document.querySelector('.nsewdrag').getBBox().width") > 200

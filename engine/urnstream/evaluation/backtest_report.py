@@ -154,7 +154,8 @@ def _profits(
     if result.figures["drawdown"]:
         ends = {"x": _x(fall, zone), "y": fall[:, PROFIT], "hoverinfo": "skip"}
         look = {"mode": "lines+markers", "line": {"color": "#d1495b", "dash": "dot"}}
-        traces.append({"name": "worst drawdown", **ends, **look})
+        traces.append({"name": "drawdown", **ends, **look})
+        caption += " Dots mark the worst drawdown."
     if error:
         # The band ends at two standard errors, and grows as the variance came.
         luck = (2 * error * np.sqrt(points[:, SQUARES] / points[-1, SQUARES])).round(4)

@@ -60,7 +60,7 @@ class Backtest:
 _TABLES = {
     "{Trades}, after fees": [
         ("{trades}", "bets", ",.0f"),
-        ("staked, in {unit}", "turnover", ",.2f"),
+        ("turnover, in {unit}", "turnover", ",.2f"),
         ("profit, in {unit}", "profit", "+,.2f"),
         ("return on stakes", "return", "+.1%"),
         ("return that the model expected", "expected_return", "+.1%"),

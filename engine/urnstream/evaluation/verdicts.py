@@ -42,7 +42,7 @@ def answer(result: Evaluation, coverage_error: float | None, one_outcome: bool) 
     yield "This log cannot tell." if one_outcome else headline
 
     yield (
-        f"Each of {counted(result.summary.accepted, 'event')}, over "
+        f"Each of {counted(result.summary.forecast, 'event')}, over "
         f"{counted(len(result.by_key), 'key')}, was forecast before it was counted. The log loss "
         f"was {losses['model']['value']:.4f}: that is the mean of −ln p for what then happened, "
         "so lower is better. "

@@ -92,7 +92,7 @@ function draw(figure, traces, { xaxis, yaxis, ...layout }) {
     margin: { l: 40, r: 10, t: 10, b: 24 },
     hovermode: "x unified",
     hoverlabel: { namelength: -1, bgcolor: colour("card"), bordercolor: colour("line"), font: { color: colour("text") } },
-    legend: { orientation: "h", x: 0, xref: "container", y: 1, yanchor: "bottom", traceorder: "normal" },
+    legend: { orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal" },
     dragmode: zooms && "zoom",
     ...layout,
   }, { responsive: true, displayModeBar: false, showTips: false });
