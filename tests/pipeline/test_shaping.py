@@ -287,6 +287,12 @@ def test_scores_and_fits_are_those_of_the_plain_log(as_table):
     assert bets.figures == backtest(plain, **columns, **odds).figures
 
 
+@pytest.mark.parametrize("judge", [evaluate, fit])
+def test_first_values_alone_cannot_be_judged(judge):
+    with pytest.raises(UrnstreamError, match="second value"):
+        judge(pa.table({"k": ["a", "b"], "p": [1, 2]}), key="k", outcome="p", moves=True)
+
+
 SAMPLES = {
     "access-log": (2, {"/": "2xx 2xx", "/static": "3xx 4xx 2xx", "/api": "2xx 2xx 5xx 4xx 2xx"}),
     "trades": (2, {"AAA": "flat down up up", "BBB": "up flat up"}),

@@ -169,4 +169,6 @@ def read_forecasts(
         if any(name == "-" or Path(name).is_fifo() for name in settings.inputs):
             raise UrnstreamError(OUT_OF_ORDER) from None
         return *read_forecasts(replace(settings, sort=True), make, watch)[:3], True
+    if summary.accepted and not summary.forecast:
+        raise UrnstreamError("No key has a second value, so there are no moves. Check --key.")
     return taker, reader or CellReader(summary.state.model), summary, False
