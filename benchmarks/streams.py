@@ -29,13 +29,13 @@ def keyed(table: pl.DataFrame, *columns: str) -> pl.DataFrame:
     return table.select(key=key, outcome="outcome", time="time").drop_nulls()
 
 
-def weather(folder: Path) -> pl.DataFrame:
-    return pl.read_csv(folder / "weather.csv").select(
-        key="location", outcome="weather", time="date"
-    )
+def weather_days(folder: Path) -> pl.DataFrame:
+    days = pl.read_csv(folder / "weather.csv")
+    return days.with_columns(outcome="weather", time="date", month=pl.col("date").str.slice(5, 2))
 
 
-def premier_league(folder: Path) -> pl.DataFrame:
+def league_matches(folder: Path) -> pl.DataFrame:
+    """In the files' order."""
     matches = []
     for path in sorted((folder / "football").glob("*.csv")):
         with path.open(encoding="latin-1", newline="") as file:
@@ -43,18 +43,28 @@ def premier_league(folder: Path) -> pl.DataFrame:
                 if row["FTR"]:
                     layout = "%d/%m/%Y" if len(row["Date"]) == 10 else "%d/%m/%y"
                     date = datetime.strptime(row["Date"], layout)
-                    matches.append({"time": date, "key": row["HomeTeam"], "outcome": row["FTR"]})
-    return pl.DataFrame(matches).sort("time", maintain_order=True)
+                    teams = {side: row[side] for side in ("HomeTeam", "AwayTeam")}
+                    matches.append({"time": date, **teams, "outcome": row["FTR"]})
+    return pl.DataFrame(matches)
+
+
+def international_matches(folder: Path) -> pl.DataFrame:
+    table = pl.read_csv(folder / "international-results.csv", null_values="NA")
+    margin = pl.col("home_score") - pl.col("away_score")
+    table = table.with_columns(outcome=margin.sign().cast(pl.String), time="date")
+    return table.drop_nulls("outcome")
+
+
+def weather(folder: Path) -> pl.DataFrame:
+    return keyed(weather_days(folder), "location")
+
+
+def premier_league(folder: Path) -> pl.DataFrame:
+    return keyed(league_matches(folder).sort("time", maintain_order=True), "HomeTeam")
 
 
 def internationals(folder: Path) -> pl.DataFrame:
-    table = pl.read_csv(folder / "international-results.csv", null_values="NA")
-    margin = pl.col("home_score") - pl.col("away_score")
-    return (
-        table.sort("date", maintain_order=True)
-        .select(key="home_team", outcome=margin.sign().cast(pl.String), time="date")
-        .drop_nulls()
-    )
+    return keyed(international_matches(folder).sort("time", maintain_order=True), "home_team")
 
 
 def draws(theta: NDArray[np.float64], rng: np.random.Generator) -> pl.DataFrame:

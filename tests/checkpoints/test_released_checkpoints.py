@@ -48,6 +48,10 @@ def test_format_1(name):
     unbroken.update_many(half(slice(600)), **OPTIONS)
     opened = DirichletState.load(ROOT / f"tests/checkpoints/1/{name}.parquet")
     rows = [state.update_many(half(slice(600, None)), **OPTIONS) for state in (opened, unbroken)]
+    if name == "adaptive":  # format 1 had not measured how long a key's swings last
+        ahead = [n for n in rows[0].column_names if n.startswith(("count_", "dispersion"))]
+        assert rows[0]["dispersion"].to_numpy().min() > 10, "the keys are still widened"
+        rows = [table.drop_columns(ahead) for table in rows]
     assert_same_rows(*rows)
 
 

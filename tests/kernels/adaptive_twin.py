@@ -39,6 +39,7 @@ class Twin:
                 new_expected=np.zeros(k),
                 clock=None,
                 timed=None,
+                doubt=None,  # the clock before a long gap, and the counts that it did not age
             )
         )
 
@@ -51,19 +52,30 @@ class Twin:
         timed = not math.isnan(seconds)
         if key.timed != timed or (self.stamp is not None and not timed):
             return None
+        if self._returns(key, seconds):
+            return max(abs(seconds - key.doubt[0]), 1e-9)
         return abs((seconds if timed else self.events) - key.clock)
 
-    def _forecast(self, key, seconds, view):
+    def _returns(self, key, seconds):
+        return key.doubt and 4 * abs(seconds - key.doubt[0]) < abs(seconds - key.clock)
+
+    def _note_gap(self, gap):
+        self.gaps = min(self.gaps + 1, A.GAP_EVENTS)
+        self.now.gap += (min(gap, A.GAP_EVENTS * self.now.gap or gap) - self.now.gap) / self.gaps
+
+    def _forecast(self, key, seconds, view, live=False):
         gap, unit = self._gap(key, seconds), view.unit or 1.0
-        counts, expected = key.counts, key.expected
+        counts, expected, unaged = key.counts, key.expected, None
         if gap != 0:
             kept = 2 ** (-1 / np.array([*A.EVENT_LIVES, np.inf, np.inf]))
+            counts = key.doubt[1] if self._returns(key, seconds) else counts
             counts = counts * kept + key.new[:, None]
+            unaged = counts.copy()
             expected = expected * kept[A.TILT_LANE] + key.new_expected
             if gap and view.gap:
                 age = min(gap / view.gap, 20 * A.TIME_LIVES[1])
                 counts[:, -2:] *= 2 ** (-age / np.array(A.TIME_LIVES))
-        pooled = (self.published if self._hidden(seconds) else self.now).counts / unit
+        pooled = (self.published if self._hidden(seconds) and not live else self.now).counts / unit
         known = pooled[:, -1].sum() + self.prior.sum()
         base = (pooled[:, -1] + self.prior) / known
         means = pooled + self.prior.sum() * base[:, None]
@@ -85,6 +97,8 @@ class Twin:
             experts=own + lent,
             trust=trust,
             leaning=leaning,
+            base=base,
+            unaged=unaged,
             means=means,
             mean=mean,
             tilt=tilt,
@@ -98,7 +112,8 @@ class Twin:
 
     def learn(self, name, outcome, weight=1.0, seconds=math.nan):
         key, now, timed = self.keys[name], self.now, not math.isnan(seconds)
-        f, gap = self._forecast(key, seconds, now), self._gap(key, seconds)
+        live = self._hidden(seconds) and 0 < A.LONG_GAP * now.gap < self.stamp - seconds
+        f, gap = self._forecast(key, seconds, now, live), self._gap(key, seconds)
         if weight == 0:
             return f.alpha
         late = timed and self._hidden(seconds) and seconds < self.stamp
@@ -127,8 +142,14 @@ class Twin:
         key.new = event + (key.new if gap == 0 else 0)
         key.new_expected = weight * f.mean + (key.new_expected if gap == 0 else 0)
         if gap:
-            self.gaps = min(self.gaps + 1, A.GAP_EVENTS)
-            now.gap += (min(gap, A.GAP_EVENTS * now.gap or gap) - now.gap) / self.gaps
+            long = timed and 0 < A.LONG_GAP * now.gap < gap
+            if self._returns(key, seconds):
+                key.clock = key.doubt[0]
+            elif key.doubt:
+                self._note_gap(abs(key.clock - key.doubt[0]))
+            key.doubt = (key.clock, f.unaged) if long else None
+            if not long:
+                self._note_gap(gap)
         if timed or self.stamp is None:
             key.timed, key.clock = timed, seconds if timed else self.events
         self.events += 1

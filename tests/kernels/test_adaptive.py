@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kernels.adaptive_twin import Twin
-from support import LABELS, assert_same_rows, command, csv_text, in_pieces, stream
+from support import LABELS, START, assert_same_rows, command, csv_text, in_pieces, stream
 from urnstream import DirichletState, UrnstreamError
 
 
@@ -28,6 +28,8 @@ def log_loss(state, events):
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_the_kernel_matches_its_twin(time, shuffled):
     events, twin = stream(400, shuffled=shuffled), Twin([2, 1, 1])
+    pauses, wrong = 10**5 * (np.arange(400) // 150), 10**7 * (np.arange(400) % 97 == 96)
+    events = events.set_column(2, "time", [events["time"].to_numpy() + pauses + wrong])
     p = probabilities(adaptive(prior=[2, 1, 1]).update_many(events, time=time, weight="weight"))
     single = adaptive(prior=[2, 1, 1])
     for event, row in zip(events.to_pylist(), p, strict=True):
@@ -58,6 +60,19 @@ def test_events_at_one_time_see_none_of_each_other():
         rows = adaptive().update_many(pa.concat_tables([past, tied]), time="time", emit="before")
         forecasts.append(probabilities(rows[500:]).tolist())
     assert forecasts[0] == forecasts[1] == forecasts[0][:3] * 9
+
+
+@pytest.mark.parametrize("days", [365, 1, -30 * 365])
+@pytest.mark.parametrize("keys", [1, 3])
+@pytest.mark.parametrize("previous", [0, 1])
+def test_one_wrong_date_leaves_no_mark(days, keys, previous):
+    rng, place = np.random.default_rng(0), np.arange(600)
+    regimes = [rng.choice(LABELS, 300, p=p) for p in ([0.8, 0.1, 0.1], [0.1, 0.1, 0.8])]
+    events, p = {"key": place % keys, "outcome": np.concatenate(regimes)}, []
+    for shift in (0, 86400 * days):
+        times = {"time": START + 600 * place + shift * (place == 300)}
+        p += [probabilities(adaptive(previous=previous).update_many(events | times, time="time"))]
+    assert abs(p[0] - p[1])[350:].max() < 0.02
 
 
 def test_it_learns_to_pool_and_to_forget():
@@ -92,3 +107,24 @@ def test_its_checkpoint_holds_its_dirichlet_and_outcomes_can_move():
 def test_the_summary_says_what_it_learned():
     job = ["-", "--key", "key", "--outcome", "outcome", "--time", "time", "--adaptive"]
     assert "Learned: " in command("replay", *job, input=csv_text(stream(500))).stderr
+
+
+@pytest.mark.parametrize(("lasts", "share"), [(10, 1.0), (1000, 0.8)], ids=["bursts", "regimes"])
+def test_count_intervals_follow_what_lasts_and_not_what_passes(lasts, share):
+    rng, horizon = np.random.default_rng(0), 100
+    regime = (rng.random((10, 5000)) < 1 / lasts).cumsum(axis=1)
+    theta = rng.dirichlet([1.8, 0.9, 0.3], (10, 5000))[np.arange(10)[:, None], regime]
+    outcome = (rng.random((10, 5000, 1)) > theta.cumsum(axis=2)[:, :, :2]).sum(axis=2)
+    events = {"key": np.arange(50_000) // 5000, "outcome": np.array(LABELS)[outcome.ravel()]}
+    so_far, scores = (outcome == 0).cumsum(axis=1), []
+    coming = (so_far[:, horizon:] - so_far[:, :-horizon])[:, horizon:]
+    for state in (DirichletState(LABELS), adaptive()):
+        rows = state.update_many(events)
+        low, high = (
+            np.reshape(rows[name], (10, 5000))[:, horizon:-horizon]
+            for name in ("count_lower_H", "count_upper_H")
+        )
+        miss = np.maximum(low - coming, 0) + np.maximum(coming - high, 0)
+        scores.append((high - low + 40 * miss).mean())
+    assert (miss == 0).mean() > 0.93
+    assert scores[1] < share * scores[0]

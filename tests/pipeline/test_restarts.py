@@ -24,6 +24,7 @@ JOBS = [
     | {"quotes": True, "inventory_file": "held.csv", "intervals": False},
     {"counts": "H_odds,D_odds,A_odds"},
     {"outcome": "outcome", "adaptive": True},
+    {"outcome": "outcome", "previous": 2, "context": "key,w"},
     {"columns": "key,time,outcome,w,H_odds,D_odds,A_odds", "where": "outcome <> 'void'"}
     | {"derive": "x=replace(H_odds, '9', '')", "outcome": "x", "moves": True},
     {"outcome": "outcome", "outcomes": LABELS, "pending": True, "event_id": "time", "quotes": True}

@@ -10,6 +10,7 @@ from urnstream.base.arrays import NO_TIME, Floats
 from urnstream.model.settings import Model
 
 _POOL_STAMP = 135
+_KEY_MEMORY = 58
 
 
 def header_from_1(header: dict[str, Any]) -> dict[str, Any]:
@@ -43,6 +44,13 @@ def block_from_1(block: pa.RecordBatch, settings: dict[str, Any], job: dict[str,
         values = np.insert(np.asarray(memory.flatten()), np.repeat(offsets[:-1] + 4, 2), 0.0)
         offsets += 2 * np.arange(len(offsets))
         columns[f"{prefix}window"] = pa.ListArray.from_arrays(offsets.astype(np.int32), values)
+    for prefix in ("", "held_")[: 1 + (held is not None)] if model.adaptive else ():
+        memory = np.asarray(columns[f"{prefix}memory"].flatten())
+        memory = memory.reshape(len(block), _KEY_MEMORY + 11 * len(model.outcomes))
+        columns[f"{prefix}memory"] = _lists(np.insert(memory, [_KEY_MEMORY] * 2, 0.0, axis=1))
+        # Count intervals shared θ's errors, which stand in until they have their own.
+        columns[f"{prefix}count_evidence"] = columns[f"{prefix}evidence"]
+        columns[f"{prefix}persistence"] = _lists(np.zeros((len(block), 4 + len(model.outcomes))))
     if len(notes := np.asarray(columns.pop("notes").flatten())):
         notes = notes.reshape(len(block), -1)
         columns["stage_stale"] = _lists(notes[:, :2])

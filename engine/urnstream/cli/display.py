@@ -17,11 +17,13 @@ from rich.table import Column, Table
 from urnstream.base.arrays import to_arrow
 from urnstream.base.errors import printable
 from urnstream.markets.position_stage import realised_profit
+from urnstream.evaluation.gains import named_gains
 from urnstream.pipeline.loop import Summary
 from urnstream.pipeline.settings import Settings
 from urnstream.state.dirichlet import DirichletState
 
 _BUSIEST_KEYS = 5
+_KEYS_FOR_DRIFT, _EVENTS_FOR_DRIFT = 20, 100
 _SHOWN_KEYS = 50
 _SHOWN_OUTCOMES = 6
 _TALLIES = {
@@ -90,6 +92,11 @@ def show_summary(summary: Summary, settings: Settings) -> None:
         show_forecasts(stderr, state, busiest_keys(state, _BUSIEST_KEYS), title="The busiest keys")
     if state.model.adaptive and len(state):
         log.info("%s", _learned(state))
+    if state.model.contextual and len(state):
+        gains = ", ".join(f"{name} {gain:.4f}" for name, gain in named_gains(state))
+        log.info("Log loss saved: %s.", printable(gains))
+    if not settings.counts and _drifts(state):
+        log.info("Most busy keys drift, so their intervals were widened. --adaptive follows drift.")
     show_counts(summary)
     if settings.output != "-":
         log.info("Forecasts: %s", settings.output or "not written; give -o FILE to keep them")
@@ -132,6 +139,14 @@ def show_counts(summary: Summary) -> None:
         )
 
 
+def _drifts(state: DirichletState) -> bool:
+    model = state.model
+    if model.adaptive or model.half_life or model.window or model.markets:
+        return False
+    widened = state.table.widened(busiest_keys(state, _KEYS_FOR_DRIFT), _EVENTS_FOR_DRIFT)
+    return bool(2 * widened.sum() > len(widened))
+
+
 def _learned(state: DirichletState) -> str:
     learned = state.learned()
     shares = sorted(zip(learned["mean"] or (), state.outcomes, strict=False), reverse=True)
@@ -171,6 +186,7 @@ def show_forecasts(
     at: str | None = None,
     title: str | None = None,
     top: int | None = None,
+    context: dict[str, str] | None = None,
 ) -> None:
     model = state.model
     headings = ["key", "events", "outcome", "p"]
@@ -197,7 +213,9 @@ def show_forecasts(
     )
     asked = (horizon, level) if model.intervals else (None, None)
     for key in keys[:_SHOWN_KEYS]:
-        rows = state.predict_many([key], *asked, at=at, layout="long", top=top).to_pylist()
+        rows = state.predict_many(
+            [key], *asked, at=at, context=context, layout="long", top=top
+        ).to_pylist()
         for line in _lines(rows, top or _SHOWN_OUTCOMES):
             table.add_row(*map(printable, line))
         table.add_section()

@@ -134,6 +134,10 @@ def predict(
     horizon: Annotated[int | None, typer.Option(help="Default: the state's.")] = None,
     level: Annotated[float | None, typer.Option(help="Default: the state's.")] = None,
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Age counts to this time.")] = None,
+    context: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL=VALUE", help="The coming event's context. May repeat."),
+    ] = None,
     intervals: Annotated[bool, typer.Option(help="Give intervals.")] = True,
     layout: Annotated[str | None, typer.Option(metavar="wide|long", help="Of rows.")] = None,
     top: Annotated[int | None, typer.Option(help="Only the likeliest outcomes.")] = None,
@@ -154,6 +158,7 @@ def predict(
     """
     from urnstream.checkpoints.format import open_newest, read_header
     from urnstream.cli import display, startup
+    from urnstream.events.context import parse_pairs
     from urnstream.pipeline.asking import signals_for
     from urnstream.pipeline.outputs import write_once
     from urnstream.state.dirichlet import DirichletState
@@ -167,22 +172,27 @@ def predict(
     if unseen := [key for key in keys or () if key not in loaded]:
         known = listed(display.busiest_keys(loaded, 3))
         log.warning("Not seen, so given the prior: %s. Keys look like %s.", listed(unseen), known)
+    values = parse_pairs(context or ())
     for_people = sys.stdout.isatty() and not (output or output_format)
     asked = (horizon, level) if intervals else (None, None)
     if any(value is not None for value in flags.values()):
         given = gather(flags | {"layout": "long" if for_people else layout, "top": top})
         job = open_newest(path, read_header).job
-        rows = signals_for(loaded.table, job, keys or None, given, *asked, at)
+        rows = signals_for(loaded.table, job, keys or None, given, *asked, at, values)
         if for_people:
             quality.show_tables([("", display.signal_lines(rows))])
         else:
             write_once(rows, output or "-", gather({"output_format": output_format}))
     elif not for_people:
-        forecasts = loaded.predict_many(keys or None, *asked, at=at, layout=layout, top=top)
+        forecasts = loaded.predict_many(
+            keys or None, *asked, at=at, context=values, layout=layout, top=top
+        )
         write_once(forecasts, output or "-", gather({"output_format": output_format}))
     else:
         shown = keys or loaded.keys()
-        display.show_forecasts(display.stdout, loaded, shown, horizon, level, at, top=top)
+        display.show_forecasts(
+            display.stdout, loaded, shown, horizon, level, at, top=top, context=values
+        )
 
 
 @app.command()

@@ -102,7 +102,7 @@ def fit_with(
         )
     if output:
         require_writable(output, Kind.FITTED, settings, config)
-    unset = dict.fromkeys(("prior", "half_life", "window", "adaptive"))
+    unset = dict.fromkeys(("prior", "half_life", "window", "adaptive", "context", "previous"))
     plain = replace(settings, **unset, intervals=False, dispersion="model")
     sample, reader, summary, was_sorted = read_forecasts(plain, _Sample, watch)
     order = np.argsort(sample.columns["keys"], kind="stable")

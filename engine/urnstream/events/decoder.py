@@ -41,6 +41,7 @@ from urnstream.events.checks import (
     move_complaint,
     weight_complaint,
 )
+from urnstream.events.context import codes_of
 from urnstream.events.fields import Events, Fields, Receiver
 from urnstream.events.numbers import hashes, number_lists
 from urnstream.kernels.counting.event import FILL, PRICE, RESULT
@@ -79,6 +80,9 @@ class Decoder:
             labels = self._flat(labels, values["moves"]) if fields.moves else labels
             indices, refusals = self._admit(state, keys := self.keys(fields.key, known), labels)
             weights = self.weights(fields.weight)
+        if fields.context:
+            codes = (codes_of(self.labels(name, blank="")) for name in fields.context)
+            values["context"] = np.column_stack([*codes])
         if fields.event_id:
             values["event_id"] = self._event_ids(fields.event_id, kinds)[:, None]
         moments = self.times(fields.time, reader, latest_time(state.model))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from urnstream.base.arrays import Floats, Int32s, Int64s, to_arrow
-from urnstream.base.errors import UrnstreamError, listed
+from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.model.settings import Model
 
 MOVES = ("down", "flat", "up")
@@ -36,6 +36,8 @@ class Fields:
     pending: bool = False
     """Whether a record may lack an outcome."""
     event_id: str | None = None
+    context: Sequence[str] = ()
+    """Their values' codes go among an event's `numbers`, as `context`."""
     moves: bool = False
     """Whether the outcome's column holds numbers. They go in `numbers`, until they are compared."""
 
@@ -58,6 +60,11 @@ class Fields:
             raise UrnstreamError(
                 "counts cannot go with weight, adaptive, markets or open. Drop one."
             )
+        if self.outcome in self.context:
+            raise UrnstreamError(
+                f"The context has the outcome's own column, {quoted(self.outcome)}, which is not "
+                "known before the event. For earlier outcomes, give --previous N."
+            )
         if self.counts and len(self.counts) != len(model.outcomes):
             raise UrnstreamError(
                 f"counts is {listed(self.counts)}. Give one for each of {listed(model.outcomes)}."
@@ -71,6 +78,7 @@ class Fields:
             self.weight,
             *self.counts,
             *self.keep,
+            *self.context,
             *chain(*self.numbers.values()),
         ]
         return list(dict.fromkeys(name for name in given if name is not None))

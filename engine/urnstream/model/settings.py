@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import as_label
+from urnstream.kernels.counting.context import MAX_COLUMNS, MAX_PREVIOUS
 from urnstream.kernels.counting.own_outcomes import MAX_OUTCOMES
 
 MAX_HORIZON = 1_000_000
@@ -85,6 +86,8 @@ class Model:
     """Whether each key has outcomes of its own. `outcomes` are then those of an unlisted key."""
     open: bool
     expire: Span | None
+    context: tuple[str, ...]
+    previous: int
     flat_prior: float
     """The prior of an outcome that is added without one."""
 
@@ -96,6 +99,10 @@ class Model:
         spans: dict[str, Any] = {
             n: None if given[n] is None else Span.parse(given[n], n) for n in _SPANS
         }
+        context, previous = (
+            check_context(given.get("context")),
+            check_previous(given.get("previous")),
+        )
         model = cls(
             outcomes=outcomes,
             prior=check_prior(given["prior"], outcomes),
@@ -104,16 +111,21 @@ class Model:
             dispersion=check_choice(given["dispersion"], "dispersion", "auto", "model"),
             markets=markets,
             flat_prior=check_prior(given["prior"], ("any",))[0] if flat else 1.0,
-            adaptive=bool(given["adaptive"]),
+            adaptive=bool(given["adaptive"] or context or previous),
+            context=context,
+            previous=previous,
             intervals=bool(given["intervals"]),
             open=bool(given["open"]),
             **spans,
         )
-        if len(ways := [n for n in ("half_life", "window", "adaptive") if getattr(model, n)]) > 1:
+        learns = "context" if context else "previous" if previous else "adaptive"
+        if len(ways := [n for n in ("half_life", "window", learns) if getattr(model, n)]) > 1:
             raise UrnstreamError(f"{' and '.join(ways)} each set how to forget. Give only one.")
         if model.adaptive and markets:
             raise UrnstreamError(
-                "adaptive pools keys that share outcomes. Leave out markets or open."
+                f"{learns} learns one prior for all keys, so it cannot take markets or open, where "
+                "a key's outcomes and prior are its own and can change. If the keys share their "
+                "labels, name those in outcomes instead."
             )
         if model.window and not (model.window.timed or model.window.length.is_integer()):
             raise UrnstreamError(f"window is {given['window']}. Give a whole number of events.")
@@ -132,12 +144,20 @@ class Model:
         """Whether every event needs a time."""
         return bool(self.durations)
 
+    @property
+    def contextual(self) -> bool:
+        return bool(self.context or self.previous)
+
     def settings(self) -> dict[str, Any]:
         """Plain JSON from which `DirichletState(**settings)` builds the same model."""
         settings = {name: value for name, value in vars(self).items() if name != "flat_prior"}
         settings |= {name: settings[name] and settings[name].setting() for name in _SPANS}
         prior = self.flat_prior if set(self.prior) <= {self.flat_prior} else list(self.prior)
-        return settings | {"outcomes": list(self.outcomes), "prior": prior}
+        return settings | {
+            "outcomes": list(self.outcomes),
+            "prior": prior,
+            "context": [*self.context],
+        }
 
     def settings_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The settings after some changes. Outcomes keep their prior wherever they move."""
@@ -150,7 +170,8 @@ class Model:
 
     def require_same_counting(self, other: "Model") -> None:
         """Refuse counts that were kept under `other` if they would mean something else here."""
-        for name in ("half_life", "window", "adaptive", "open", *["markets"] * other.markets):
+        names = "half_life", "window", "context", "previous", "adaptive", "open"
+        for name in (*names, *["markets"] * other.markets):
             if getattr(other, name) != getattr(self, name):
                 theirs, ours = (model.settings()[name] or "none" for model in (other, self))
                 raise UrnstreamError(
@@ -210,6 +231,24 @@ def check_prior(prior: Prior, outcomes: tuple[str, ...]) -> tuple[float, ...]:
                 f"Give positive numbers, from {MIN_PRIOR:g} to {MAX_WEIGHT:g}."
             )
     return tuple(map(float, given))
+
+
+def check_context(columns: Any) -> tuple[str, ...]:
+    columns = [columns] if isinstance(columns, str) else () if columns is None else columns
+    if isinstance(columns, set | frozenset | Mapping) or not isinstance(columns, Iterable):
+        raise UrnstreamError(f"context is {quoted(columns)}. Give a list of columns' names.")
+    names = tuple(dict.fromkeys(map(str, columns)))
+    if len(names) > MAX_COLUMNS:
+        raise UrnstreamError(f"context has {len(names)} columns. Give at most {MAX_COLUMNS}.")
+    return names
+
+
+def check_previous(previous: Any) -> int:
+    if as_number(previous or 0) not in range(MAX_PREVIOUS + 1):
+        raise UrnstreamError(
+            f"previous is {quoted(previous)}. Give a number of outcomes, 0 to {MAX_PREVIOUS}."
+        )
+    return int(as_number(previous or 0))
 
 
 def check_horizon(horizon: int) -> int:

@@ -154,7 +154,7 @@ def signals_for(
     given: Settings,
     *asked: Any,
 ) -> pa.Table:
-    """What `predict` writes. `asked` is a horizon, a level and a time, as for `KeyTable.ask`."""
+    """What `predict` writes. `asked` is the horizon and what follows it in `KeyTable.ask`."""
     asker = Asker(table, job, replace(given, odds=None, lay=None))
     intervals = table.model.intervals or any(asked[:2])
     layout = asker.layout(given.layout, given.top, intervals, sides_of(given.odds, given.lay))

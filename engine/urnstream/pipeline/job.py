@@ -45,6 +45,7 @@ class Job:
     def of(cls, settings: Settings, model: Model, **purpose: bool) -> Self:
         """`purpose` is for `Stages`. Kept columns are text, until `keeping` says otherwise."""
         fields = fields_of(settings)
+        fields = dataclasses.replace(fields, context=model.context)
         fields.check(model)
         stages = Stages(settings, model, **purpose)
         layout = RowLayout.checked(
@@ -141,6 +142,7 @@ def fields_of(settings: Settings) -> Fields:
         fractional=settings.odds_format == "fractional",
         pending=bool(settings.pending),
         event_id=settings.event_id,
+        context=split(settings.context) or (),
     )
 
 

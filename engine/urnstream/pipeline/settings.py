@@ -166,6 +166,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     adaptive: Annotated[bool | None, _model("", "Learn a shared prior and how fast to forget.")] = (
         None
     )
+    context: Annotated[
+        Names, _model("COL,…", "Columns known before each event. Implies --adaptive.")
+    ] = None
+    previous: Annotated[
+        int | None, _model("N", "Heed the key's last N outcomes. Implies --adaptive.")
+    ] = None
     markets: Annotated[
         Text,
         _model(
@@ -334,7 +340,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         given = {name: getattr(self, name) for name in DECLARED if DECLARED[name]["model"]}
         given |= {"outcomes": split(self.outcomes or self.counts), "prior": _prior(self.prior)}
         given["outcomes"] = given["outcomes"] or list(MOVES) if self.moves else given["outcomes"]
-        given |= {"markets": True if self.markets else None}
+        given |= {"markets": True if self.markets else None, "context": split(self.context)}
         return {name: value for name, value in given.items() if value is not None}
 
     def finds_outcomes(self) -> bool:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from urnstream.base.arrays import text_array, to_arrow, values_of
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.labels import TEXT
+from urnstream.events.context import parse_pairs
 from urnstream.model.predictive import MOST_DRAWS
 from urnstream.pipeline.asking import Asker, sides_of
 from urnstream.pipeline.settings import split
@@ -45,12 +46,12 @@ class Answerer:
         book = (options.odds, options.lay) if isinstance(options, OneKey) else (None, None)
         intervals = asked or self.state.model.intervals
         layout = self.asker.layout(options.layout, options.top, intervals, sides_of(*book))
-        texts = text_array(keys)
+        texts, context = text_array(keys), parse_pairs(options.context)
         with self._locked() as table:
             listed = np.flatnonzero(cells := table.cells(texts))
             if asked or len(keys) > 1:
                 _check_cost(int(cells.sum()), options.horizon or table.model.horizon)
-            how = layout.wanted, options.horizon, options.level, options.at
+            how = layout.wanted, options.horizon, options.level, options.at, context
             batch = table.ask(texts.take(to_arrow(listed)), *how)
         table_of_rows = self.asker.rows(batch, layout, *book)
         if layout.timed:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from urnstream.base.labels import MAX_LABEL_BYTES
+from urnstream.kernels.counting.context import MAX_COLUMNS
 from urnstream.model.settings import MAX_HORIZON
 
 Key = Annotated[str, Field(max_length=MAX_LABEL_BYTES)]
@@ -24,6 +25,11 @@ class Options(Question):
     layout: Literal["wide", "long"] | None = Field(default=None, description="Default: the run's.")
     top: int | None = Field(
         default=None, ge=1, le=1_000_000, description="The likeliest outcomes only."
+    )
+    context: list[Key] = Field(
+        default=[],
+        max_length=MAX_COLUMNS,
+        description="The coming event's COLUMN=VALUE. May repeat.",
     )
 
 

@@ -43,7 +43,8 @@ log = logging.getLogger("urnstream")
 
 def replay_on_spark(settings: Settings, master: str) -> None:
     """Do what `replay` does. It commits once, at the end."""
-    _require_possible(settings, settings.adaptive, settings.open)
+    learns = settings.adaptive or settings.context or settings.previous
+    _require_possible(settings, learns, settings.open)
     if not (master.startswith("local") or os.environ.get(SCRATCH)):
         raise UrnstreamError(
             f"The executors of {quoted(master)} need a folder in common with this machine. "

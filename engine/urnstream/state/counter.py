@@ -11,7 +11,7 @@ from urnstream.base.arrays import NO_TIME, Floats, Int32s
 from urnstream.base.threads import ahead
 from urnstream.events.fields import Events
 from urnstream.kernels.counting import loops, watermark
-from urnstream.kernels.counting.event import QUERY, EventColumns
+from urnstream.kernels.counting.event import QUERY, EventColumns, Pool
 from urnstream.kernels.counting.layout import (
     CLOCK,
     CLOSED,
@@ -28,7 +28,7 @@ from urnstream.state.records import Records, Slots
 _CELLS_PER_PIECE = 200_000
 _GUESSED_OUTCOMES = 8
 _MIN_WIDE_ROWS = 2000  # a wide piece costs some microseconds for each column
-_NO_SPARE = np.empty(0)
+_NO_FLOATS = np.empty(0)
 
 
 def count(
@@ -64,12 +64,12 @@ def _count(
     own, asked = records.model.markets, len(events.kinds) > 0
     common = not (wanted.before or asked or events.weights.ndim > 1)
     kernel = records.kernel(loops.count_events, "common" if common else "any")
-    spare = np.empty(records.width(2 * records.most_outcomes)) if asked else _NO_SPARE
+    spare = np.empty(records.width(2 * records.most_outcomes)) if asked else _NO_FLOATS
     while rows := len(slots):
         cells = rows * records.most_outcomes
         cells = min(_CELLS_PER_PIECE, cells) if own else cells
         before, after = (
-            buffers(rows * side, cells * side, own, wanted, len(plan) > 0)
+            buffers(rows * side, cells * side, records.model, wanted, len(plan) > 0)
             for side in (wanted.before, wanted.after)
         )
         if wanted.details:
@@ -83,6 +83,7 @@ def _count(
             events.times,
             events.partitions,
             events.kinds,
+            _contexts(records, events, slots, wanted),
         )
         done = 0
         while True:
@@ -111,6 +112,17 @@ def _count(
         if done == rows:
             return
         events, slots = events[done:], slots[done:]
+
+
+def _contexts(records: Records, events: Events, slots: Int32s, wanted: Wanted) -> Floats:
+    """A requote has no columns, and is for the context of its key's last record."""
+    codes = events.numbers.get("context")
+    if records.model.context and wanted.details:
+        last = records.stages.of_keys("context", len(records.model.context))
+        if codes is None:
+            return last[slots].ravel()
+        last[slots] = codes
+    return _NO_FLOATS if codes is None else codes.ravel()
 
 
 def _closed(records: Records, slots: Slots) -> NDArray[np.bool_]:
@@ -148,7 +160,7 @@ def ask(
     )
 
 
-def alpha_parts(records: Records, slots: Slots, pool: Floats | None) -> Forecasts:
+def alpha_parts(records: Records, slots: Slots, pool: Pool | None) -> Forecasts:
     """Forecasts whose `counts` and `prior` are the textbook's."""
     parameters = records.parameters.copy()
     parameters[MEASURED] = False
@@ -159,15 +171,15 @@ def _forecast(
     records: Records,
     slots: Slots,
     parameters: Floats,
-    pool: Floats | None,
+    pool: Pool | None,
     plan: Floats,
     horizon: int,
     time: int,
     wanted: Wanted,
 ) -> Forecasts:
     (data, locations), own = records.copies(slots, time), records.model.markets
-    out = buffers(len(slots), int(locations[:, SIZE].sum()), own, wanted, len(plan) > 0)
+    out = buffers(len(slots), int(locations[:, SIZE].sum()), records.model, wanted, len(plan) > 0)
     model = parameters, pool, records.queues, locations if own else None
-    kernel = records.kernel(loops.forecast_records)
+    kernel = records.kernel(loops.forecast_records, "context" if pool and pool.contexts else "")
     kernel(data, *model, float(horizon), time, records.new_scratch(), out)
     return Forecasts(out, len(slots), records.labels.texts(), plan)

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any, Self
 
 import numpy as np
@@ -14,18 +14,18 @@ from urnstream.base.labels import TEXT, as_bytes, as_label
 from urnstream.base.objects import ObjectPath
 from urnstream.events import checks
 from urnstream.events.fields import Events
-from urnstream.kernels.counting import adaptive as learning
 from urnstream.model.forecast import Forecast, buffer_size
 from urnstream.model.posterior import Posterior
 from urnstream.model.predictive import Predictive
-from urnstream.model.settings import MAX_WEIGHT, Model, Prior, SpanLike
-from urnstream.state import listings
+from urnstream.model.settings import MAX_HORIZON, MAX_WEIGHT, Model, Prior, SpanLike
+from urnstream.state import listings, pool
 from urnstream.state.counter import alpha_parts
 from urnstream.state.forecasts import Forecasts, Wanted
 from urnstream.state.key_table import KeyTable, plan_for
 from urnstream.state.rows import RowLayout
 
 File = str | os.PathLike[str] | ObjectPath | IO[bytes]
+Context = Mapping[str, Any] | None
 
 
 class DirichletState:
@@ -35,7 +35,9 @@ class DirichletState:
     `half_life` and `window` are a number of events or a duration; `adaptive` learns the prior and
     the forgetting instead. `dispersion="auto"` widens a key's intervals once its past forecasts
     show extra variance. `markets` gives keys outcomes of their own, `open` takes labels as they
-    come, and `expire` drops keys that have been idle for a duration. It is thread-safe.
+    come, and `expire` drops keys that have been idle for a duration. `context` names columns that
+    are known before each event, and `previous` is how many of the key's last outcomes to heed;
+    either makes it adaptive. It is thread-safe.
 
     >>> state = DirichletState(["H", "D", "A"])
     >>> state.update("Arsenal", "H")
@@ -59,6 +61,8 @@ class DirichletState:
         markets: Any = None,
         open: bool = False,
         expire: SpanLike | None = None,
+        context: str | Sequence[str] = (),
+        previous: int = 0,
     ) -> None:
         model = self.model = Model.checked(locals())
         self.outcomes = model.outcomes
@@ -68,7 +72,7 @@ class DirichletState:
         """Hold it to make several calls see one moment."""
         self._indices, self._plan = self.table.outcomes.exact, self.table.plan
         self._forecast_size = buffer_size(len(model.outcomes), model.intervals)
-        self._timed, self._markets = model.timed, model.markets
+        self._timed, self._markets, self._columns = model.timed, model.markets, model.context
         if not isinstance(markets, bool | None):
             self.set_markets(markets)
 
@@ -100,10 +104,13 @@ class DirichletState:
         """How many events were dated far ahead of their neighbours in the stream."""
         return self.table.stray_dates
 
-    def update(self, key: Any, outcome: Any, weight: float = 1.0, time: Any = None) -> Forecast:
+    def update(
+        self, key: Any, outcome: Any, weight: float = 1.0, time: Any = None, context: Context = None
+    ) -> Forecast:
         """Count one event, and return the key's forecast after it.
 
-        `time` is a datetime (UTC if it has no zone), ISO 8601 text or an epoch number.
+        `time` is a datetime (UTC if it has no zone), ISO 8601 text or an epoch number. `context`
+        maps columns to the event's values, and the forecast is for another event with those.
         """
         if type(key) is not str:
             key = as_label(key, "key")
@@ -113,6 +120,8 @@ class DirichletState:
             NO_TIME if time is None and not self._timed else checks.check_time(time, self.model)
         )
         if self._markets:
+            if context:
+                self.table.records.set_context(context)  # which refuses it
             return self._update_own(key, as_label(outcome, "outcome"), weight, moment)
         index, table = self._indices.get(outcome, -1) if type(outcome) is str else -1, self.table
         if index < 0 and (index := table.outcomes.one(as_label(outcome, "outcome"))) < 0:
@@ -122,6 +131,9 @@ class DirichletState:
             slot = table.cache.slots.get(key)
             if slot is None:
                 table.sweep_if_due()
+            if self._columns or context is not None:
+                table.records.set_context(context)
+            if slot is None:
                 slot = table.cache.add(key)
             records, values = table.records, np.empty(self._forecast_size)
             records.changed[slot] = True
@@ -164,14 +176,26 @@ class DirichletState:
         self.table.sweep()
 
     def predict(
-        self, key: Any, horizon: int | None = None, level: float | None = None, *, at: Any = None
+        self,
+        key: Any,
+        horizon: int | None = None,
+        level: float | None = None,
+        *,
+        at: Any = None,
+        context: Context = None,
     ) -> Forecast:
-        """The key's forecast now, or aged to the time `at`. An unseen key gives the prior's."""
+        """The key's forecast now, or aged to the time `at`. An unseen key gives the prior's.
+
+        `context` maps columns to the coming event's values. One that is left out is missing.
+        """
         key, plan = as_label(key, "key"), plan_for(self.model, horizon, level)
         with self.lock:
+            if self._columns or context is not None:
+                self.table.records.set_context(context)
             if at is None and (forecast := self.table.cache.forecast(key, plan)):
                 return forecast
-        return _only_forecast(key, self.table.ask([key], Wanted(), horizon, level, at).after)
+        batch = self.table.ask([key], Wanted(), horizon, level, at, context)
+        return _only_forecast(key, batch.after)
 
     def predict_many(
         self,
@@ -180,6 +204,7 @@ class DirichletState:
         level: float | None = None,
         *,
         at: Any = None,
+        context: Context = None,
         layout: str | None = None,
         top: int | None = None,
     ) -> pa.Table:
@@ -188,32 +213,37 @@ class DirichletState:
         rows = RowLayout.checked(
             self.model, None, layout, top, intervals=intervals, of_events=False
         )
-        return pa.table(rows.rows(self.table.ask(keys, rows.wanted, horizon, level, at)))
+        return pa.table(rows.rows(self.table.ask(keys, rows.wanted, horizon, level, at, context)))
 
-    def posterior(self, key: Any) -> Posterior:
+    def posterior(self, key: Any, *, context: Context = None) -> Posterior:
         """The textbook Dirichlet(α), which measured dispersion never widens."""
         with self.lock:
             records = self.table.records
+            records.set_context(context)
             parts = alpha_parts(records, self.table.find([key])[1], records.pool)
         return Posterior(parts.counts, parts.prior, parts.outcomes())
 
     def predictive(self, key: Any, m: int) -> Predictive:
         """The counts in the key's next m events, with the dispersion of its intervals."""
-        with self.lock:
-            alpha, outcomes = self.widened(key), self.posterior(key).outcomes
-        return Posterior(np.zeros_like(alpha), alpha, outcomes).predictive(m)
+        ahead = min(m, MAX_HORIZON) if isinstance(m, int | np.integer) and m > 1 else 1
+        out = self.table.ask([key], Wanted(), ahead).after
+        alpha = _least_sure(out.count_a, out.count_b)
+        return Posterior(np.zeros_like(alpha), alpha, out.outcomes()).predictive(m)
 
-    def widened(self, key: Any) -> Floats:
+    def widened(self, key: Any, *, context: Context = None) -> Floats:
         """An α with the mean of the key's intervals, and the least concentration that they use."""
-        out = self.table.ask([key], Wanted()).after
-        return np.asarray(out.a / (out.a + out.b) * (out.a + out.b).min())
+        out = self.table.ask([key], Wanted(), context=context).after
+        return _least_sure(out.a, out.b)
 
     def learned(self) -> dict[str, Any]:
-        """What an adaptive state has learned: the pooled mean, a strength and half-lives."""
-        if (pool := self.table.records.pool) is None:
+        """What an adaptive state has learned: the pooled mean, a strength and half-lives.
+
+        With context, `gains` has the mean log loss saved by all of it, and by each part.
+        """
+        if (shared := self.table.records.pool) is None:
             raise UrnstreamError("This state learns no settings. Make one with adaptive=True.")
         with self.lock:
-            return learning.learned(pool, len(self.outcomes))
+            return pool.learned(shared, self.model)
 
     def set_markets(self, markets: Any, encoding: str = "utf-8") -> None:
         """List keys' outcomes, from a mapping, or a table or file with a row for each."""
@@ -296,6 +326,10 @@ class DirichletState:
             [batch] = self.table.count([events], Wanted(details=False))
             self.table.sweep_if_due()
         return _only_forecast(key, batch.after)
+
+
+def _least_sure(a: Floats, b: Floats) -> Floats:
+    return np.asarray(a / (a + b) * (a + b).min())
 
 
 def _only_forecast(key: str, out: Forecasts) -> Forecast:

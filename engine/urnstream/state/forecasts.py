@@ -15,6 +15,7 @@ from urnstream.events.fields import Events
 from urnstream.kernels.counting.event import Buffers
 from urnstream.kernels.counting.runs import rank_cells
 from urnstream.kernels.distributions.intervals import fill_intervals
+from urnstream.model.settings import Model
 from urnstream.state.stage_states import StageStates
 
 NO_PLAN = np.empty(0)
@@ -34,10 +35,11 @@ class Wanted(NamedTuple):
     """Called on each piece and its slots just before they are counted, to change or thin them."""
 
 
-def buffers(rows: int, cells: int, own: bool, wanted: Wanted, intervals: bool) -> Buffers:
+def buffers(rows: int, cells: int, model: Model, wanted: Wanted, intervals: bool) -> Buffers:
     def floats(length: int) -> Floats:
         return allocate(length, np.float64) if length else _NO_FLOATS
 
+    own = model.markets
     betas, parts = cells * (intervals or wanted.details), cells * wanted.details
     return Buffers(
         seq=allocate(rows, np.int64),
@@ -50,6 +52,8 @@ def buffers(rows: int, cells: int, own: bool, wanted: Wanted, intervals: bool) -
         p=floats(cells),
         a=floats(betas),
         b=floats(betas),
+        count_a=floats(betas * model.adaptive),
+        count_b=floats(betas * model.adaptive),
         counts=floats(parts),
         prior=floats(parts),
         by_outcome=wanted.wide and not wanted.details,
@@ -78,6 +82,8 @@ class Forecasts:
             self.offsets, self.labels = np.searchsorted(listed, offsets), filled.labels[listed]
             cells = [array[listed] if len(array) else array for array in cells]
         self.p, self.a, self.b, self.counts, self.prior = cells
+        apart = len(filled.count_a) > 0
+        self.count_a, self.count_b = (filled.count_a, filled.count_b) if apart else cells[1:3]
 
     def __len__(self) -> int:
         return len(self.seq)
@@ -125,7 +131,10 @@ class Forecasts:
             return {"p": p}
         lower, upper = (allocate(len(p), np.float64) for _ in range(2))
         low, high = (allocate(len(p), np.int32) for _ in range(2))
-        fill_intervals(self._plan, self.a[cells], self.b[cells], lower, upper, low, high)
+        plan, bounds = self._plan, (lower, upper)
+        fill_intervals(plan, self.count_a[cells], self.count_b[cells], *bounds, low, high)
+        if self.count_a is not self.a:
+            fill_intervals(plan, self.a[cells], self.b[cells], *bounds, low[:0], high[:0])
         return {"p": p, "lower": lower, "upper": upper, "count_lower": low, "count_upper": high}
 
 

@@ -1,7 +1,7 @@
 """What the rest of the engine may do with a state. None of it shows how a record is laid out."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -88,6 +88,12 @@ class KeyTable:
             slots = np.flatnonzero(self.records.kept(self.records.expiry_time()))
         return texts.take(slots), events[slots]
 
+    def widened(self, keys: Sequence[str], events: int) -> NDArray[np.bool_]:
+        """For each of the keys that has so many events, whether measured dispersion has widened it."""
+        with self.lock:
+            slots = self.find(keys)[1]
+            return self.records.widened(slots[self.records.head(SEQ)[slots] >= events])
+
     def cells(self, keys: pa.Array) -> Int64s:
         """About how many outcomes each key has. 0 is a key that can have no forecast."""
         return self.records.locations_of(self.records.find(keys))[:, SIZE]
@@ -133,12 +139,14 @@ class KeyTable:
         horizon: int | None = None,
         level: float | None = None,
         at: Any = None,
+        context: Mapping[str, Any] | None = None,
     ) -> ForecastBatch:
-        """The forecasts of some keys, or of all, aged to the time `at`."""
+        """The forecasts of some keys, or of all, aged to the time `at`, and in one context."""
         plan = plan_for(self.model, horizon, level)
         horizon = self.model.horizon if horizon is None else check_horizon(horizon)
         time = NO_TIME if at is None else check_time(at, None)
         with self.lock:
+            self.records.set_context(context)
             return counter.ask(self.records, *self.find(keys), plan, horizon, time, wanted)
 
     def find(self, keys: Iterable[Any] | pa.Array | None) -> tuple[pa.Array, Int32s]:
@@ -222,7 +230,7 @@ class KeyTable:
         return Shared(
             int(clocks[watermark.WATERMARK]),
             clocks.tolist(),
-            [] if records.pool is None else records.pool.view(np.int64).tolist(),
+            [] if records.pool is None else records.pool.numbers.view(np.int64).tolist(),
             {name: row.view(np.int64).tolist() for name, row in records.stages.shared.items()},
         )
 
@@ -239,10 +247,11 @@ class KeyTable:
         records.stream = np.array(shared.clocks or watermark.fresh(shared.clock), np.int64)
         records.stages.shared = {name: _floats(bits) for name, bits in shared.stages.items()}
         if records.pool is not None:
-            records.pool[:] = record_rows.converted_pool(_floats(shared.pool), model, self.model)
+            numbers = record_rows.converted_pool(_floats(shared.pool), model, self.model)
+            records.pool.numbers[:] = numbers
 
     def restore(self, block: pa.RecordBatch, model: Model) -> None:
-        record_rows.put(self.records, record_rows.converted(block, model, self.model))
+        record_rows.restore(self.records, block, model)
 
     def take_changed(self) -> NDArray[np.bool_]:
         """For each slot, whether it has been written since the last call."""

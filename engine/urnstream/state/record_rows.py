@@ -15,10 +15,13 @@ from urnstream.base.arrays import NO_TIME, Floats, Int64s, allocate, offsets_of,
 from urnstream.base.labels import TEXT
 from urnstream.events.times import TIMESTAMP
 from urnstream.kernels.counting import adaptive, layout, window
+from urnstream.kernels.counting.event import Pool
 from urnstream.kernels.counting.layout import CLOCK, ROOM, SEEN, SEQ, SIZE, START, STATUS
 from urnstream.kernels.counting.runs import gather, scatter
 from urnstream.kernels.counting.sections import HISTORY, Section, sections_for
+from urnstream.kernels.runtime.lanes import WIDTH
 from urnstream.model.settings import Model
+from urnstream.state import pool
 from urnstream.state.counter import alpha_parts
 from urnstream.state.records import Records, Slots, features_of
 
@@ -31,14 +34,15 @@ _HELD = {*(section.name for section in HISTORY), "prior"}
 class Moment(NamedTuple):
     """What decides the columns and the `alpha` of all the blocks that are taken together."""
 
-    pool: Floats | None
+    pool: Pool | None
+    """Without its contexts, since `alpha` is the key's own."""
     held: bool
     stages: tuple[str, ...]
 
     @classmethod
     def of(cls, records: Records) -> "Moment":
-        pool = None if records.pool is None else records.pool.copy()
-        return cls(pool, len(records.held) > 0, records.stages.names())
+        shared = None if records.pool is None else Pool(records.pool.numbers.copy(), None)
+        return cls(shared, len(records.held) > 0, records.stages.names())
 
 
 def rows_per_block(records: Records) -> int:
@@ -50,7 +54,9 @@ def blocks(records: Records, slots: Slots | None = None) -> Iterator[pa.RecordBa
     count, moment = len(records) if slots is None else len(slots), Moment.of(records)
     for start in range(0, max(count, 1), step := rows_per_block(records)):
         places = np.arange(start, min(start + step, count))
-        yield take(records, places if slots is None else slots[places], moment)
+        yield (block := take(records, places if slots is None else slots[places], moment))
+    if records.pool and records.pool.contexts:
+        yield from pool.blocks(pool.copied_rows(records.pool.contexts), block.schema)
 
 
 def _runs(records: Records, locations: Int64s) -> Iterator[tuple[Section, Int64s, Int64s]]:
@@ -87,6 +93,8 @@ def take(records: Records, slots: Slots, moment: Moment) -> pa.RecordBatch:
                 columns[f"{name}_{part}"] = _lists(offsets_of(length), field)
     for name in moment.stages:
         columns[name] = records.stages.column(name, slots)
+    if records.model.contextual:
+        columns |= dict.fromkeys(pool.COLUMNS, pa.nulls(len(slots), pa.list_(pa.float64())))
     counts = np.asarray(columns["counts"].values)
     if moment.pool is not None:
         parts = alpha_parts(records, slots, moment.pool)
@@ -97,6 +105,17 @@ def take(records: Records, slots: Slots, moment: Moment) -> pa.RecordBatch:
     else:
         alpha = (counts.reshape(-1, records.defaults) + records.model.prior).ravel()
     return pa.record_batch(columns | {"alpha": _lists(offsets_of(locations[:, SIZE]), alpha)})
+
+
+def restore(records: Records, block: pa.RecordBatch, old: Model) -> None:
+    """Take in a block that was kept under the model `old`."""
+    if records.pool and records.pool.contexts and block["key"].null_count:
+        place, k = _places(old, records.model), records.defaults
+        for name in pool.COLUMNS:
+            rows = np.asarray(block[name].flatten()).reshape(-1, WIDTH * (1 + len(place)))
+            pool.put_rows(records.pool.contexts, name, _reordered(rows, (WIDTH, WIDTH), place, k))
+        block = block.filter(block["key"].is_valid())
+    put(records, converted(block, old, records.model))
 
 
 def put(records: Records, block: pa.RecordBatch) -> None:
@@ -151,7 +170,7 @@ def converted(block: pa.RecordBatch, old: Model, new: Model) -> pa.RecordBatch:
     if not len(block) or old.markets or (old.outcomes == new.outcomes and not new.markets):
         return block
     columns, k = dict(zip(block.schema.names, block.columns, strict=True)), len(new.outcomes)
-    place = np.array([*map({label: i for i, label in enumerate(new.outcomes)}.get, old.outcomes)])
+    place = _places(old, new)
     for section in sections_for(features_of(old)):
         fields = section.key_fields, section.outcome_fields
         for name in columns.keys() & {section.name, f"held_{section.name}"}:
@@ -167,10 +186,16 @@ def converted(block: pa.RecordBatch, old: Model, new: Model) -> pa.RecordBatch:
     return pa.record_batch(columns)
 
 
-def converted_pool(pool: Floats, old: Model, new: Model) -> Floats:
+def converted_pool(numbers: Floats, old: Model, new: Model) -> Floats:
     fields = (adaptive.POOL_FIELDS, adaptive.POOL_OUTCOME_FIELDS)
-    place = np.array([new.outcomes.index(label) for label in old.outcomes])
-    return np.asarray(_reordered(pool[None], fields, place, len(new.outcomes))[0])
+    pooled, weights = np.split(numbers, [fields[0] + fields[1] * len(old.outcomes)])
+    moved = _reordered(pooled[None], fields, _places(old, new), len(new.outcomes))
+    return np.concatenate([moved[0], weights])
+
+
+def _places(old: Model, new: Model) -> Int64s:
+    """Where each of the old outcomes is among the new."""
+    return np.array([*map({label: i for i, label in enumerate(new.outcomes)}.get, old.outcomes)])
 
 
 def matrix_of(column: pa.Array) -> Floats:

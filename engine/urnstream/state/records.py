@@ -1,6 +1,6 @@
 """Every key's record in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,17 @@ from numpy.typing import NDArray
 
 from urnstream.base.arrays import NO_TIME, Floats, Int32s, Int64s, grown, offsets_of, to_arrow
 from urnstream.base.labels import TEXT
+from urnstream.events.context import event_codes
 from urnstream.events.key_index import KeyIndex
-from urnstream.kernels.counting import adaptive, layout, loops, sections, watermark
+from urnstream.kernels.counting import (
+    adaptive,
+    dispersion,
+    forecasting,
+    layout,
+    loops,
+    sections,
+    watermark,
+)
 from urnstream.kernels.counting.layout import (
     CLOCK,
     COUNTERS,
@@ -27,7 +36,7 @@ from urnstream.kernels.counting.runs import gather, mark
 from urnstream.kernels.runtime.jit import entry_point, variant
 from urnstream.kernels.runtime.views import ON_STACK
 from urnstream.model.settings import Model, Span
-from urnstream.state import moves
+from urnstream.state import moves, pool
 from urnstream.state.stage_states import StageStates
 
 Slots = NDArray[np.integer[Any]]
@@ -58,8 +67,8 @@ class Records:
         """Once events have times: each record from before its latest timestamp, laid out alike."""
         self.counters = np.r_[np.zeros(COUNTERS, np.int64), watermark.fresh()]
         self.doubt_leaps_over(self.parameters[layout.LEAP_NANOSECONDS])
-        pool_size = adaptive.POOL_FIELDS + adaptive.POOL_OUTCOME_FIELDS * k
-        self.pool = np.zeros(pool_size) if model.adaptive else None
+        self.pool = pool.fresh(model) if model.adaptive else None
+        self.context_changes = pool.Changes()
         self.queues = np.zeros(0) if model.window else None
         self.locations = np.zeros((0, layout.LOCATION_FIELDS), np.int64) if model.markets else None
         if model.markets:
@@ -112,7 +121,7 @@ class Records:
         return bool(self.count_event(*arguments))
 
     def new_scratch(self) -> Floats:
-        return np.empty(adaptive.SCRATCH + (6 + adaptive.OUTCOME_SCRATCH) * self.most_outcomes)
+        return np.empty(adaptive.SCRATCH + forecasting.OUTCOME_SCRATCH * self.most_outcomes)
 
     def width(self, room: Any) -> Any:
         return self.layout.all[2] + self.layout.all[3] * room
@@ -198,6 +207,20 @@ class Records:
         if self.locations is None:
             return self.data[field :: self.width(self.defaults)][: len(self)][slots]
         return self.data[self.locations[: len(self), START][slots] + field]
+
+    def set_context(self, context: Mapping[str, Any] | None) -> None:
+        """Of the next single event or forecast."""
+        if context is None and not self.model.context:
+            return
+        codes = event_codes(context, self.model.context)
+        if self.pool and self.pool.contexts:
+            self.pool.contexts.values[:] = codes
+
+    def widened(self, slots: Slots) -> NDArray[np.bool_]:
+        """Whether measured dispersion has found these keys to vary more than independent draws."""
+        locations, (start, per_outcome, *_) = self.locations_of(slots), self.layout.evidence
+        starts = locations[:, START] + start + per_outcome * locations[:, ROOM]
+        return np.asarray(self.data[starts + dispersion.ODDS] >= dispersion.THRESHOLD)
 
     def expiry_time(self) -> int:
         return int(self.stream[[watermark.WATERMARK, watermark.DROP_LINE]].max())

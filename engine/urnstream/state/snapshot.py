@@ -1,13 +1,13 @@
 """Records as they stood at one moment, copied out while the stream goes on."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.state import record_rows
+from urnstream.state import pool, record_rows
 from urnstream.state.records import Records, Slots
 
 
@@ -21,6 +21,10 @@ class Snapshot:
         self._records, self._wanted = records, wanted
         self._moment = record_rows.Moment.of(records)
         self._copies = [self._take(np.arange(0))]
+        self._contexts: Iterable[pa.RecordBatch] = ()
+        if records.pool and records.pool.contexts:  # any event may change any row, so copy them now
+            rows = records.context_changes.take(records.pool, wanted)
+            self._contexts = pool.blocks(rows, self._copies[0].schema)
         self._lock = threading.Lock()
         records.before_write = self._copy
 
@@ -34,6 +38,7 @@ class Snapshot:
             if copies:
                 yield pa.concat_batches(copies)
         self._records.before_write = None
+        yield from self._contexts
 
     def _copy(self, slots: Slots) -> None:
         with self._lock:

@@ -13,6 +13,7 @@ import numpy as np
 
 from urnstream.base.arrays import NO_TIME, Floats
 from urnstream.kernels.counting import ties
+from urnstream.kernels.counting.layout import time_at
 from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.lanes import WIDTH, if_below, lane, load, spread, store, with_lane
 
@@ -29,6 +30,7 @@ SHARED_RATE = 6.0  # over the root of the events so far
 MIN_RATE = 0.03  # so that the shared weights can follow a stream that changes
 FLOOR = 0.00003  # so that a discarded expert can come back
 GAP_EVENTS = 4096.0  # the memory of the mean gap
+LONG_GAP = 16.0  # mean gaps, past which a date is in doubt until the key's next one
 _NEGLIGIBLE = 1e-100  # added to decaying counts, which would otherwise go subnormal, and slow
 
 ROWS = len(STRENGTHS)
@@ -37,9 +39,10 @@ _KEPT = np.exp2(-1 / np.array([*EVENT_LIVES, math.inf, math.inf]))
 _FASTER = int(TIME_LIVES[1] / TIME_LIVES[0])  # a whole power, so one exp2 serves both lanes
 _POOL_KEPT = np.exp2(-1 / np.array(POOL_LIVES))
 
-# A key has its factors and two fields. An outcome has its lanes and the count that the pool
+# A key has its factors and its clock. While that is in doubt, it also has the clock before, and the
+# share that the gap left of the slow lane. An outcome has its lanes and the count that the pool
 # expected, both without the key's latest timestamp, and then what that timestamp will add to each.
-STARTED, CLOCK, KEY_FIELDS = range(EXPERTS, EXPERTS + 3)
+STARTED, CLOCK, EARLIER_CLOCK, DOUBTED, KEY_FIELDS = range(EXPERTS, EXPERTS + 5)
 EXPECTED, NEW, NEW_EXPECTED, OUTCOME_FIELDS = range(WIDTH, WIDTH + 4)
 # The pool has a view (the experts' weights, its own rates' weights, the mean event weight and the
 # mean gap) as it is now, then as it stood before its latest timestamp. Its counts come twice too.
@@ -49,7 +52,7 @@ TIMED, POOL_FIELDS = TIES + ties.RUN, TIES + ties.FIELDS
 POOL_OUTCOME_FIELDS = 2 * WIDTH
 # Working space: SCRATCH numbers, then OUTCOME_SCRATCH for each outcome, starting with its lanes.
 _SCALE, SCRATCH = EXPERTS, EXPERTS + WIDTH
-_EXPECTED, _BASE, _MEAN, _TILTED, OUTCOME_SCRATCH = range(WIDTH, WIDTH + 5)
+_EXPECTED, _LONG_RUN, _BASE, _MEAN, _TILTED, OUTCOME_SCRATCH = range(WIDTH, WIDTH + 6)
 
 
 @inlined
@@ -65,17 +68,90 @@ def _nudged(weights: Any, step: Any) -> Any:
 
 
 @inlined
+def long_run(scratch: Floats, outcome: int) -> float:
+    """An outcome's long-run pooled share, as the last `blend` or `learn` saw it."""
+    return float(scratch[SCRATCH + outcome * OUTCOME_SCRATCH + _LONG_RUN])
+
+
+@inlined
+def is_tied(pool: Floats, time: int) -> bool:
+    """Whether a forecast at this time must leave out the latest timestamp's events."""
+    return ties.sees_snapshot(pool[TIES:], time)
+
+
+@inlined
+def learns_from_snapshot(pool: Floats, its_ties: Floats, time: int) -> bool:
+    """Weights learn from what a forecast could see, unless a wrong date may have frozen that."""
+    behind = (time_at(its_ties, ties.LATEST) / 1e9 - time / 1e9) / LONG_GAP
+    return ties.sees_snapshot(its_ties, time) and not 0 < pool[GAP] < behind
+
+
+@inlined
+def heed_of(pool: Floats, weight: float) -> float:
+    """How much of a draw an event is. A heavy one is still only one."""
+    return float(min(weight / (pool[UNIT] or weight), 1.0))
+
+
+@inlined
+def _returns(memory: Floats, time: int) -> bool:
+    """Whether a time shows the key's latest to be wrong, by going on from the one before."""
+    if not memory[DOUBTED] or time == NO_TIME:
+        return False
+    return bool(4 * abs(time / 1e9 - memory[EARLIER_CLOCK]) < abs(time / 1e9 - memory[CLOCK]))
+
+
+@inlined
+def _left_after(gap: float, mean_gap: float) -> float:
+    """The slow lane's share. It stops short of 0, so that a wrong date's ageing can be undone."""
+    return math.exp2(-min(gap / (mean_gap * TIME_LIVES[1]), 20.0))
+
+
+@inlined
+def _by_time(slow: float) -> Any:
+    return with_lane(with_lane(spread(1.0), slow**_FASTER, WIDTH - 2), slow, WIDTH - 1)
+
+
+@inlined
+def _note_gap(pool: Floats, gap: float) -> None:
+    """One absurd gap must not set the scale for long, so it is capped."""
+    pool[GAPS] = min(pool[GAPS] + 1, GAP_EVENTS)
+    pool[GAP] += (min(gap, GAP_EVENTS * pool[GAP] or gap) - pool[GAP]) / pool[GAPS]
+
+
+@inlined
+def _keep_time(pool: Floats, memory: Floats, gap: float, time: int) -> None:
+    """Move the key's clock. A long gap counts towards the mean only once it is confirmed."""
+    timed, mean = time != NO_TIME, pool[GAP]
+    if gap > 0:
+        if _returns(memory, time):
+            memory[CLOCK] = memory[EARLIER_CLOCK]
+        elif memory[DOUBTED]:
+            _note_gap(pool, abs(memory[CLOCK] - memory[EARLIER_CLOCK]))
+        if timed and 0 < LONG_GAP * mean < gap:
+            memory[EARLIER_CLOCK], memory[DOUBTED] = memory[CLOCK], _left_after(gap, mean)
+        else:
+            memory[DOUBTED] = 0
+            _note_gap(pool, gap)
+    elif gap < 0:  # the lanes have taken in counts that the long gap did not age
+        memory[DOUBTED] = 0
+    if timed or not pool[TIMED]:
+        memory[STARTED], memory[CLOCK] = 1 + timed, time / 1e9 if timed else pool[EVENTS]
+
+
+@inlined
 def _gap(pool: Floats, memory: Floats, time: int) -> float:
     """The distance from the key's last event, or −1. Without times, the pool's events count."""
     timed = time != NO_TIME
     if memory[STARTED] != 1 + timed or (pool[TIMED] and not timed):
         return -1.0
+    if _returns(memory, time):
+        return float(max(abs(time / 1e9 - memory[EARLIER_CLOCK]), 1e-9))
     return float(abs((time / 1e9 if timed else pool[EVENTS]) - memory[CLOCK]))
 
 
 @inlined
 def _prepare(
-    pool: Floats, memory: Floats, prior: Floats, view: int, tied: bool, gap: float, scratch: Floats
+    pool: Floats, memory: Floats, prior: Floats, view: int, tied: bool, time: int, scratch: Floats
 ) -> tuple[Any, float]:
     """Fill the key's aged counts, the pooled mean m and the tilted mean t. With pooled counts N,
 
@@ -87,11 +163,13 @@ def _prepare(
         doubt = Σ(m − base)²/Σ base(1 − base) + 1/(ΣN(∞) + Σprior)
     """
     unit, first = pool[view + UNIT] or 1.0, POOL_FIELDS + tied * WIDTH
+    gap = _gap(pool, memory, time)
     kept, added = (load(_KEPT, 0), spread(1.0)) if gap else (spread(1.0), spread(0.0))
     if gap > 0 and pool[view + GAP]:
-        slow = math.exp2(-min(gap / (pool[view + GAP] * TIME_LIVES[1]), 20.0))
-        added = with_lane(with_lane(added, slow**_FASTER, WIDTH - 2), slow, WIDTH - 1)
+        added = _by_time(_left_after(gap, pool[view + GAP]))
         kept = kept * added
+        if _returns(memory, time):
+            kept = kept / _by_time(memory[DOUBTED])
     strength, n, pooled = 0.0, spread(0.0), spread(0.0)
     for i in range(len(prior)):
         own, at = KEY_FIELDS + i * OUTCOME_FIELDS, SCRATCH + i * OUTCOME_SCRATCH
@@ -110,7 +188,8 @@ def _prepare(
         base = (lane(counts, WIDTH - 1) + unit * prior[i]) * lane(scale, WIDTH - 1)
         mean, even = _sum(weights * (counts + strength * base)), unit * TILT_EVENTS
         tilt = mean * ((scratch[at + TILT_LANE] + even) / (scratch[at + _EXPECTED] + even))
-        scratch[at + _BASE], scratch[at + _MEAN] = strength * base, mean
+        scratch[at + _LONG_RUN], scratch[at + _BASE] = base, strength * base
+        scratch[at + _MEAN] = mean
         scratch[at + _TILTED], tilts = tilt, tilts + tilt
         swing, variance = swing + (mean - base) ** 2, variance + base * (1 - base)
     for i in range(len(prior)):
@@ -125,7 +204,7 @@ def _forecast(
     prior: Floats,
     view: int,
     tied: bool,
-    gap: float,
+    time: int,
     counts: Floats,
     learned_prior: Floats,
     scratch: Floats,
@@ -139,7 +218,7 @@ def _forecast(
 
     The last term keeps intervals honest while p follows a passing swing of the pooled mean.
     """
-    n, doubt = _prepare(pool, memory, prior, view, tied, gap, scratch)
+    n, doubt = _prepare(pool, memory, prior, view, tied, time, scratch)
     trusts = shares = plains = tilts = sizes = spread(0.0)
     for row in range(ROWS):
         trust = (1.0 + load(pool, view + row * WIDTH)) * (1.0 + load(memory, row * WIDTH))
@@ -177,8 +256,8 @@ def blend(
     At the latest timestamp, this leaves that timestamp's counts out, and reads the pool as it
     stood before. NO_TIME takes in everything, which is what a forecast after an event wants.
     """
-    tied, gap = ties.sees_snapshot(pool[TIES:], time), _gap(pool, memory, time)
-    _forecast(pool, memory, prior, tied * VIEW, tied, gap, counts, learned_prior, scratch)
+    tied = is_tied(pool, time)
+    _forecast(pool, memory, prior, tied * VIEW, tied, time, counts, learned_prior, scratch)
 
 
 @inlined
@@ -199,9 +278,9 @@ def learn(
     gives up a little to an even spread. For a key's factor, g = p(expert)/p − 1.
     """
     timed, gap = time != NO_TIME, _gap(pool, memory, time)
-    tied = ties.sees_snapshot(pool[TIES:], time)
+    tied = learns_from_snapshot(pool, pool[TIES:], time)
     total, per_trust, plain, tilted = _forecast(
-        pool, memory, prior, 0, tied, gap, counts, learned_prior, scratch
+        pool, memory, prior, 0, tied, time, counts, learned_prior, scratch
     )
     if weight == 0:
         return
@@ -213,7 +292,7 @@ def learn(
         pool[VIEW + UNIT], pool[VIEW + GAP] = pool[UNIT], pool[GAP]
         for i in range(POOL_FIELDS, POOL_FIELDS + len(prior) * POOL_OUTCOME_FIELDS, 2 * WIDTH):
             store(pool, i + WIDTH, load(pool, i))
-    heed = min(weight / (pool[UNIT] or weight), 1.0)  # a heavy event is still one draw
+    heed = heed_of(pool, weight)
     rate = heed * min(max(SHARED_RATE / math.sqrt(1 + pool[EVENTS]), MIN_RATE), 1.0)
     at = SCRATCH + outcome * OUTCOME_SCRATCH
     per_p = total / (counts[outcome] + learned_prior[outcome])
@@ -247,11 +326,7 @@ def learn(
     slope = (pulls * load(scratch, _SCALE) - plain * mean) * per_p
     rates = _nudged(1.0 + load(pool, EXPERTS), rate * slope)
     store(pool, EXPERTS, (rates * (WIDTH / _sum(rates)) - 1.0) * remains)
-    if gap > 0:  # one absurd gap must not set the scale for long, so it is capped
-        pool[GAPS] = min(pool[GAPS] + 1, GAP_EVENTS)
-        pool[GAP] += (min(gap, GAP_EVENTS * pool[GAP] or gap) - pool[GAP]) / pool[GAPS]
-    if timed or not pool[TIMED]:
-        memory[STARTED], memory[CLOCK] = 1 + timed, time / 1e9 if timed else pool[EVENTS]
+    _keep_time(pool, memory, gap, time)
     pool[EVENTS] += 1
     pool[UNIT] += (weight - pool[UNIT]) / pool[EVENTS]
 

@@ -33,6 +33,34 @@ class EventColumns(NamedTuple):
     times: Int64s
     partitions: Int32s
     kinds: Int32s
+    contexts: Floats
+    """The codes of each event's context values, end to end."""
+
+
+class Contexts(NamedTuple):
+    """What has been learned of contexts, for `context.py` and `context_table.py`."""
+
+    values: Floats
+    """The code of each column for the event in hand, or 0 where it is missing."""
+    labels: Floats
+    """The code of each outcome."""
+    views: int
+    buckets: int
+    """For each view. A power of two."""
+    weights: Floats
+    tags: Int64s
+    rows: Floats
+    used: Int64s
+    """One number: the rows in use."""
+    work: Floats
+    places: Int64s
+
+
+class Pool(NamedTuple):
+    """What the keys of an adaptive state share."""
+
+    numbers: Floats
+    contexts: Contexts | None
 
 
 class Buffers(NamedTuple):
@@ -53,6 +81,9 @@ class Buffers(NamedTuple):
     a: Floats
     b: Floats
     """θ is Beta(a, b) for the purpose of intervals."""
+    count_a: Floats
+    count_b: Floats
+    """The same for the mean θ of the next `horizon` events. Only adaptive mode tells them apart."""
     counts: Floats
     prior: Floats
     """The two parts of α, with the counts in effective draws."""

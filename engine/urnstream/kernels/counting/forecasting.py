@@ -6,11 +6,15 @@
 from typing import Any
 
 from urnstream.base.arrays import Floats
-from urnstream.kernels.counting import adaptive, dispersion
+from urnstream.kernels.counting import adaptive, context, dispersion, persistence
 from urnstream.kernels.counting.counts import FADED, MEAN
+from urnstream.kernels.counting.event import Contexts, Pool
 from urnstream.kernels.counting.layout import HORIZON, MEASURED, SEQ, copy, extent
 from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.views import part
+
+OUTCOME_SCRATCH = 12 + adaptive.OUTCOME_SCRATCH
+"""Three as above, adaptive mode's, four of `room_ahead`, and five for a single event's cells."""
 
 
 @inlined
@@ -19,7 +23,7 @@ def fill_alpha(
     layout: Any,
     k: int,
     prior: Floats,
-    pool: Floats | None,
+    pool: Pool | None,
     time: int,
     scratch: Floats,
 ) -> None:
@@ -28,7 +32,7 @@ def fill_alpha(
     if pool is not None:
         counts, learned = scratch[size : 2 * size], scratch[2 * size : 3 * size]
         memory = part(record, *extent(layout.memory, k))
-        adaptive.blend(pool, memory, prior, time, counts, learned, scratch[3 * size :])
+        adaptive.blend(pool.numbers, memory, prior, time, counts, learned, scratch[3 * size :])
     else:
         counts = part(record, *extent(layout.counts, k))
         for i in range(size):
@@ -48,7 +52,7 @@ def sums(size: int, scratch: Floats) -> tuple[float, float]:
 
 @inlined
 def weights_to_draws(
-    record: Floats, layout: Any, k: int, size: int, pool: Floats | None, scratch: Floats
+    record: Floats, layout: Any, k: int, size: int, pool: Pool | None, scratch: Floats
 ) -> bool:
     """Turn the counts in the scratch into effective draws, and say whether that changed them."""
     event_size, scaled = part(record, *extent(layout.size, k)), size
@@ -68,35 +72,38 @@ def weights_to_draws(
 
 
 @inlined
-def forecast(
-    record: Floats,
-    layout: Any,
-    k: int,
-    prior: Floats,
-    parameters: Floats,
-    pool: Floats | None,
-    time: int,
-    horizon: float,
-    scratch: Floats,
-    cells: tuple[Floats, Floats, Floats],
-    first: int,
-    stride: int,
-) -> tuple[float, float]:
-    """Fill the cells' p and, unless they are empty, their a and b.
+def room_ahead(size: int) -> tuple[int, int]:
+    """The start and length of the part of the scratch that `persistence` fills."""
+    return (3 + adaptive.OUTCOME_SCRATCH) * size + adaptive.SCRATCH, 4 * size
 
-    Outcome i goes to cell `first + i * stride`. With the concentration c that it uses, and its
-    share q of α in effective draws, a = cq and b = c(1 − q). Without weights q is p. Return the sum
-    of the counts, and the mean of (c + horizon)/(c + 1).
+
+@inlined
+def fill_ahead(record: Floats, layout: Any, k: int, stretch: float, scratch: Floats) -> float:
+    """Fill `room_ahead` for an adaptive key's coming counts, and return their α₀."""
+    per_count = 1 / (record[extent(layout.size, k)[0] + MEAN] or 1.0)
+    sums = part(record, *extent(layout.persistence, k))
+    counts = part(record, *extent(layout.counts, k))
+    ahead = part(scratch, *room_ahead(k))
+    return persistence.fill_alpha(sums, counts, per_count, stretch, scratch, ahead)
+
+
+@inlined
+def _fill_betas(
+    evidence: Floats,
+    measured: bool,
+    parameters: Floats,
+    horizon: float,
+    size: int,
+    total: float,
+    scratch: Floats,
+    cells: tuple[Floats, Floats, int, int],
+) -> float:
+    """From the shares q and the α in the scratch, fill the cells' a and b, unless they are empty.
+
+    With the concentration c that an outcome uses, a = cq and b = c(1 − q). Return the mean of
+    (c + horizon)/(c + 1).
     """
-    (p, a, b), size = cells, len(prior)
-    fill_alpha(record, layout, k, prior, pool, time, scratch)
-    n, total = sums(size, scratch)
-    for i in range(size):
-        p[first + i * stride] = scratch[i] = (scratch[size + i] + scratch[2 * size + i]) / total
-    if parameters[MEASURED] and weights_to_draws(record, layout, k, size, pool, scratch):
-        total = sums(size, scratch)[1]
-        for i in range(size):
-            scratch[i] = (scratch[size + i] + scratch[2 * size + i]) / total
+    a, b, first, stride = cells
     if len(b):
         # The other outcomes are summed on each side, since α₀ − α cancels when α dominates.
         later = 0.0
@@ -108,8 +115,7 @@ def forecast(
     for i in range(size):
         cell, share = first + i * stride, 1.0
         outcomes += scratch[i] > 0
-        if parameters[MEASURED]:
-            evidence = part(record, *extent(layout.evidence, k))
+        if measured:
             used = dispersion.concentration(evidence, i, scratch[i], total, parameters[HORIZON])
             if used != total:
                 share = used / total
@@ -119,7 +125,67 @@ def forecast(
             a[cell] = share * alpha
             b[cell] = share * (b[cell] + earlier)
             earlier += alpha
-    return n, textbook + (excess / outcomes if excess else 0.0)
+    return textbook + (excess / outcomes if excess else 0.0)
+
+
+@inlined
+def _apply_context(
+    contexts: Contexts | None, key: Floats, tied: bool, size: int, scratch: Floats
+) -> bool:
+    if contexts is None:
+        return False
+    n, total = sums(size, scratch)
+    context.apply(contexts, key, tied, size, n, total, scratch)
+    return True
+
+
+@inlined
+def forecast(
+    record: Floats,
+    layout: Any,
+    k: int,
+    prior: Floats,
+    parameters: Floats,
+    pool: Pool | None,
+    time: int,
+    horizon: float,
+    scratch: Floats,
+    cells: tuple[Floats, Floats, Floats, Floats, Floats],
+    first: int,
+    stride: int,
+) -> tuple[float, float]:
+    """Fill the cells' p, θ's a and b and, in adaptive mode, the a and b of the coming counts.
+
+    Outcome i goes to cell `first + i * stride`. Return the sum of the key's counts, and the
+    dispersion of those to come.
+    """
+    (p, a, b, count_a, count_b), size, measured = cells, len(prior), parameters[MEASURED] != 0
+    fill_alpha(record, layout, k, prior, pool, time, scratch)
+    n, total = sums(size, scratch)
+    for i in range(size):
+        p[first + i * stride] = scratch[i] = (scratch[size + i] + scratch[2 * size + i]) / total
+    if measured and weights_to_draws(record, layout, k, size, pool, scratch):
+        total = sums(size, scratch)[1]
+        for i in range(size):
+            scratch[i] = (scratch[size + i] + scratch[2 * size + i]) / total
+    evidence, out = part(record, *extent(layout.evidence, k)), (a, b, first, stride)
+    if pool is None:
+        return n, _fill_betas(evidence, measured, parameters, horizon, size, total, scratch, out)
+
+    ahead, its_total = part(scratch, 0, 3 * size), total
+    if measured:
+        its_total = fill_ahead(record, layout, k, horizon / parameters[HORIZON], scratch)
+        ahead = part(scratch, *room_ahead(size))
+    errors, to = part(record, *extent(layout.count_evidence, k)), (count_a, count_b, first, stride)
+    spread = _fill_betas(errors, measured, parameters, horizon, size, its_total, ahead, to)
+    key, tied = part(record, *extent(layout.previous, k)), adaptive.is_tied(pool.numbers, time)
+    if _apply_context(pool.contexts, key, tied, size, scratch):
+        measured = False  # the key's errors are in part what the context has just explained
+        for i in range(size):
+            p[first + i * stride] = scratch[i]
+    if len(b):
+        _fill_betas(evidence, measured, parameters, horizon, size, total, scratch, out)
+    return n, spread
 
 
 @inlined
@@ -129,7 +195,7 @@ def write_forecast(
     k: int,
     prior: Floats,
     parameters: Floats,
-    pool: Floats | None,
+    pool: Pool | None,
     time: int,
     horizon: float,
     scratch: Floats,
@@ -142,7 +208,7 @@ def write_forecast(
     if layout.labels[3]:
         first, stride = out.offsets[row], 1
         out.offsets[row + 1] = first + size
-    cells = out.p, out.a, out.b
+    cells = out.p, out.a, out.b, out.count_a, out.count_b
     out.seq[row] = record[SEQ]
     out.n[row], out.dispersion[row] = forecast(
         record, layout, k, prior, parameters, pool, time, horizon, scratch, cells, first, stride

@@ -28,7 +28,7 @@ def _edges(start: int, length: int, end: int) -> tuple[int, int]:
 
 
 @inlined
-def _mix(state: int, word: int) -> int:
+def mix(state: int, word: int) -> int:
     state = (state ^ word) * _MIXER
     return state ^ (state >> 32 & _NUMBER_BITS)
 
@@ -36,10 +36,10 @@ def _mix(state: int, word: int) -> int:
 @inlined
 def _hash(start: int, length: int, end: int, seed: int) -> int:
     first, last = _edges(start, length, end)
-    state, done = _mix(seed + length * _MIXER, first), 8
+    state, done = mix(seed + length * _MIXER, first), 8
     while done < length - 8:
-        state, done = _mix(state, peek(start + done, np.int64)), done + 8
-    return _mix(state, last) * _MIXER >> 32
+        state, done = mix(state, peek(start + done, np.int64)), done + 8
+    return mix(state, last) * _MIXER >> 32
 
 
 @inlined

@@ -10,7 +10,15 @@ import numpy as np
 
 from urnstream.base.arrays import NO_TIME, Floats, Int64s
 from urnstream.kernels.counting import counts, forecasting, leaps, own_outcomes, steps, watermark
-from urnstream.kernels.counting.event import REQUOTE, RESULT, Buffers, Event, EventColumns
+from urnstream.kernels.counting.event import (
+    REQUOTE,
+    RESULT,
+    Buffers,
+    Contexts,
+    Event,
+    EventColumns,
+    Pool,
+)
 from urnstream.kernels.counting.layout import (
     COUNTERS,
     HORIZON,
@@ -30,6 +38,7 @@ from urnstream.kernels.counting.layout import (
     time_at,
 )
 from urnstream.kernels.distributions import intervals
+from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.views import on_stack, part, prefetch
 
 _CACHED_NUMBERS = 1 << 16
@@ -41,12 +50,21 @@ TIMED: bool | None = None  # True if forgetting or expiry runs on time
 FEW = 0  # the number of outcomes, if they are few
 
 
+@inlined
+def _set_context(contexts: Contexts | None, codes: Floats, row: int) -> None:
+    if contexts is not None:
+        for column in range(len(contexts.values)):
+            contexts.values[column] = (
+                codes[row * len(contexts.values) + column] if len(codes) else 0
+            )
+
+
 def count_events(
     data: Floats,
     held: Floats,
     parameters: Floats,
     counters: Int64s,
-    pool: Floats | None,
+    pool: Pool | None,
     queues: Floats | None,
     locations: Int64s | None,
     sections: Int64s,
@@ -122,6 +140,8 @@ def count_events(
         prior = part(parameters, PRIOR, size)
         if locations is not None:
             prior = part(record, extent(LAYOUT.prior, k)[0], size)
+        if pool is not None:
+            _set_context(pool.contexts, events.contexts, row)
         tallied = outcome < 0 and counted
         event = Event(
             outcome + 0,  # as 64 bits
@@ -155,7 +175,7 @@ def count_event(
     held: Floats,
     parameters: Floats,
     counters: Int64s,
-    pool: Floats | None,
+    pool: Pool | None,
     queues: Floats | None,
     locations: Int64s | None,
     scratch: Floats,
@@ -209,10 +229,15 @@ def count_event(
         part(scratch, len(scratch) - 2 * size, size),
         part(scratch, len(scratch) - size, size),
     )
+    count_a, count_b = a, b
+    if pool is not None:
+        count_a = part(scratch, len(scratch) - 5 * size, size)
+        count_b = part(scratch, len(scratch) - 4 * size, size)
+    cells = p, a, b, count_a, count_b
     horizon, shown = plan[intervals.HORIZON] if len(plan) else parameters[HORIZON], 0
     out[0] = record[SEQ]
     out[1], out[2] = forecasting.forecast(
-        record, LAYOUT, k, prior, parameters, pool, NO_TIME, horizon, scratch, (p, a, b), 0, 1
+        record, LAYOUT, k, prior, parameters, pool, NO_TIME, horizon, scratch, cells, 0, 1
     )
     for i in range(size):
         if prior[i]:
@@ -222,15 +247,17 @@ def count_event(
         lower, upper = part(out, 3 + shown, shown), part(out, 3 + 2 * shown, shown)
         bounds = part(out, 3 + 3 * shown, shown).view(np.int32)
         intervals.fill_intervals(
-            plan, a[:shown], b[:shown], lower, upper, bounds[:shown], bounds[shown:]
+            plan, count_a[:shown], count_b[:shown], lower, upper, bounds[:shown], bounds[shown:]
         )
+        if pool is not None:
+            intervals.fill_intervals(plan, a, b, lower, upper, bounds[:0], bounds[:0])
     return True
 
 
 def forecast_records(
     data: Floats,
     parameters: Floats,
-    pool: Floats | None,
+    pool: Pool | None,
     queues: Floats | None,
     locations: Int64s | None,
     horizon: float,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from urnstream.base.arrays import Floats
-from urnstream.kernels.counting import adaptive, dispersion, leaps, window
+from urnstream.kernels.counting import adaptive, context, dispersion, leaps, persistence, window
 from urnstream.kernels.counting.counts import FADED, MEAN, SIZE_FIELDS
 from urnstream.kernels.counting.layout import HEAD_FIELDS, Place
 
@@ -70,6 +70,9 @@ HISTORY = (
     Section("evidence", dispersion.KEY_FIELDS, dispersion.OUTCOME_FIELDS, merge=_evidence),
     Section("size", SIZE_FIELDS, 0, merge=_size),
     Section("memory", adaptive.KEY_FIELDS, adaptive.OUTCOME_FIELDS, "adaptive"),
+    Section("persistence", persistence.KEY_FIELDS, persistence.OUTCOME_FIELDS, "adaptive"),
+    Section("count_evidence", dispersion.KEY_FIELDS, dispersion.OUTCOME_FIELDS, "adaptive"),
+    Section("previous", context.KEY_FIELDS, 0, "contextual"),
     Section("window", window.KEY_FIELDS, window.OUTCOME_FIELDS, "window", has_queue=True),
 )
 """What a key's events have left. A leap's fallback, and the snapshot for ties, copy all of it."""

@@ -9,14 +9,17 @@ from typing import Any
 from urnstream.base.arrays import NO_TIME, Floats, Int64s
 from urnstream.kernels.counting import (
     adaptive,
+    context,
     counts,
     dispersion,
     forecasting,
     leaps,
+    persistence,
     ties,
     watermark,
     window,
 )
+from urnstream.kernels.counting.event import Contexts, Pool
 from urnstream.kernels.counting.layout import (
     COUNTERS,
     HEAD_FIELDS,
@@ -167,13 +170,56 @@ def _observe_row(
 
 
 @inlined
+def _adapt(
+    record: Floats,
+    held: Floats,
+    layout: Any,
+    prior: Floats,
+    pool: Floats,
+    contexts: Contexts | None,
+    event: Any,
+    scratch: Floats,
+) -> None:
+    """Teach the key's experts, and then the context. The α that stood is left in the scratch."""
+    k, time, weight = len(prior), event.time, event.weight
+    own, learned = scratch[k : 2 * k], scratch[2 * k : 3 * k]
+    memory, rest = part(record, *extent(layout.memory, k)), scratch[3 * k :]
+    renews, heed = (
+        time != NO_TIME and not adaptive.is_tied(pool, time),
+        adaptive.heed_of(pool, weight),
+    )
+    tied = adaptive.learns_from_snapshot(pool, pool[adaptive.TIES :], time)
+    hidden = time != NO_TIME and adaptive.learns_from_snapshot(pool, held, time)
+    adaptive.learn(pool, memory, prior, event.outcome, weight, time, own, learned, rest)
+    if contexts is not None and weight:
+        key = part(record, *extent(layout.previous, k))
+        shown = part(held, *extent(layout.previous, k)) if hidden else key
+        number, total = pool[adaptive.EVENTS], forecasting.sums(k, scratch)[1]
+        context.learn(contexts, key, shown, event, heed, number, tied, renews, total, scratch)
+
+
+@inlined
+def _observe_ahead(
+    record: Floats, layout: Any, k: int, outcome: int, horizon: float, scratch: Floats
+) -> None:
+    """Score the event against the centre of an adaptive key's count intervals."""
+    total = forecasting.fill_ahead(record, layout, k, 1.0, scratch)
+    ahead = part(scratch, *forecasting.room_ahead(k))
+    evidence = part(record, *extent(layout.count_evidence, k))
+    dispersion.observe(evidence, part(ahead, 0, k), total, outcome, 1.0, horizon)
+    sums = part(record, *extent(layout.persistence, k))
+    persistence.observe(sums, part(scratch, 0, k), part(ahead, 3 * k, k), outcome, horizon)
+
+
+@inlined
 def _learn(
     record: Floats,
+    held: Floats,
     layout: Any,
     k: int,
     prior: Floats,
     parameters: Floats,
-    pool: Floats | None,
+    pool: Pool | None,
     event: Any,
     weight: float,
     scratch: Floats,
@@ -181,9 +227,7 @@ def _learn(
     """Score the event against the forecast that stood, for adaptive mode and for dispersion."""
     size, horizon = len(prior), parameters[HORIZON]
     if pool is not None:
-        own, learned = scratch[size : 2 * size], scratch[2 * size : 3 * size]
-        memory, rest = part(record, *extent(layout.memory, k)), scratch[3 * size :]
-        adaptive.learn(pool, memory, prior, event.outcome, weight, event.time, own, learned, rest)
+        _adapt(record, held, layout, prior, pool.numbers, pool.contexts, event, scratch)
     else:
         forecasting.fill_alpha(record, layout, k, prior, None, event.time, scratch)
     if not parameters[MEASURED]:
@@ -192,6 +236,8 @@ def _learn(
     total = forecasting.sums(size, scratch)[1]
     for i in range(size):  # one division for all, since this p is never shown
         scratch[i] = (scratch[size + i] + scratch[2 * size + i]) * (1 / total)
+    if pool is not None and weight:
+        _observe_ahead(record, layout, k, event.outcome, horizon, scratch)
     evidence = part(record, *extent(layout.evidence, k))
     if event.outcome >= 0:
         dispersion.observe(evidence, part(scratch, 0, size), total, event.outcome, weight, horizon)
@@ -207,7 +253,7 @@ def take(
     k: int,
     prior: Floats,
     parameters: Floats,
-    pool: Floats | None,
+    pool: Pool | None,
     queues: Floats | None,
     counters: Int64s,
     location: Int64s | None,
@@ -250,5 +296,6 @@ def take(
     if event.counted:
         if location is not None and prior[event.outcome] == 0:
             prior[event.outcome] = parameters[PRIOR]  # a new label, in open mode
-        _learn(record, layout, k, prior, parameters, pool, event, share * event.weight, scratch)
+        weight = share * event.weight
+        _learn(record, held, layout, k, prior, parameters, pool, event, weight, scratch)
         counts.tally(record, layout, k, parameters, queues, counters, event, share)

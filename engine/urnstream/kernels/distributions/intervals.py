@@ -50,7 +50,8 @@ def fill_intervals(
 
     With tail = (1 − level)/2, θ's bounds are its quantiles at tail and 1 − tail, and the count's
     are the smallest k whose cdf reaches each. b = 0 is an outcome that is certain. A cell's result
-    depends only on its own a and b. The outputs must not overlap the inputs.
+    depends only on its own a and b. The outputs must not overlap the inputs. Those for counts may
+    be empty.
     """
     m, tail, z, slack = plan[HORIZON], plan[TAIL], plan[DEVIATE], plan[SLACK]
 
@@ -68,9 +69,12 @@ def fill_intervals(
         low, high = a[i] * quick_exp(min(low, 500.0)), a[i] * quick_exp(min(high, 500.0))
         lower[i], upper[i] = low / (low + b[i]), high / (high + b[i])
 
-    if m <= LONGEST_SCAN:
+    for i in range(0 if count_lower.size else a.size):
+        if not (a[i] > 0 and b[i] > 0):
+            lower[i] = upper[i] = 1.0 if a[i] > 0 else 0.0
+    if count_lower.size and m <= LONGEST_SCAN:
         scan_counts(plan[STEPS:], a, b, tail, slack, count_lower, count_upper)
-    for i in range(a.size):
+    for i in range(count_lower.size):
         if not (a[i] > 0 and b[i] > 0):
             lower[i] = upper[i] = 1.0 if a[i] > 0 else 0.0
             count_lower[i] = count_upper[i] = m * lower[i]

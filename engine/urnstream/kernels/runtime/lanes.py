@@ -13,6 +13,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
@@ -100,6 +101,16 @@ def _any_below(typing: Any, x: Any, y: Any) -> Any:
     return types.boolean(x, y), _lowering(emit)
 
 
+def _root(typing: Any, x: Any) -> Any:
+    """The square root of each lane."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        kind, name = ir.FunctionType(VECTOR, [VECTOR]), f"llvm.sqrt.v{WIDTH}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+
+    return LANES(LANES), _lowering(emit)
+
+
 def _lane(typing: Any, lanes: Any, index: Any) -> Any:
     """The float in one lane."""
 
@@ -123,5 +134,6 @@ load = intrinsic(_load)
 store = intrinsic(_store)
 if_below = intrinsic(_if_below)
 any_below = intrinsic(_any_below)
+root = intrinsic(_root)
 lane = intrinsic(_lane)
 with_lane = intrinsic(_with_lane)
