@@ -16,8 +16,8 @@ from rich.table import Column, Table
 
 from urnstream.base.arrays import to_arrow
 from urnstream.base.errors import printable
-from urnstream.markets.position_stage import realised_profit
 from urnstream.evaluation.gains import named_gains
+from urnstream.markets.position_stage import realised_profit
 from urnstream.pipeline.loop import Summary
 from urnstream.pipeline.settings import Settings
 from urnstream.state.dirichlet import DirichletState

@@ -120,6 +120,8 @@ def _open(
     encoding_given = settings.encoding is not None
     inherited = inheritable(settings := inherit(settings, saved, follow))
     settings = replace(settings, sort=None) if follow else settings
+    if saved and settings.context is None:  # the state keeps these, and the feed must read them
+        settings = replace(settings, context=saved.settings.get("context"))
     given, fields = settings.model(), fields_of(settings)
     with ExitStack() as opening:
         written = written_paths(settings)

@@ -89,7 +89,7 @@ class KeyTable:
         return texts.take(slots), events[slots]
 
     def widened(self, keys: Sequence[str], events: int) -> NDArray[np.bool_]:
-        """For each of the keys that has so many events, whether measured dispersion has widened it."""
+        """For each of the keys that has so many events, whether its intervals are widened."""
         with self.lock:
             slots = self.find(keys)[1]
             return self.records.widened(slots[self.records.head(SEQ)[slots] >= events])
