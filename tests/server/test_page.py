@@ -1,6 +1,7 @@
 """The live page, in a browser."""
 
 import time
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -8,7 +9,6 @@ import pytest
 from browser import Page, chromium
 from servers import append, live
 from support import wait_until
-from urnstream.server.answers import Answerer
 
 SCRIPT = "<script>window.ran=1</script><img src=x>"
 HEADER = "key,outcome\n"
@@ -89,27 +89,34 @@ def test_a_hung_engine_looks_stale_and_leaves_a_gap(tab, monkeypatch):
     assert page.texts("#tiles.stale, #list.stale, #watched .stale") != []
 
 
-def test_a_phone_shows_prices_and_all_of_many_outcomes(tab, monkeypatch):
-    def priced(self, keys, options):
-        signals = {"market": 0.25, "edge": 0.125, "position": -30, "closed": True, "alarm": True}
-        answers = forecasts(self, keys, options)
-        return [a | {"rows": [row | signals for row in a.get("rows", [])]} for a in answers]
+def test_a_phone_shows_the_market_the_position_and_an_alarm(tab):
+    rows = ["a,yes,,,,"] * 18 + ["a,,1.25,4,,", "a,,1.25,4,-30,0"]
+    trading = {"pending": True, "odds": "yes_at,no_at", "fill": "yes_held,no_held"}
+    text = "\n".join(["key,outcome,yes_at,no_at,yes_held,no_held", *rows, ""])
+    with live(text, 20, outcomes="yes,no", quotes=True, alarm="0.1,0.9", **trading) as client:
+        page = tab(client, phone=True)
+        page.shows("#watched td", "-30")
+        shown = dict(zip(page.texts("#watched th"), page.texts("#watched td"), strict=False))
+        assert [shown[name] for name in ("p", "odds", "market")] == ["95.0%", "1.25", "76.2%"]
+        assert float(shown["bid"]) < 0.95 < float(shown["edge"].rstrip("%"))
+        assert page.texts("#watched .flag, #alarms") == ["1", "alarm"]
+        assert page.cut_off() == []
 
-    forecasts = Answerer.forecasts
-    monkeypatch.setattr(Answerer, "forecasts", priced)
+
+def test_a_phone_shows_all_of_many_outcomes_and_a_closed_market(tab):
     labels = [f"{'a long name ' * 3}{n}" for n in range(40)]
-    text = HEADER + "".join(f"{key},{labels[39]}\n" * 12 for key in "abcdefghij")
-    with live(text, 120, outcomes=labels, quotes=True) as client:
+    listed = [f"{key},{label},open" for key in "abdefghij" for label in labels]
+    Path("m.csv").write_text("\n".join(["key,outcome,status", *listed, "c,x,closed", "c,y,closed"]))
+    text = HEADER + f"a,{labels[39]}\n" * 12
+    with live(text, 12, outcomes=None, markets="m.csv", quotes=True) as client:
         page = tab(client, phone=True, dark=True)
-        page.shows("#watched td", "+12.5%")
+        page.shows("#watched td", "25.0%")
         assert page.texts("#watched label") == [labels[39], *labels[:39]]
-        assert {"bid", "ask", "market", "edge", "position"} < {*page.texts("#watched th")}
-        assert page.texts("#watched .flag") == ["closed", "alarm"]
         assert page.cut_off() == []
         assert page.swipe("#watched figure", 200) > 50
         page.swipe("#keys tr:nth-child(2)", 100)
         assert page.texts("#watched h2") == ["a"]
         time.sleep(0.5)  # a tap during a fling only stops it
-        page.click("#keys tr:nth-child(3) a")
-        page.shows("#watched h2", "c")
+        page.click("#keys tr:has(.flag) a")
+        page.shows("#watched .flag", "closed")
         assert 0 <= page("document.querySelector('#watched h2').getBoundingClientRect().top") < 600

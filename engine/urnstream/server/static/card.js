@@ -90,7 +90,7 @@ export class Card {
   #list(rows, status) {
     // Until a box is ticked or cleared, the likeliest are drawn.
     if (!this.#ticked) this.#drawn = new Set(rows.slice(0, DRAWN_OUTCOMES).map((row) => row.label));
-    const shown = columns(status).filter(([field]) => rows.some((row) => row[field] != null || (field in row && /bid|ask/.test(field))));
+    const shown = columns(status).filter(([field]) => field in (rows[0] ?? {}));
     const headings = rows.length ? ["outcome", ...shown.map(([, heading]) => heading)] : [];
     this.#part("thead").replaceChildren(element("tr", {}, ...headings.map((text) => element("th", {}, text))));
     this.#rows = new Map(rows.map((row) => {

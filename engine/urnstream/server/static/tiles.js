@@ -3,7 +3,7 @@ import { arrange, duration, put, sentences } from "./asking.js";
 
 const SPARKLINE_MS = 300_000;
 const GAP_MS = 4000;
-const SLOW_PER_MINUTE = 120;
+const SLOW_PER_MINUTE = 60;
 const recent = [];
 
 const brief = (s) => (s < 1 ? `${(1000 * s).toFixed(s < 0.01 ? 1 : 0)} ms` : duration(s));
