@@ -304,7 +304,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         float | str | None, _pricing("N|learn", "Use the price as a prior worth N events.")
     ] = None
     kelly: Annotated[
-        float | None, _pricing("SHARE", "The share of the Kelly stake. Default: 1.")
+        float | None,
+        _pricing(
+            "SHARE", "Of the Kelly stake. Left out, rows give it all and a backtest stakes 1."
+        ),
     ] = None
     fee: Annotated[
         float | None,
