@@ -80,6 +80,15 @@ def test_a_bucket_beside_a_disk(prefix, in_bucket):
         replay("0.csv", output=places["output"], state="other", **JOB)
 
 
+def test_an_output_on_disk_is_not_taken_from_a_run_that_lives(prefix):
+    job = JOB | {"state": prefix, "output": "rows/out.csv"}
+    with Live(written("a.csv", 30), **job) as live:
+        live.wait_for(30)
+        with pytest.raises(UrnstreamError, match="Another process is writing rows"):
+            replay("a.csv", **job)
+    assert replay("a.csv", **job).already_counted == 30
+
+
 def test_rejects_lie_beside_an_output_until_a_clean_run(prefix):
     output = f"{prefix}/out.parquet"
     summary = replay(written("a.csv", 30, extra="k,?,1,1\n"), output=output, **JOB)

@@ -135,6 +135,18 @@ def test_trouble_that_passes(store, prefix, proxy, trouble):
     assert_as_unbroken(store, prefix)
 
 
+@pytest.mark.usefixtures("_parts")
+def test_a_run_stops_if_its_output_is_removed(store, prefix):
+    add(0, 20)
+    replay(LOG, **places(prefix))
+    with pytest.raises(UrnstreamError, match=r"was removed|has written"):  # noqa: PT012, SIM117
+        with Live(LOG, **places(prefix)) as live:
+            live.wait_for(0)
+            store.files.delete_dir(f"{prefix[5:]}/out.parquet")
+            add(20, 30)
+            live.result.exception(60)
+
+
 def test_an_outage_is_not_taken_for_damage(store, prefix, proxy, monkeypatch):
     monkeypatch.setattr(buckets, "PATIENCE_SECONDS", 0)
     add(0, 20)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,7 +19,8 @@ JOB = {"key": "key", "outcome": "outcome"}
 
 
 def log(*keys):
-    return ("key,outcome\n" + "".join(f"{key},up\n" for key in keys)).encode()
+    rows = (f"{key},{random.Random(key).choice(['up', 'down'])}\n" for key in keys)
+    return ("key,outcome\n" + "".join(rows)).encode()
 
 
 def parquet(table):

@@ -164,8 +164,7 @@ class ParquetFolder:
     def prepare(self, *, last: bool = False) -> Prepared:
         assert self._part
         part, rows, first_row = self._part, self._part.waiting, self._first_row
-        if self._last_committed is not None and not self._path_of(self._last_committed).exists():
-            raise taken_away(self._request)
+        committed = self._last_committed
         if self._rows or not self._request.only_if_used:
             self._make_ready()
         changed = self._ready and self._rows != self._rows_at_cut
@@ -179,11 +178,18 @@ class ParquetFolder:
         position = {"size": self._rows, "columns": self._columns, "open_part": self._first_row}
         if full or (self._ready and (len(rows) or not self._rows)):
             self._last_committed = first_row
-        if full:
-            return Prepared(position, part.finish)
-        if changed and (len(rows) or not self._rows):
-            return Prepared(position, lambda: self._replace(first_row, rows))
-        return Prepared(position)
+
+        def make_durable() -> None:
+            if committed is not None and not self._path_of(committed).is_file():
+                if full:
+                    part.abandon()
+                raise taken_away(self._request)
+            if full:
+                part.finish()
+            elif changed and (len(rows) or not self._rows):
+                self._replace(first_row, rows)
+
+        return Prepared(position, make_durable)
 
     def close(self) -> None:
         if self._part:

@@ -1,10 +1,13 @@
 """Which paths a command may write."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from urnstream import plugins
-from urnstream.base.durable import Location, local_path, location
+from urnstream.base.durable import Location, draft_of, local_path, location
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import ObjectPath
 from urnstream.checkpoints.ownership import (
@@ -49,6 +52,19 @@ def written_paths(settings: Settings) -> list[Location]:
         named = [path.resolve() for path in (*tables, *map(_path, settings.inputs)) if path]
         require_state_folder(location(settings.state), [*paths, *named])
     return paths
+
+
+def lock_outputs(settings: Settings, cleanup: ExitStack) -> None:
+    """A state in a bucket can be taken from a stalled run, which may still write to its files."""
+    if not isinstance(_path(settings.state), ObjectPath):
+        return
+    for path in map(_path, (settings.output, settings.rejects)):
+        if isinstance(path, Path) and not (path.is_fifo() or path.is_char_device()):
+            lock = FileLock(draft_of(path.resolve(), "lock"), blocking=False, thread_local=False)
+            try:
+                cleanup.enter_context(lock)
+            except Timeout:
+                raise UrnstreamError(f"Another process is writing {path}. Stop it first.") from None
 
 
 def require_writable(
