@@ -17,7 +17,7 @@ from urnstream.checkpoints.format import DamagedCheckpoint, Header
 from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
 from urnstream.contract import Position, Uncommitted
-from urnstream.pipeline.destinations import written_paths
+from urnstream.pipeline.destinations import lock_outputs, written_paths
 from urnstream.pipeline.feed import Feed
 from urnstream.pipeline.inheritance import inherit, inheritable, same_job
 from urnstream.pipeline.job import Job, fields_of, read_markets
@@ -67,6 +67,7 @@ def recover(
     open_at = partial(_open, settings, follow, scored, stop, cleanup)
     if not settings.state:
         return open_at(None, None)
+    lock_outputs(settings, cleanup)
     store = Store(location(settings.state))
     cleanup.callback(store.close)
     damage: UrnstreamError | None = None
