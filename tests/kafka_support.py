@@ -1,10 +1,17 @@
 """Filling and reading topics with a client of the test's own."""
 
 import json
+import struct
 import time
 import uuid
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from io import BytesIO
 
+import fastavro
+import httpx
 import pyarrow as pa
+import pytest
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import (
     AclBinding,
@@ -16,13 +23,26 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from support import Live
+
+CLIENTS = ["kafka-python", "confluent-kafka"]
+both_clients = pytest.mark.parametrize("client", CLIENTS)
+"""For what each driver does in its own way. Other tests use only the quicker client."""
+
+
+@cache
+def _admin(address):
+    return AdminClient(
+        {"bootstrap.servers": address, "log_level": 0, "reconnect.backoff.max.ms": 200}
+    )
+
 
 class Topic:
     def __init__(self, address, partitions=3, create=True, config=None):
         self.address, self.name = address, f"test-{uuid.uuid4().hex}"
         self.url = f"kafka://{address}/{self.name}"
         self.config = {"bootstrap.servers": address, "log_level": 0}
-        self.admin = AdminClient(self.config)
+        self.admin = _admin(address)
         if create:
             self.create(partitions, config)
 
@@ -53,8 +73,11 @@ class Topic:
         assert [answer.result(30).low_watermark for answer in answers.values()] == [before]
 
     def producer(self, **config):
-        safe = {"enable.idempotence": True, "partitioner": "murmur2_random"}
-        return Producer(self.config | safe | config)
+        # An idempotent one would wait half a second for its id.
+        ordered = {"max.in.flight": 1, "partitioner": "murmur2_random"}
+        producer = Producer(self.config | ordered | config)
+        producer.list_topics(self.name, 30)
+        return producer
 
     def send(self, events, producer=None, **details):
         """Rows of a table, or raw values."""
@@ -71,7 +94,10 @@ class Topic:
         config = {"group.id": "reader", "enable.auto.commit": False, "isolation.level": isolation}
         config |= {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
         consumer, found, waiting = Consumer(self.config | config), [], set(self.partitions())
-        consumer.assign([TopicPartition(self.name, partition, -2) for partition in waiting])
+        places = [TopicPartition(self.name, partition) for partition in waiting]
+        for place in places:  # the client would take half a second to find the start itself
+            place.offset = consumer.get_watermark_offsets(place, 30)[0]
+        consumer.assign(places)
         while waiting:
             message = consumer.poll(30)
             if message.error():
@@ -88,6 +114,43 @@ class Topic:
 
 class _Absent:
     partitions = ()
+
+
+@contextmanager
+def each_client_live(source, job):
+    """A run and its output topic for each client, side by side, so that they share a long wait."""
+    with ExitStack() as stack:
+        runs = []
+        for client in CLIENTS:
+            sink = Topic(source.address)
+            own = {"output": sink.url, "state": client, "kafka": {"client": client}}
+            runs.append((stack.enter_context(Live(source.url, **job | own)), sink))
+        yield runs
+
+
+def avro_record(name, /, **types):
+    fields = [{"name": field, "type": kind} for field, kind in types.items()]
+    return {"type": "record", "name": name, "fields": fields}
+
+
+def avro_message(number, schema, value):
+    record = BytesIO()
+    fastavro.schemaless_writer(record, schema, value)
+    return struct.pack(">bi", 0, number) + record.getvalue()
+
+
+def register(registry, subject, schema, kind="AVRO", references=None):
+    """The schema's id. `references` are the schemas that it needs, by name."""
+    needed = [
+        {"name": name, "subject": f"{subject}-{name}", "version": 1} for name in references or ()
+    ]
+    for reference in needed:
+        register(registry, reference["subject"], references[reference["name"]], kind)
+    text = schema if isinstance(schema, str) else json.dumps(schema)
+    body = {"schema": text, "schemaType": kind, "references": needed}
+    answer = httpx.post(f"{registry}/subjects/{subject}/versions", json=body, timeout=60)
+    assert answer.is_success, answer.text[:500]
+    return answer.json()["id"]
 
 
 def by_key(rows):

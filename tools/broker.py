@@ -12,6 +12,7 @@ from pathlib import Path
 
 VERSION = "4.1.2"
 USER, PASSWORD = "tester", "a-password-for-tests"
+QUICK_JAVA = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 
 POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>urnstream</groupId><artifactId>broker</artifactId><version>1</version>
@@ -56,22 +57,31 @@ def docker_answers():
         return False
 
 
-def jars():
+def fetched(name, variable, download):
+    """A folder of jars in the cache. `download(maven, draft)` puts them in `draft / "jars"`."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "urnstream"
-    folder = cache / f"kafka-{VERSION}"
+    folder = cache / name
     if not shutil.which("java") or not (folder.exists() or shutil.which("mvn")):
-        raise NoBroker("No Kafka: set KAFKA_BOOTSTRAP, start Docker, or install Java 17 and Maven.")
+        raise NoBroker(f"No {name}: set {variable}, start Docker, or install Java 17 and Maven.")
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as draft:
-            Path(draft, "pom.xml").write_text(POM)
-            fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
-            done = subprocess.run(fetch, cwd=draft, capture_output=True, text=True)
-            if done.returncode:
-                raise NoBroker(f"Maven could not fetch Kafka: {done.stdout[-500:]}")
+
+            def maven(*arguments):
+                command = ["mvn", "-q", "-B", *arguments]
+                done = subprocess.run(command, cwd=draft, capture_output=True, text=True)
+                if done.returncode:
+                    raise NoBroker(f"Maven could not fetch {name}: {done.stdout[-500:]}")
+
+            download(maven, Path(draft))
             if not folder.exists():
                 Path(draft, "jars").rename(folder)
     return folder
+
+
+def download(maven, draft):
+    (draft / "pom.xml").write_text(POM)
+    maven("dependency:copy-dependencies", "-DoutputDirectory=jars")
 
 
 def free_ports(count):
@@ -87,15 +97,8 @@ class LocalBroker:
 
     def __init__(self, folder, changes=None):
         self.process, self.data = None, folder / "data"
-        self.java = [
-            "java",
-            "-Xmx1g",
-            "-XX:+UseSerialGC",
-            "-XX:TieredStopAtLevel=1",
-            "-Xms1g",
-            "-cp",
-            f"{jars()}/*",
-        ]
+        jars = fetched(f"kafka-{VERSION}", "KAFKA_BOOTSTRAP", download)
+        self.java = [*QUICK_JAVA, "-Xms1g", "-Xmx1g", "-cp", f"{jars}/*"]
         self.port, secure, controller = free_ports(3)
         self.address, self.secure_address = f"127.0.0.1:{self.port}", f"127.0.0.1:{secure}"
         self.config, self.certificate = folder / "server.properties", folder / "broker.pem"

@@ -43,6 +43,12 @@ class SourceRequest:
     """The settings table that is named after the connector."""
     header: Sequence[str] = ()
     """The names of all the columns, for a CSV that has no header of its own."""
+    until: Position | None = None
+    """Finish here, even when following, and raise `Uncommitted` if opened beyond here.
+
+    It is given only to a connector whose module has `tally(position)`, a value that is equal for
+    two positions that have read the same records.
+    """
     positions: Literal["saved", "compared", "discarded"] = "saved"
     """What becomes of them: a later run resumes from one, a sink only compares them with those of
     other runs, or they serve only to go back within this run."""
@@ -158,6 +164,17 @@ class Prepared:
     """Called before `sync`, with each source's position at the cut."""
 
 
+class Written(NamedTuple):
+    """Where an output's rows end."""
+
+    sources: dict[str, Position]
+    """Each source's position at the last commit."""
+    position: Position
+    """The sink's own, at which it can be opened to go on."""
+    settings: dict[str, Any]
+    """As they were declared."""
+
+
 class Uncommitted(Exception):
     """From `Sink.open`: the cut at this position never had its `commit`. Try the one before."""
 
@@ -168,6 +185,9 @@ class Sink(Protocol):
     It may also have `check_input(sources)`, to refuse input whose rows it already holds. That gets
     each source's position: after `open`, and then, from any thread, as more is read.
     Its `longest_cut_seconds`, if any, bounds the time from one cut to the next.
+    For `--catch-up` it has `declare(settings)`, to record them with its rows, and
+    `written(source, start, position)`, which needs no `open`. That gives a `Written`, or None if it
+    has no rows of that input.
     """
 
     name: str

@@ -29,11 +29,16 @@ def factory(kind: str, scheme: str) -> Any:
     return installed[scheme].load()
 
 
-def overlap(name: str, first: Position, second: Position) -> bool:
-    """Whether two positions of a source cover some of the same records."""
+def source_function(name: str, function: str) -> Any:
+    """An optional function of a source's module, or None."""
     installed = _installed("source")
     module = import_module(installed[name].module) if name in installed.names else None
-    if overlaps := getattr(module, "overlaps", None):
+    return getattr(module, function, None)
+
+
+def overlap(name: str, first: Position, second: Position) -> bool:
+    """Whether two positions of a source cover some of the same records."""
+    if overlaps := source_function(name, "overlaps"):
         return bool(overlaps(first, second))
     return bool(first.keys() & second.keys())
 

@@ -4,6 +4,8 @@ from contextlib import ExitStack
 import pytest
 
 from broker import NoBroker, any_broker, local_broker
+from registry import any_registry
+from urnstream_connectors.kafka import confluent_driver, python_driver, watcher
 
 
 def _enter(stack, broker, *arguments):
@@ -31,17 +33,36 @@ def own_broker(_first_broker):
         yield _first_broker[1] or _enter(stack, local_broker)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def forgetful_broker(_first_broker):
-    """The address of one that forgets a quiet transactional id in two seconds, not a week."""
+    """One that forgets a quiet transactional id in two seconds, not a week. It restarts quickly."""
     changes = {
         "transactional.id.expiration.ms": 2000,
         "transaction.remove.expired.transaction.cleanup.interval.ms": 500,
     }
     with ExitStack() as stack:
-        yield _enter(stack, local_broker, changes).address
+        yield _enter(stack, local_broker, changes)
 
 
-@pytest.fixture(params=["kafka-python", "confluent-kafka"])
-def client(request):
-    return request.param
+@pytest.fixture(scope="module")
+def registry():
+    with ExitStack() as stack:
+        yield _enter(stack, any_registry)
+
+
+@pytest.fixture
+def client():
+    return "confluent-kafka"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Give up on a broker after a second and a half."""
+    for driver in (confluent_driver, python_driver):
+        monkeypatch.setattr(driver, "ANSWER_SECONDS", 1.5)
+
+
+@pytest.fixture
+def watchful(monkeypatch):
+    """Look for changes to a topic ten times a second."""
+    monkeypatch.setattr(watcher, "_WATCH_SECONDS", 0.1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka.admin import ConfigResource
 
-from kafka_support import Topic, by_key
+from kafka_support import Topic, both_clients, by_key
 from support import LABELS, Live, csv_text, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.checkpoints.merging import merge_saved
@@ -77,6 +77,7 @@ def test_a_followed_file_is_known_and_another_file_is_welcome(job, sink):
     assert len(sink.rows()) == 300
 
 
+@both_clients
 def test_rows_of_unknown_origin_are_not_added_to(job, sink):
     sink.send(["{}"])
     with pytest.raises(UrnstreamError, match="does not say from which input"):
@@ -164,6 +165,7 @@ def test_a_commits_topic_that_lost_its_tail_is_refused(address, job, sink, lost)
     assert by_key(sink.rows()) == rows(0, 200)
 
 
+@both_clients
 def test_a_commits_topic_made_by_hand_works_and_is_checked(address, job, sink, caplog):
     count_to(100, setting(job, commits_topic=Topic(address, partitions=6).name))
     assert "cleanup.policy=compact" in caplog.text
@@ -171,6 +173,7 @@ def test_a_commits_topic_made_by_hand_works_and_is_checked(address, job, sink, c
     assert by_key(sink.rows()) == rows()
 
 
+@both_clients
 def test_the_commits_topic_suits_managed_clusters_and_tells_how_far(address, job):
     commits, source = Topic(address, create=False), Topic(address, partitions=1)
     source.send(EVENTS)
@@ -182,6 +185,7 @@ def test_the_commits_topic_suits_managed_clusters_and_tells_how_far(address, job
     assert json.loads(parts[-1])["offset"] == 300
 
 
+@both_clients
 def test_an_output_recreated_under_a_running_engine_stops_it(address, job, sink):
     source = Topic(address)
     live = Live(source.url, **job | {"checkpoint_every": "20ms"})

@@ -3,12 +3,13 @@ from functools import partial
 
 import pytest
 
-from kafka_support import Topic
+from kafka_support import Topic, both_clients
 from support import stream, wait_until
 from urnstream.contract import SourceRequest
 from urnstream_connectors.kafka.source import create
 
 
+@both_clients
 def test_lag_is_what_the_topic_holds_unread(address, client):
     topic = Topic(address)
     topic.send(stream(50))
@@ -21,6 +22,7 @@ def test_lag_is_what_the_topic_holds_unread(address, client):
 
 
 @pytest.mark.parametrize("moment", ["replay", "backlog", "burst"])
+@both_clients
 def test_a_partition_is_behind_until_its_last_record_is_read(address, client, moment):
     topic, unread = Topic(address, partitions=4), {0: 30, 1: 5, 3: 12}
     producer = topic.producer(**{"transactional.id": topic.name})

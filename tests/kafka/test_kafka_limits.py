@@ -11,7 +11,7 @@ import pytest
 from confluent_kafka.admin import AclOperation, ResourceType
 from kafka.producer.transaction_manager import TransactionManager
 
-from kafka_support import Topic, by_key
+from kafka_support import Topic, both_clients, by_key, each_client_live
 from support import LABELS, Live, csv_text, json_lines, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.checkpoints import format as checkpoint
@@ -39,6 +39,7 @@ def recovered(text):
 
 
 @pytest.mark.parametrize("config", [{}, SMALL], ids=["default", "small"])
+@both_clients
 def test_a_large_binary_message_is_set_aside_whole(address, job, config):
     source, rejects = Topic(address, partitions=1), Topic(address, config=config)
     source.send([EVENT, BINARY, EVENT])
@@ -61,6 +62,7 @@ def test_a_rejects_file_of_any_format_keeps_the_bytes(address):
 
 
 @pytest.mark.parametrize("readable", [True, False])
+@both_clients
 def test_a_topic_with_small_messages_or_a_hidden_limit(own_broker, job, readable):
     sink = Topic(own_broker.address, 1, config=SMALL if readable else {})
     events = stream(5000, keys=7)
@@ -81,7 +83,8 @@ def test_a_row_too_large_for_its_topic_is_set_aside(address, job, caplog):
     assert "max.message.bytes" in caplog.text
 
 
-def test_a_group_that_the_acls_forbid_stops_nothing(own_broker, job, caplog):
+@both_clients
+def test_a_group_that_the_acls_forbid_stops_nothing(own_broker, job, caplog, watchful):
     topic = Topic(own_broker.address)
     topic.deny(AclOperation.ALL, ResourceType.GROUP)
     job["kafka"]["group"] = topic.name
@@ -94,16 +97,15 @@ def test_a_group_that_the_acls_forbid_stops_nothing(own_broker, job, caplog):
 
 
 def test_a_feed_outlasts_its_transactional_ids(forgetful_broker, job):
-    source, sink, events = Topic(forgetful_broker), Topic(forgetful_broker), stream(90)
-    with Live(source.url, output=sink.url, checkpoint_every="20ms", **job) as live:
-        source.send(events[:30])
-        live.wait_for(30)
-        time.sleep(4)
-        for stop in (60, 90):
+    source, events = Topic(forgetful_broker.address), stream(90)
+    with each_client_live(source, job | {"checkpoint_every": "20ms"}) as runs:
+        for stop in (30, 60, 90):
             source.send(events[stop - 30 : stop])
-            live.wait_for(stop)
-            wait_until(lambda stop=stop: len(sink.rows()) == stop)
-    assert by_key(sink.rows()) == uninterrupted(events)
+            for live, sink in runs:
+                live.wait_for(stop)
+                wait_until(lambda stop=stop, sink=sink: len(sink.rows()) == stop)
+            time.sleep(3.5 if stop == 30 else 0)
+    assert [by_key(sink.rows()) for _, sink in runs] == [uninterrupted(events)] * 2
 
 
 def test_commits_come_before_a_transaction_times_out(address, job):

@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import ExitStack, closing
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from confluent_kafka.admin import NewPartitions
 from msgspec.structs import replace
 
 from kafka import KafkaAdminClient
-from kafka_support import Topic, by_key
+from kafka_support import CLIENTS, Topic, both_clients, by_key
 from support import LABELS, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.checkpoints import format as checkpoint
@@ -18,7 +19,6 @@ from urnstream.checkpoints.store import Store
 from urnstream.contract import SourceRequest
 from urnstream_connectors.kafka.source import create
 
-CLIENTS = ["kafka-python", "confluent-kafka"]
 EVENTS = stream(200, keys=12)
 JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "state": "state"}
 
@@ -49,7 +49,9 @@ def first_format(topic, client):
     return {"kafka": {name: {"offset": entry["offset"], "id": spelled} for name, entry in entries}}
 
 
-@pytest.mark.parametrize("delivery", ["exactly-once", "at-least-once"])
+@pytest.mark.parametrize(
+    ("client", "delivery"), [*product(CLIENTS, ["exactly-once"]), (CLIENTS[0], "at-least-once")]
+)
 def test_first_release_positions_go_on_with_the_other_client(address, client, delivery):
     source, sink = Topic(address), Topic(address)
     [other] = set(CLIENTS) - {client}
@@ -68,6 +70,7 @@ def test_first_release_positions_go_on_with_the_other_client(address, client, de
     assert header().sinks["kafka"]["settings"]["delivery"] == delivery
 
 
+@both_clients
 def test_a_first_release_share_must_be_named_once(address, client):
     topic, share = Topic(address), {"client": client, "partitions": "0/2"}
     topic.send(EVENTS)
@@ -97,10 +100,10 @@ def test_a_restart_inherits_the_settings_that_it_leaves_out(address, client):
     assert {place.partition: place.offset for place in places} == {0: 11, 2: 3}
 
 
-def test_a_log_that_was_cut_back_and_has_regrown(own_broker, caplog):
+def test_a_log_that_was_cut_back_and_has_regrown(forgetful_broker, caplog):
     """Both clients, and both running and stopped, share one restart of the broker."""
-    topic = Topic(own_broker.address, partitions=1)
-    segment = own_broker.data / f"{topic.name}-0" / f"{0:020}.log"
+    topic = Topic(forgetful_broker.address, partitions=1)
+    segment = forgetful_broker.data / f"{topic.name}-0" / f"{0:020}.log"
     topic.send(EVENTS[:50])
     size = segment.stat().st_size
     topic.send(EVENTS[50:100])
@@ -119,10 +122,10 @@ def test_a_log_that_was_cut_back_and_has_regrown(own_broker, caplog):
             running.append(stack.enter_context(closing(create(request))))
             running[-1].open(None)
             read(running[-1], 100)
-        own_broker.stop(signal.SIGKILL)
+        forgetful_broker.stop(signal.SIGKILL)
         with segment.open("r+b") as file:
             file.truncate(size)
-        own_broker.start()
+        forgetful_broker.start()
         topic.send(EVENTS[100:180])
         for source in running:
             caplog.clear()

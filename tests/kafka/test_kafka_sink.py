@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kafka_support import Topic, by_key
+from kafka_support import Topic, both_clients, by_key, each_client_live
 from support import LABELS, Live, csv_text, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.checkpoints import format as checkpoint
@@ -31,6 +31,7 @@ class Fault(Exception):
 
 
 @pytest.mark.parametrize("delivery", ["exactly-once", "at-least-once"])
+@both_clients
 def test_rows_are_partitioned_as_java_would(address, job, delivery):
     sink = Topic(address, create=False)
     job["kafka"]["delivery"] = delivery
@@ -41,7 +42,16 @@ def test_rows_are_partitioned_as_java_would(address, job, delivery):
     assert {message.key(): message.partition() for message in sink.messages()} == expected
 
 
-@pytest.mark.parametrize("moment", ["checkpoint", "before commit", "after commit"])
+@pytest.mark.parametrize(
+    ("client", "moment"),
+    [
+        *(
+            ("confluent-kafka", moment)
+            for moment in ("checkpoint", "before commit", "after commit")
+        ),
+        ("kafka-python", "before commit"),
+    ],
+)
 def test_a_failure_at_each_step_of_the_commit(address, job, moment, monkeypatch):
     sink, rejects = Topic(address), Topic(address)
     job |= {"output": sink.url, "rejects": rejects.url, "checkpoint_every": "1h"}
@@ -96,6 +106,7 @@ def test_a_restart_is_refused_if_the_record_of_commits_is_gone(address, job):
     assert by_key(sink.rows()) == uninterrupted()
 
 
+@both_clients
 def test_a_restart_does_not_wait_for_a_killed_transaction_to_time_out(address, job):
     sink = Topic(address)
     LOG.write_text(csv_text(EVENTS[:100]))
@@ -113,6 +124,7 @@ def test_a_restart_does_not_wait_for_a_killed_transaction_to_time_out(address, j
     assert time.monotonic() - began < 60
 
 
+@both_clients
 def test_a_zombie_is_fenced(address, job):
     source, sink = Topic(address), Topic(address)
     job |= {"output": sink.url, "checkpoint_every": "1h"}
@@ -132,17 +144,20 @@ def test_a_zombie_is_fenced(address, job):
 
 
 def test_the_broker_stops_and_starts_again(own_broker, job):
-    source, sink = Topic(own_broker.address), Topic(own_broker.address)
+    source = Topic(own_broker.address)
     source.send(EVENTS[:300])
-    with Live(source.url, output=sink.url, **job) as live:
-        live.wait_for(300)
+    with each_client_live(source, job) as runs:
+        for live, _ in runs:
+            live.wait_for(300)
         own_broker.stop(signal.SIGTERM)
         own_broker.start()
         source.send(EVENTS[300:])
-        live.wait_for(600)
-    assert by_key(sink.rows()) == uninterrupted()
+        for live, _ in runs:
+            live.wait_for(600)
+    assert [by_key(sink.rows()) for _, sink in runs] == [uninterrupted()] * 2
 
 
+@both_clients
 def test_a_stalled_broker_holds_the_stream_back(own_broker, job, monkeypatch):
     monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", 5000)
     sink, size = Topic(own_broker.address), 400_000
@@ -157,7 +172,7 @@ def test_a_stalled_broker_holds_the_stream_back(own_broker, job, monkeypatch):
             held = -1
             while held != live.summary.accepted:
                 held = live.summary.accepted
-                time.sleep(1.5)
+                time.sleep(1)
             assert held < size / 2
             live.stop()
     assert len(sink.messages()) == live.summary.accepted >= held

@@ -9,7 +9,7 @@ from kafka.net.transport import KafkaSSLTransport
 
 from broker import PASSWORD, USER, free_ports
 from kafka import KafkaConsumer
-from kafka_support import Topic, by_key
+from kafka_support import Topic, both_clients, by_key
 from support import LABELS, Live, assert_same_state, command, json_lines, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.checkpoints.merging import merge_saved
@@ -27,6 +27,7 @@ def written():
     return json_lines(Path("out.jsonl").read_text())
 
 
+@both_clients
 def test_a_replay_stops_at_the_end_and_goes_on_from_there(address, job):
     topic, events = Topic(address, partitions=8), stream(600, keys=3)  # so some stay empty
     job["outcomes"] = None
@@ -37,6 +38,7 @@ def test_a_replay_stops_at_the_end_and_goes_on_from_there(address, job):
     assert by_key(written()) == by_key(expected)
 
 
+@both_clients
 def test_only_committed_input_counts_and_markers_end_a_replay(address, job):
     topic = Topic(address, partitions=1)
     producer = topic.producer(**{"transactional.id": topic.name})
@@ -57,6 +59,7 @@ def test_only_committed_input_counts_and_markers_end_a_replay(address, job):
         live.wait_for(1)
 
 
+@both_clients
 def test_rejects_advance_the_position_and_the_group(address, job):
     topic = Topic(address, partitions=1)
     job["kafka"]["group"] = topic.name
@@ -82,6 +85,7 @@ def test_fail_stops_just_before_the_bad_message(address, job):
     assert [row["seq"] for row in written()] == [1, 2, 3]
 
 
+@both_clients
 def test_key_and_time_from_the_message(address, job):
     topic = Topic(address, partitions=1)
     now = int(time.time())
@@ -93,7 +97,8 @@ def test_key_and_time_from_the_message(address, job):
     assert [(row["key"], row["time"]) for row in written()] == [("é", moment)]
 
 
-def test_latest_skips_the_past_once_and_new_partitions_are_read_whole(address, job):
+@both_clients
+def test_latest_skips_the_past_once_and_new_partitions_are_read_whole(address, job, watchful):
     topic = Topic(address, partitions=1)
     job["kafka"]["start"] = "latest"
     topic.send([EVENT] * 5)
@@ -120,6 +125,7 @@ def test_processes_split_a_topic(address, job):
 
 
 @pytest.mark.parametrize("gap", ["Offsets 2 to 3 .* expired", "recreated"])
+@both_clients
 def test_a_gap_is_named_and_can_be_accepted(address, job, gap):
     topic = Topic(address, partitions=1)
     topic.send([EVENT] * 2)
@@ -137,7 +143,8 @@ def test_a_gap_is_named_and_can_be_accepted(address, job, gap):
     assert replay(topic.url, accept_gaps=True, **job).accepted == 3
 
 
-def test_a_topic_recreated_under_a_running_engine_stops_it(address, job):
+@both_clients
+def test_a_topic_recreated_under_a_running_engine_stops_it(address, job, watchful):
     topic = Topic(address, partitions=1)
     topic.send([EVENT] * 2)
     live = Live(topic.url, **job)
@@ -151,7 +158,8 @@ def test_a_topic_recreated_under_a_running_engine_stops_it(address, job):
     assert len(written()) == 2
 
 
-def test_no_broker_or_no_topic_is_said_within_seconds(address, job):
+@both_clients
+def test_no_broker_or_no_topic_is_said_within_seconds(address, job, impatient):
     began = time.monotonic()
     with pytest.raises(UrnstreamError, match=r"Cannot reach Kafka at 127\.0\.0\.1"):
         replay(f"kafka://127.0.0.1:{free_ports(1)[0]}/bets", **job)
@@ -160,6 +168,7 @@ def test_no_broker_or_no_topic_is_said_within_seconds(address, job):
     assert time.monotonic() - began < 30
 
 
+@both_clients
 def test_sasl_over_tls_keeps_its_secret(own_broker, client, monkeypatch):
     source, sink = Topic(own_broker.address), Topic(own_broker.address)
     source.send([EVENT])

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -50,6 +50,17 @@ def _config(servers: str, options: Options) -> dict[str, Any]:
 
 def _places(topic: str, offsets: Mapping[int, int]) -> list[TopicPartition]:
     return [TopicPartition(topic, *place) for place in offsets.items()]
+
+
+def _offsets(places: Iterable[TopicPartition]) -> dict[int, int]:
+    """Of those that have one."""
+    offsets = {}
+    for place in places:
+        if place.error:
+            raise KafkaException(place.error)
+        if place.offset >= 0:
+            offsets[place.partition] = place.offset
+    return offsets
 
 
 class Admin:
@@ -109,9 +120,12 @@ class Admin:
     def commit(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
         asked = [client.ConsumerGroupTopicPartitions(group, _places(topic, offsets))]
         answers = self._client.alter_consumer_group_offsets(asked, request_timeout=ANSWER_SECONDS)
-        for place in answers[group].result().topic_partitions:
-            if place.error:
-                raise KafkaException(place.error)
+        _offsets(answers[group].result().topic_partitions)  # to raise any refusal
+
+    def group_offsets(self, group: str, topic: str) -> dict[int, int]:
+        asked = [client.ConsumerGroupTopicPartitions(group)]
+        answers = self._client.list_consumer_group_offsets(asked, request_timeout=ANSWER_SECONDS)
+        return _offsets(p for p in answers[group].result().topic_partitions if p.topic == topic)
 
     def close(self) -> None:
         self._client = None
@@ -135,8 +149,16 @@ class Consumer:
         ask = self._client.get_watermark_offsets
         return {p: range(*ask(TopicPartition(self._topic, p), 30)) for p in partitions}
 
+    def offsets_at(self, partitions: Sequence[int], milliseconds: int) -> dict[int, int]:
+        asked = _places(self._topic, dict.fromkeys(partitions, milliseconds))
+        return _offsets(self._client.offsets_for_times(asked, 30))
+
     def assign(self, offsets: Mapping[int, int]) -> None:
         self._client.assign(_places(self._topic, offsets))
+
+    def pause(self, partitions: Collection[int], resume: Collection[int]) -> None:
+        self._client.pause([TopicPartition(self._topic, p) for p in partitions])
+        self._client.resume([TopicPartition(self._topic, p) for p in resume])
 
     def poll(self, limit: int, seconds: float) -> list[Any]:
         # `consume` alone would wait for a full batch.

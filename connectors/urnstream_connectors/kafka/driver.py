@@ -16,7 +16,9 @@ from urnstream_connectors.kafka.options import Options
 ANSWER_SECONDS = 5.0
 _SCAN_MESSAGES = 10_000
 
-Field = Literal["value", "key", "partition", "offset", "timestamp", "leader_epoch"]
+Field = Literal[
+    "value", "key", "headers", "topic", "partition", "offset", "timestamp", "leader_epoch"
+]
 
 
 class OutOfRange(Exception):
@@ -56,6 +58,7 @@ class Admin(Protocol):
         """A number of -1 is the broker's default."""
 
     def commit(self, group: str, topic: str, offsets: Mapping[int, int]) -> None: ...
+    def group_offsets(self, group: str, topic: str) -> dict[int, int]: ...
     def close(self) -> None: ...
 
 
@@ -63,7 +66,11 @@ class Consumer(Protocol):
     """Of one topic's committed messages. It joins no group and never resets an offset."""
 
     def limits(self, partitions: Sequence[int]) -> dict[int, range]: ...
+    def offsets_at(self, partitions: Sequence[int], milliseconds: int) -> dict[int, int]:
+        """The first message at or after the time, in each partition that has one."""
+
     def assign(self, offsets: Mapping[int, int]) -> None: ...
+    def pause(self, partitions: Collection[int], resume: Collection[int]) -> None: ...
     def poll(self, limit: int, seconds: float) -> list[Any]: ...
     def column(self, messages: list[Any], field: Field) -> list[Any]: ...
     def positions(self) -> dict[int, int]: ...

@@ -14,7 +14,7 @@ from typing import Literal
 from urnstream import plugins
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position
-from urnstream_connectors.kafka.source import KafkaSource, rereads
+from urnstream_connectors.kafka.positions import SOURCE, rereads
 
 Sources = Mapping[str, Position]
 Origin = Literal["resumed", "empty", "merged", "elsewhere"]
@@ -40,6 +40,11 @@ class History:
                 self._written[author].setdefault(place[0], {})[place[1]] = entry
         self._rivals: list[Sources] = []
 
+    def latest(self) -> dict[str, dict[str, Position]]:
+        """What each writer has read, if no other has taken over from it."""
+        followed = {w for writer in self._written for w in self._follows[writer]}
+        return {writer: read for writer, read in self._written.items() if writer not in followed}
+
     def admit(self, start: Sources, origin: Origin, *, used: bool, append: bool) -> None:
         """Refuse a state that would leave a hole in the topic, or repeat its rows."""
         self._start = start
@@ -61,7 +66,7 @@ class History:
         elif origin == "elsewhere" and used and (sharing or not (recorded and any(start.values()))):
             raise UrnstreamError(
                 f"{self._topic!r} has been written to, and this state has counted events that it "
-                f"missed. It would lack their rows. {APPEND}"
+                f"missed, or is still to --catch-up. It would lack their rows. {APPEND}"
             )
         elif origin == "empty" and used and not recorded:
             raise UrnstreamError(
@@ -79,13 +84,13 @@ class History:
             for name in sources.keys() & read.keys():
                 if (
                     rereads(self._start[name], read[name])
-                    if name == KafkaSource.name
+                    if name == SOURCE
                     else plugins.overlap(name, sources[name], read[name])
                 ):
                     raise UrnstreamError(
                         f"{self._topic!r} already holds rows of this input, from another run, and "
-                        f"would get them twice. Go on with that run's --state, or give a new "
-                        f"topic. {APPEND}"
+                        f"would get them twice. Go on with that run's --state, give --catch-up if "
+                        f"that is lost, or give a new topic. {APPEND}"
                     )
 
     def changes(self, sources: Sources) -> dict[str, str]:
@@ -109,7 +114,7 @@ def _overlap(first: Sources, second: Sources) -> bool:
 
 def _ends_at(written: Sources, start: Sources) -> bool:
     def place(name: str, entry: Position | None) -> object:
-        if entry and name == KafkaSource.name:
+        if entry and name == SOURCE:
             return entry["offset"]
         # A merged state lies in another folder, so the way from it to a file is another.
         return entry | {"from_state": None} if isinstance(entry, dict) else entry

@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from urnstream.base.errors import UrnstreamError, listed, quoted
 
-_ADDRESS = re.compile(r"kafka://([^/@?\s]+)/([\w.-]{1,249})", re.ASCII)
+_ADDRESS = re.compile(r"kafka://([^/@?\s]+)/([\w.-]{1,249}(?:,[\w.-]{1,249})*)", re.ASCII)
+_REGISTRY = re.compile(r"https?://[^/@?#\s]+(/[^@?#\s]*)?")
 _SHARE = re.compile(r"(\d+)/(\d+)")
 _SECRETS = {"sasl_password": "KAFKA_SASL_PASSWORD", "ssl_key_password": "KAFKA_SSL_KEY_PASSWORD"}
 
@@ -17,7 +19,9 @@ _SECRETS = {"sasl_password": "KAFKA_SASL_PASSWORD", "ssl_key_password": "KAFKA_S
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     client: Literal["auto", "kafka-python", "confluent-kafka"] = "auto"
     group: str = "urnstream"
-    start: Literal["earliest", "latest"] = "earliest"
+    start: str = "earliest"
+    registry: str | None = None
+    output_format: Literal["json", "avro"] = "json"
     partitions: str | int | list[int] | None = None
     delivery: Literal["exactly-once", "at-least-once"] = "exactly-once"
     append: bool = False
@@ -65,6 +69,8 @@ def read_options(table: Mapping[str, Any], inherited: Mapping[str, Any] | None =
     """`inherited` comes from a checkpoint, and stands for what the table leaves out."""
     values = dict(inherited or {})
     values |= {name.replace("-", "_"): _expanded(value) for name, value in table.items()}
+    if isinstance(values.get("start"), date | int):  # TOML has dates of its own
+        values["start"] = str(values["start"])
     for name in values.keys() & _SECRETS.keys():
         raise UrnstreamError(
             f"Keep kafka.{name} out of the settings. Set {_SECRETS[name]} instead."
@@ -77,6 +83,12 @@ def read_options(table: Mapping[str, Any], inherited: Mapping[str, Any] | None =
     if options.sasl_username and not os.environ.get(_SECRETS["sasl_password"]):
         raise UrnstreamError(
             f"kafka.sasl_username needs a password. Set {_SECRETS['sasl_password']}."
+        )
+    if options.registry and not _REGISTRY.fullmatch(options.registry):
+        # The address is not repeated, since it may hold a password.
+        raise UrnstreamError(
+            "Write kafka.registry as https://host:port, with any path. A login goes in "
+            "KAFKA_REGISTRY_USERNAME and KAFKA_REGISTRY_PASSWORD."
         )
     if options.partitions is not None:
         takes(options.partitions, 0)
@@ -94,11 +106,18 @@ def _expanded(value: Any) -> Any:
     return value
 
 
+def split_inputs(targets: Sequence[str]) -> tuple[str, list[str]]:
+    """
+    >>> split_inputs(["kafka://a:9092,b:9092/eu,us"])
+    ('a:9092,b:9092', ['eu', 'us'])
+    """
+    servers, topics = zip(*map(split_address, targets), strict=True)
+    if len(set(servers)) > 1:
+        raise UrnstreamError("A run reads one cluster. Name its topics as kafka://host:port/a,b.")
+    return servers[0], list(dict.fromkeys(",".join(topics).split(",")))
+
+
 def split_address(target: str) -> tuple[str, str]:
-    """
-    >>> split_address("kafka://a:9092,b:9092/bets")
-    ('a:9092,b:9092', 'bets')
-    """
     if not (match := _ADDRESS.fullmatch(target)):
         # The address is not repeated, since it may hold a password.
         raise UrnstreamError(

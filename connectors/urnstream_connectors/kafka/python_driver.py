@@ -146,6 +146,12 @@ class Admin:
         for error in set(answers.values()) - {errors.NoError}:
             raise error()
 
+    def group_offsets(self, group: str, topic: str) -> dict[int, int]:
+        found = _within(ANSWER_SECONDS, lambda: self._client.list_group_offsets(group))[group]
+        return {
+            p.partition: o.offset for p, o in found.items() if p.topic == topic and o.offset >= 0
+        }
+
     def close(self) -> None:
         self._client.close()
 
@@ -170,6 +176,15 @@ class Consumer:
         places = [TopicPartition(self._topic, partition) for partition in partitions]
         first, end = self._client.beginning_offsets(places), self._client.end_offsets(places)
         return {place.partition: range(first[place], end[place]) for place in places}
+
+    def offsets_at(self, partitions: Sequence[int], milliseconds: int) -> dict[int, int]:
+        asked = {TopicPartition(self._topic, partition): milliseconds for partition in partitions}
+        found = self._client.offsets_for_times(asked)
+        return {place.partition: first.offset for place, first in found.items() if first}
+
+    def pause(self, partitions: Collection[int], resume: Collection[int]) -> None:
+        self._client.pause(*(TopicPartition(self._topic, p) for p in partitions))
+        self._client.resume(*(TopicPartition(self._topic, p) for p in resume))
 
     def assign(self, offsets: Mapping[int, int]) -> None:
         self._client.assign([TopicPartition(self._topic, partition) for partition in offsets])

@@ -1,20 +1,29 @@
-"""The Kafka sink: a JSON message for each row, keyed by the row's first column."""
+"""The Kafka sink: a message for each row, keyed by the row's first column."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from urnstream.base.errors import UrnstreamError, quoted
-from urnstream.contract import Position, Prepared, Sink, SinkRequest
+from urnstream.contract import Position, Prepared, Sink, SinkRequest, Written
+from urnstream_connectors.formats.framing import frame
 from urnstream_connectors.formats.text_rows import jsonl
+from urnstream_connectors.kafka.catch_up import written
 from urnstream_connectors.kafka.history import Sources
-from urnstream_connectors.kafka.options import split_address
+from urnstream_connectors.kafka.options import Options, split_address
+from urnstream_connectors.kafka.registry import Registry
+from urnstream_connectors.kafka.topics import Topics
 from urnstream_connectors.kafka.writer import Writer
 
 _HEADER_BYTES = 200  # more than a batch of one message adds to its key and value
 _LONGEST_ESCAPE_BYTES = 6  # of one character in JSON
+_AVRO_CELLS = 200_000  # encoded at a time
+
+Encode = Callable[[pa.Table], Iterator[tuple[pa.Table, list[bytes]]]]
 
 
 def create(request: SinkRequest) -> Sink:
@@ -26,8 +35,13 @@ class KafkaSink:
 
     def __init__(self, request: SinkRequest) -> None:
         servers, self._topic = split_address(request.target)
+        if "," in self._topic:
+            raise UrnstreamError("Rows go to one topic. Name only one in the output's address.")
         if request.format not in (None, "jsonl"):
-            raise UrnstreamError("Kafka messages are JSON. Leave out --output-format.")
+            raise UrnstreamError(
+                "Kafka messages are JSON. Leave out --output-format. "
+                "For Avro, give --set kafka.output_format=avro."
+            )
         self._request, self._leads = request, False
         self._writer: Writer = request.shared.setdefault(self.name, Writer(servers, request))
         if self._writer.cluster.servers != servers:
@@ -44,18 +58,30 @@ class KafkaSink:
         if self._leads:
             self._writer.open(self._topic, self._request, position)
         self._room = self._writer.message_bytes[self._topic] - _HEADER_BYTES
+        self._encode: Encode = _json_messages
+        options = self._writer.cluster.options
+        if options.output_format == "avro" and not self._request.only_if_used:
+            self._encode = _avro_encoder(self._topic, schema, options)
 
     def check_input(self, sources: Sources) -> None:
         self._writer.check_input(sources)
 
+    def declare(self, settings: dict[str, Any]) -> None:
+        self._writer.row_settings = settings
+
+    def written(self, source: str, start: Position, saved: Position | None) -> Written | None:
+        cluster, saved = self._writer.cluster, saved or {}
+        commits = saved.get("topic", cluster.options.commits_topic)
+        with cluster.connecting(), closing(cluster.admin()) as admin:
+            return written(Topics(cluster, admin), commits, self._topic, source, start, saved)
+
     def write(self, rows: pa.Table) -> None:
         all_keys = iter(rows.column(0).cast(pa.large_binary()).to_pylist())
-        for block in jsonl(rows):
-            values = bytes(block()).split(b"\n")[:-1]
+        for part, values in self._encode(rows):
             keys = list(islice(all_keys, len(values)))
             # A value holds its key, so only one of over half the room can be too large.
             if 2 * max(map(len, values), default=0) > self._room:
-                keys, values = self._fitted(keys, values)
+                keys, values = self._fitted(keys, values, part)
             self._writer.send(self._topic, keys, values)
 
     def prepare(self, *, last: bool = False) -> Prepared:
@@ -64,22 +90,49 @@ class KafkaSink:
     def close(self) -> None:
         self._writer.close()
 
-    def _fitted(self, keys: list[bytes], values: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    def _fitted(
+        self, keys: list[bytes], values: list[bytes], rows: pa.Table
+    ) -> tuple[list[bytes], list[bytes]]:
         """The messages without those that are too large. A reject is split, and a row set aside."""
         fitted: list[tuple[bytes, bytes]] = []
-        for key, value in zip(keys, values, strict=True):
+        for row, (key, value) in enumerate(zip(keys, values, strict=True)):
             if len(key) + len(value) <= self._room:
                 fitted.append((key, value))
             elif self._request.only_if_used:
                 fitted += [(key, part) for part in _parts(json.loads(value), self._room - len(key))]
             else:
+                [(_, [text])] = _json_messages(rows[row : row + 1])
                 self._request.set_aside(
                     f"{self._topic}: the row of {quoted(key.decode())}",
-                    value.decode(),
+                    text.decode(),
                     f"The row takes {len(key) + len(value):,} bytes, and a message of "
                     f"{self._topic!r} has room for {self._room:,}. Raise its max.message.bytes.",
                 )
         return [key for key, _ in fitted], [value for _, value in fitted]
+
+
+def _json_messages(rows: pa.Table) -> Iterator[tuple[pa.Table, list[bytes]]]:
+    """Some of the rows at a time, with their messages."""
+    for block in jsonl(rows):
+        values = bytes(block()).split(b"\n")[:-1]
+        yield rows[: len(values)], values
+        rows = rows[len(values) :]
+
+
+def _avro_encoder(topic: str, schema: pa.Schema, options: Options) -> Encode:
+    if not options.registry:
+        raise UrnstreamError("Avro output needs a schema registry. Give --set kafka.registry=URL.")
+    with closing(Registry(options.registry)) as registry:
+        from urnstream_connectors.formats.avro_rows import AvroRows  # from the registry's extra
+
+        avro = AvroRows(schema)
+        head = frame(registry.register(f"{topic}-value", avro.schema, options.timeout_seconds))
+
+    def encode(rows: pa.Table) -> Iterator[tuple[pa.Table, list[bytes]]]:
+        for part in filter(len, rows.to_batches(max(1, _AVRO_CELLS // rows.num_columns))):
+            yield pa.Table.from_batches([part]), [head + record for record in avro.encode(part)]
+
+    return encode
 
 
 def _parts(reject: dict[str, Any], room: int) -> list[bytes]:
@@ -89,8 +142,8 @@ def _parts(reject: dict[str, Any], room: int) -> list[bytes]:
         return json.dumps(reject | fields, ensure_ascii=False).encode()
 
     text, reason = reject["text"] or "", reject["reason"]
-    frame = encoded({"text": "", "reason": "", "part": 1 << 40, "parts": 1 << 40})
-    size = max(1, (room - len(frame)) // (2 * _LONGEST_ESCAPE_BYTES))
+    empty = encoded({"text": "", "reason": "", "part": 1 << 40, "parts": 1 << 40})
+    size = max(1, (room - len(empty)) // (2 * _LONGEST_ESCAPE_BYTES))
     starts = range(0, max(len(text), len(reason)), size)
     return [
         encoded(

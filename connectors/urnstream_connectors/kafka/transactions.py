@@ -9,7 +9,8 @@ that one carries the stream while the other waits for its checkpoint.
 A cut that may outlast a transaction is spooled to a file, and sent once its checkpoint is on disk.
 
 The commits topic has these keys for a state: `<id>`, the number of its last whole cut; `<id>+`, the
-number of a spooled cut and how many of its pieces are sent; and `<id>@`, the process that owns it.
+number of a spooled cut and how many of its pieces are sent; `<id>@`, the process that owns it; and
+`<id>=`, its settings, for `--catch-up`.
 """
 
 import tempfile
@@ -19,6 +20,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, SinkRequest, Uncommitted
 from urnstream_connectors.kafka.driver import Cluster
@@ -42,7 +44,7 @@ class Transactions:
         self._numbered = self._exact and request.state is not None
         self._spools = self._exact and request.single_cut
         self._cleanup = ExitStack()
-        self._folder = request.state or Path()
+        self._folder: Location = request.state or Path()
         if self._spools and not request.state:
             self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
         self._spool: Spool | None = None
@@ -157,7 +159,7 @@ class Transactions:
             self._record(producer, {position["id"]: str(position["number"])})
         producer.commit()
         if self._numbered:
-            with suppress(OSError):  # it only adds to what the broker says
+            with suppress(OSError, UrnstreamError):  # it only adds to what the broker says
                 (self._folder / _RECEIPT).write_text(_receipt(position))
 
     def _saw_commit(self, position: Position) -> bool:
@@ -165,12 +167,12 @@ class Transactions:
         path = self._folder / _RECEIPT
         return path.exists() and path.read_text(errors="replace") == _receipt(position)
 
-    def _spool_path(self, number: int) -> Path:
+    def _spool_path(self, number: int) -> Location:
         return self._folder / f".kafka-spool-{self._position['id']}-{number}"
 
     def _clear_spools(self) -> None:
         """Those that a killed run left."""
-        for path in self._folder.glob(".kafka-spool-*") if self._numbered else ():
+        for path in self._folder.glob(".*kafka-spool-*") if self._numbered else ():
             path.unlink()
 
     def _send_spool(
@@ -200,7 +202,7 @@ class Transactions:
         if number is not None and (number, sent) > (position["number"], 0):
             raise UrnstreamError(
                 "Kafka has rows from after this checkpoint, and going on would write them twice. "
-                "Restore the newest checkpoint, or use a new state and topic."
+                "Give --catch-up, restore the newest checkpoint, or use a new state and topic."
             )
         return number, sent
 

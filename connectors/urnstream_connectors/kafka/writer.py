@@ -1,17 +1,20 @@
 """A run's one connection for writing, and the choice between going on and starting afresh."""
 
+import json
 import uuid
 from contextlib import ExitStack, closing
+from typing import Any
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, SinkRequest, Uncommitted
+from urnstream_connectors.kafka.catch_up import SETTINGS
 from urnstream_connectors.kafka.driver import Cluster
 from urnstream_connectors.kafka.history import APPEND, History, Origin, Sources
 from urnstream_connectors.kafka.options import read_options
 from urnstream_connectors.kafka.topics import Topics
 from urnstream_connectors.kafka.transactions import Transactions, progress
 
-_INHERITED = ("delivery", "timeout_seconds")
+_INHERITED = ("delivery", "timeout_seconds", "output_format", "registry")
 
 
 class Writer:
@@ -19,7 +22,8 @@ class Writer:
 
     A position has the writer's `id`, the `number` of its cut, the commits `topic`, the `output`
     and its `output_id`, and the `settings` for a restart. An older one has only the first three,
-    or nothing if its run used no transactions.
+    or nothing if its run used no transactions. One from `--catch-up` is `unnumbered` if the writer
+    whose place it takes had no state.
     """
 
     def __init__(self, servers: str, request: SinkRequest) -> None:
@@ -28,6 +32,8 @@ class Writer:
         """The limit of each topic. Every sink enters its own before the first opens."""
         self.output: str | None = None
         """The topic of the rows, or that of the rejects if the rows go elsewhere."""
+        self.row_settings: dict[str, Any] | None = None
+        """Until they are recorded, with the first rows."""
         self._cleanup = ExitStack()
         self._history: History | None = None
 
@@ -50,6 +56,7 @@ class Writer:
             position["topic"] = options.commits_topic
             if saved and resumes:
                 position |= saved
+                numbered &= not position.pop("unnumbered", False)
             elif saved and numbered and topics.id_of(saved["topic"]):
                 self._leave(saved)
             if request.state:
@@ -125,7 +132,12 @@ class Writer:
 
     def _changes(self, sources: Sources) -> dict[str, str]:
         changes = self._history.changes(sources) if self._history else {}
-        return {self._prefix + key: value for key, value in changes.items()}
+        records = {self._prefix + key: value for key, value in changes.items()}
+        if sources and self.row_settings:
+            position = {name: v for name, v in self._position.items() if name != "spooled"}
+            record = {"position": position, "settings": self.row_settings}
+            records[position["id"] + SETTINGS], self.row_settings = json.dumps(record), None
+        return records
 
     def _require_same_topic(self) -> None:
         if self._history and self._topics.id_of(str(self.output)) not in (self._id, None):

@@ -46,7 +46,7 @@ def written_paths(settings: Settings) -> list[Location]:
     for table in tables:
         if table.resolve() in paths:
             raise UrnstreamError(f"The run would write over {table}. Give another output.")
-    if any(target in settings.inputs and not _path(target) for target in {*targets} - {"-"}):
+    if any(target in _each_input(settings) and not _path(target) for target in {*targets} - {"-"}):
         raise UrnstreamError("The input would be fed its own output. Give another topic.")
     if settings.state:
         named = [path.resolve() for path in (*tables, *map(_path, settings.inputs)) if path]
@@ -84,6 +84,12 @@ def require_writable(
         # The source knows what its globs, folders and links lead to, and refuses an overlap.
         plugins.factory("source", "file")(SourceRequest(files, [], written=[path])).close()
     require_replaceable(path, kind)
+
+
+def _each_input(settings: Settings) -> set[str]:
+    """An address may end in a list, as kafka://host/eu,us does."""
+    parts = (name.rpartition("/") for name in settings.inputs)
+    return {f"{head}{slash}{last}" for head, slash, tail in parts for last in tail.split(",")}
 
 
 def _path(target: str | None) -> Location | None:

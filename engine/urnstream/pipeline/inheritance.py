@@ -1,5 +1,6 @@
 """What a restart takes from its checkpoint, and what it may not change."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,15 @@ def inheritable(settings: Settings) -> dict[str, Any]:
     given = {name: getattr(settings, name) for name in names}
     given |= {name: split(given[name]) for name in ("key", "outcomes", "counts", "keep", "columns")}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def row_settings(settings: Settings, model: Model) -> dict[str, Any]:
+    """Plain JSON that is equal for two runs that turn the same input into the same rows."""
+    values = inheritable(settings) | model.settings()
+    # A file may lie elsewhere on another machine, or have another ending.
+    values |= {"inventory_file": bool(settings.inventory_file), "input_format": None}
+    plain = json.loads(json.dumps(values))
+    return {name: v for name, v in plain.items() if v is not False and v not in (None, [])}
 
 
 def same_job(settings: Settings, saved: Header) -> bool:

@@ -1,0 +1,145 @@
+"""Several topics in one state, the order of their messages, and the messages' own columns."""
+
+import json
+import random
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from kafka_support import Topic, both_clients
+from support import LABELS, Live, json_lines
+from urnstream import UrnstreamError, replay
+from urnstream.contract import SourceRequest
+from urnstream_connectors.kafka import merge, reader
+from urnstream_connectors.kafka.source import create
+
+NOW = 1000 * int(time.time() - 3600)
+JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "output": "out.jsonl"}
+
+
+def url(*topics):
+    return f"kafka://{topics[0].address}/" + ",".join(topic.name for topic in topics)
+
+
+def fill(places, numbers):
+    """Message n has the time NOW + n, and goes to one of the (topic, partition) places."""
+    choose, producer = random.Random(0).choice, places[0][0].producer()
+    for n in numbers:
+        topic, partition = choose(places)
+        value = json.dumps({"key": "k", "outcome": "H", "order": n})
+        producer.produce(topic.name, value, partition=partition, timestamp=NOW + n)
+    assert producer.flush(60) == 0
+
+
+def kept(name):
+    return [row[name] for row in json_lines(Path("out.jsonl").read_text())]
+
+
+@both_clients
+def test_a_backlog_is_taken_in_time_order_in_little_memory(address, client, monkeypatch):
+    monkeypatch.setattr(merge, "_MEMORY_BYTES", 200_000)
+    monkeypatch.setattr(reader, "MAX_MESSAGES", 200)
+    prices, results = Topic(address, 3), Topic(address, 2)
+    places = [*[(prices, 0)] * 8, (prices, 2), (results, 0), (results, 1)]
+    job = JOB | {"state": "state", "keep": "order", "kafka": {"client": client}}
+    fill(places, range(2000))
+    with Live(url(results, prices), **job) as live:
+        live.wait_for(2000)
+    fill(places, range(2000, 3000))
+    assert replay([prices.url, results.url], **job).accepted == 1000
+    assert kept("order") == [*map(str, range(3000))]
+
+
+def test_a_live_result_does_not_overtake_its_price(address):
+    prices, results = Topic(address, 1), Topic(address, 1)
+    producer = prices.producer()
+    with Live(url(results, prices), keep="kafka.topic", **JOB) as live:
+        live.wait_for(0)
+        for n in range(40):
+            topic = (prices, results)[n % 2]
+            topic.send(['{"key": "k", "outcome": "H"}'], producer, timestamp=NOW + n)
+        live.wait_for(40)
+    assert kept("kafka.topic") == [prices.name, results.name] * 20
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_order_does_not_depend_on_how_messages_arrive(seed):
+    rng = random.Random(seed)
+    logs = {
+        p: [(n // 2 + rng.randrange(4), p, n) for n in range(rng.randrange(40))] for p in range(4)
+    }
+    expected, heads = [], {p: list(log) for p, log in logs.items()}
+    while any(heads.values()):
+        expected.append(heads[min(log[0] for log in heads.values() if log)[1]].pop(0))
+    merged, taken = merge.TimeMerge(range(4)), []
+    while any(logs.values()) or any(merged.counts.values()):
+        p, count = rng.randrange(4), rng.randrange(1, 9)
+        run, logs[p] = logs[p][:count], logs[p][count:]
+        merged.add(p, run, [message[0] for message in run], 0)
+        merged.release([p for p in logs if logs[p]])
+        while merged.ready:
+            [message], [p] = merged.peek(1)
+            merged.drop({p: 1})
+            taken.append(message)
+    assert taken == expected
+
+
+def test_a_wrong_clock_holds_no_partition_back():
+    merged = merge.TimeMerge([0, 1])
+    merged.add(0, ["a", "wrong", "c"], [NOW, 1000 * NOW, NOW + 2], 0)
+    merged.add(1, ["b", "d"], [NOW + 1, NOW + 3], 0)
+    merged.release([])
+    assert merged.peek(9)[0] == ["a", "wrong", "b", "c", "d"]
+
+
+def test_partitions_keep_their_numbers_and_are_behind_until_read(address):
+    a, b, c = (Topic(address, 2) for _ in range(3))
+    position, numbers = None, {}
+    for topics in ([a], [b, a], [c, b], [c, b, a]):
+        fill([(topic, p) for topic in topics for p in (0, 1)], range(60))
+        request = SourceRequest([url(*topics)], ["kafka.topic", "kafka.partition"])
+        with closing(create(request)) as source:
+            source.open(position)
+            batches = list(iter(lambda source=source: source.read(7), None))
+            position = json.loads(json.dumps(source.position()))
+        for done, batch in enumerate(batches, 1):
+            for record, number in zip(batch.records.to_pylist(), batch.partitions, strict=True):
+                assert numbers.setdefault(tuple(record.values()), number) == number
+            assert set(batch.behind) == {p for later in batches[done:] for p in later.partitions}
+    assert sorted(numbers.values()) == [*range(6)]
+
+
+@both_clients
+def test_columns_from_the_message(address, client):
+    topic = Topic(address, 2)
+    for headers in (
+        [("won", b"D"), ("won", b"H")],
+        None,
+        {"won": b"\xff"},
+        {"won": "A", "x": None},
+    ):
+        topic.send(["{}"], partition=1, headers=headers)
+    job = JOB | {"key": "kafka.topic,kafka.partition", "outcome": "kafka.headers.won"}
+    replay(topic.url, keep="kafka.offset", kafka={"client": client}, **job)
+    assert (kept("outcome"), kept("kafka.offset")) == (["H", "A"], ["0", "3"])
+    assert kept("key") == [f"{topic.name}|1"] * 2
+    missing, binary = json_lines(Path("out.jsonl.rejects.jsonl").read_text())
+    assert (missing["code"], binary["position"]) == ("missing", f"{topic.name}/1@2")
+    assert "header 'won' is not UTF-8" in binary["reason"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "output", "message"),
+    [
+        (["a,b"], "b", "its own output"),
+        (["a"], "b,c", "one topic"),
+    ],
+)
+def test_bad_addresses(inputs, output, message):
+    *inputs, output = (f"kafka://127.0.0.1:1/{name}" for name in (*inputs, output))
+    with pytest.raises(UrnstreamError, match=message):
+        replay(inputs, **JOB | {"output": output})
+    with pytest.raises(UrnstreamError, match="one cluster"):
+        replay([*inputs, "kafka://127.0.0.1:2/a"], **JOB)
