@@ -2,26 +2,30 @@
 
 An event leaps if it is a key's first, or is more than LEAP_NANOSECONDS after the key's clock. It
 is believed at once, since most leaps are pauses, but the record from before it is kept as a
-fallback. An event near the leap, or after it, confirms it. One that is far behind goes into the
-fallback too, and votes: against the leap if it carries on where the key had been, and for it if it
-is out of order there as well, as in a reversed or shuffled log.
+fallback. Wrong dates come in pairs too, so a second event near the leap only joins it, and a third
+confirms it. So does another leap, if nothing has spoken against the first. An event that is far
+behind goes into the fallback too, and votes: against the leap if it carries on where the key had
+been, and for it if it is out of order there as well, as in a reversed or shuffled log.
 
-At OVERRULED votes the fallback becomes the record. The leap's event is then parked, to be counted
-if the key's time does reach it before the next leap.
+At OVERRULED votes the fallback becomes the record. The leap's events are then parked, to be counted
+if the key's time does reach them before the next leap.
 """
 
+import math
 from typing import Any
 
 from urnstream.base.arrays import NO_TIME, Floats, Int64s
 from urnstream.kernels.counting import counts, window
 from urnstream.kernels.counting.event import Event
 from urnstream.kernels.counting.layout import (
+    HALVINGS_PER_NANOSECOND,
     IDLE_NANOSECONDS,
     LEAP_NANOSECONDS,
     SEQ,
     clear,
     clock_of,
     copy,
+    distance,
     exceeds,
     extent,
     set_time,
@@ -31,7 +35,7 @@ from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.views import part
 
 # VOTES is 0 with no leap in doubt, and starts at 1. An outcome's field is its draws in the event.
-VOTES, TIME, WEIGHT, WAS_FIRST, KEY_FIELDS = range(5)
+VOTES, TIME, WEIGHT, WAS_FIRST, JOINED, KEY_FIELDS = range(6)
 OUTCOME_FIELDS = 1
 PARKED, OVERRULED = -1, 9
 
@@ -48,8 +52,28 @@ def in_doubt(record: Floats, layout: Any, k: int) -> bool:
 @inlined
 def is_confirmed(record: Floats, layout: Any, k: int, parameters: Floats, time: int) -> bool:
     """Whether there is a leap in doubt, and an event at `time` confirms it."""
-    far_behind = exceeds(time, clock_of(record), parameters[LEAP_NANOSECONDS])
-    return in_doubt(record, layout, k) and not far_behind
+    clock, tolerance = clock_of(record), parameters[LEAP_NANOSECONDS]
+    if not in_doubt(record, layout, k) or exceeds(time, clock, tolerance):
+        return False
+    leap = part(record, *extent(layout.leap, k))
+    return bool(leap[JOINED] or (leap[VOTES] == 1 and exceeds(clock, time, tolerance)))
+
+
+@inlined
+def _join(leap: Floats, event: Any, halvings: float) -> None:
+    """The two events become one row of counts, as of the later one's time."""
+    earlier, time = time_at(leap, TIME), max(time_at(leap, TIME), event.time)
+    old = leap[WEIGHT] * math.exp2(-distance(earlier, time) * halvings)
+    new = event.weight * math.exp2(-distance(event.time, time) * halvings)
+    leap[JOINED], leap[WEIGHT] = 1, max(leap[WEIGHT], event.weight) or 1.0
+    set_time(leap, TIME, time)
+    for i in range(len(event.counts)):
+        leap[KEY_FIELDS + i] = (old * leap[KEY_FIELDS + i] + new * _draws(event, i)) / leap[WEIGHT]
+
+
+@inlined
+def _draws(event: Any, outcome: int) -> float:
+    return float(outcome == event.outcome if event.outcome >= 0 else event.counts[outcome])
 
 
 @inlined
@@ -90,6 +114,12 @@ def settle(
     if is_confirmed(record, layout, k, parameters, time):
         leap[VOTES] = 0
         counts.wipe(fallback, layout, k, queues)
+    elif leap[VOTES] > 0 and not exceeds(time, clock_of(record), tolerance):
+        _join(leap, event, parameters[HALVINGS_PER_NANOSECOND])
+        if not exceeds(clock_of(record), time, parameters[IDLE_NANOSECONDS]):
+            return WENT_ON
+        counts.wipe(record, layout, k, queues)
+        return STARTED_AFRESH
     elif leap[VOTES] > 0:
         leap[VOTES] = max(leap[VOTES] + _vote(leap, clock_of(fallback), time, tolerance), 1)
         if leap[VOTES] < OVERRULED:
@@ -100,7 +130,7 @@ def settle(
             return WENT_ON
         _hand_over(fallback, record, layout, k, queues)
         counts.wipe(fallback, layout, k, queues)
-        record[SEQ] += 1  # for the parked event
+        record[SEQ] += 1 + leap[JOINED]  # for the parked events
         leap[VOTES], done = PARKED, WENT_BACK
 
     leaps = record[SEQ] == 0 or exceeds(clock_of(record), time, tolerance)
@@ -117,7 +147,8 @@ def settle(
         leap[VOTES] = 0
     if leaps:
         leap[VOTES], leap[WEIGHT], leap[WAS_FIRST] = 1, event.weight, clock_of(fallback) == NO_TIME
+        leap[JOINED] = 0
         set_time(leap, TIME, time)
         for i in range(len(event.counts)):
-            leap[KEY_FIELDS + i] = (i == event.outcome) if event.outcome >= 0 else event.counts[i]
+            leap[KEY_FIELDS + i] = _draws(event, i)
     return done
