@@ -53,6 +53,12 @@ def test_only_recent_records_count(clock, batches, fails):
     assert bool(recent.complaint()) == fails
 
 
+def test_filtered_records_are_shown_and_are_no_fault():
+    with live("key,outcome\n" + "a,H\n" * 30, where="key = 'b'") as client:
+        wait_until(lambda: "urnstream_events_filtered_total 30.0" in client.get("/metrics").text)
+        assert client.get("/healthz").status_code == 200
+
+
 def test_a_slow_feed_has_a_rate(clock):
     engine = Engine()
     for second in range(100):

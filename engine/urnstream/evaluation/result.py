@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from urnstream.evaluation.gains import named_gains
 from urnstream.pipeline.loop import Summary
 
 NAMES = {
@@ -46,6 +47,12 @@ class Evaluation:
     notes: list[str]
     summary: Summary
 
+    @property
+    def gains(self) -> dict[str, Any] | None:
+        """The log loss that the context saved: `all`, each of the `columns`, and `previous`."""
+        state = self.summary.state
+        return state.learned()["gains"] if state.model.contextual else None
+
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return {
@@ -55,6 +62,7 @@ class Evaluation:
             "keys": len(self.by_key),
             "settings": self.summary.state.model.settings(),
             **{n: getattr(self, n) for n in ("scores", "intervals", "calibration", "notes")},
+            **({"gains": self.gains} if self.gains else {}),
             "by_key": self.by_key.to_pylist(),
         }
 
@@ -62,6 +70,10 @@ class Evaluation:
         """For each table: its title, its rows of text with the headings first, and its terms."""
         model = self.summary.state.model
         yield "The next event (lower is better)", _compared(self.scores), _explained(self.scores)
+        if self.gains:
+            rows = [[name, f"{gain:.4f}"] for name, gain in named_gains(self.summary.state)]
+            meaning = "A part's gain is against the same forecasts with that part missing."
+            yield "What the context gained", [["part", "log loss saved"], *rows], meaning
         if self.intervals:
             title = f"{100 * model.level:.10g}% intervals for counts in the next {model.horizon:,}"
             yield title, _compared(self.intervals), _explained(self.intervals)

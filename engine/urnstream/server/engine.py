@@ -42,6 +42,7 @@ class Engine:
         model = self.answerer.state.model if self.answerer else None
         return self.health()._asdict() | {
             "accepted": self.accepted,
+            "filtered": 0,
             "rejected": {},
             "recent_rejects": [],
             "events_per_second": self._rate(5),

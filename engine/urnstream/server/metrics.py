@@ -28,6 +28,7 @@ class _Status(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._engine.status()
         yield CounterMetricFamily("urnstream_events_accepted", "Counted.", status["accepted"])
+        yield CounterMetricFamily("urnstream_events_filtered", "Left out.", status["filtered"])
         rejected = CounterMetricFamily("urnstream_events_rejected", "Set aside.", labels=["reason"])
         for reason, count in status["rejected"].items():
             rejected.add_metric([reason], count)

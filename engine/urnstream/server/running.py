@@ -55,6 +55,7 @@ class Running(Engine):
         status["latency_seconds"] = self._latency_seconds
         status["uptime_seconds"] = time.monotonic() - self._began
         if summary := self._summary:
+            status["filtered"] = summary.filtered
             status["rejected"] |= summary.reject_counts
             status["rejects"], status["recent_rejects"] = summary.rejects, self._rejects.latest()
             status["stray_dates"] = summary.state.stray_dates

@@ -25,6 +25,7 @@ export function showTiles(status) {
   tile("rate", rate < 10 ? String(+rate.toPrecision(2)) : whole(rate), slow ? "over the last minute" : "over the last 5 s");
   tile("lag", lag === null ? null : whole(lag), `${status.lag_unit} unread`);
   tile("accepted", whole(status.accepted), since);
+  tile("filtered", status.filtered ? whole(status.filtered) : null, "since start");
   tile("rejected", status.rejects && whole(rejected), "since start", rejected ? "bad" : "");
   tile("profit", profit == null ? null : signed(profit, 2), "on settled fills", profit < 0 ? "bad" : "");
   tile("alarms", alarms == null ? null : whole(alarms), "keys in alarm", alarms ? "bad" : "");
