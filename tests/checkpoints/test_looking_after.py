@@ -91,6 +91,18 @@ def test_drop_leaves_the_positions_alone():
     assert_same_state(summary.state, twin)
 
 
+def test_a_coming_events_price_goes_with_its_key():
+    job = JOB | {"pending": True, "odds": "h,d,a", "output": "out.jsonl"}
+    LOG.write_text("key,outcome,h,d,a\ngone,,2,4,4\nkept,,2,4,4\n")
+    replay(LOG, **job)
+    assert drop_saved(STATE, ["gone"]) == ["gone"]
+    with LOG.open("a") as file:
+        file.write("gone,H,,,\nkept,H,,,\n")
+    replay(LOG, **job)
+    gone, kept = stored_rows(Path("out.jsonl"))[2:]
+    assert (gone["edge_H"], kept["edge_H"] is None) == (None, False)
+
+
 def test_a_drop_that_fails_at_each_step_leaves_a_sound_state(monkeypatch, tmp_path):
     for turn in count():
         (tmp_path / str(turn)).mkdir()
