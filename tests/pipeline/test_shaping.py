@@ -191,6 +191,20 @@ def test_a_restart_refuses_only_what_changes_the_counts_meaning(change, refused)
         assert replay("log.csv", **BEGUN | change).state.predict("a").seq == 2
 
 
+def test_moves_with_a_derived_context():
+    records = messages(120)
+    job = SHAPE | {"derive": [*SHAPE["derive"], "odd=pt::INT % 2"], "previous": 1}
+    with pytest.raises(UrnstreamError, match=r"'od', which --context names.*'odd'"):
+        replay(write(records), context="od", **job)
+    replay(write(records), context="odd", state="state", output="rows.parquet", **job)
+    plain = by_script(records)[0]
+    plain = plain.append_column("odd", [plain["time"].to_numpy() % 2])
+    expected = DirichletState(MOVES, context=["odd"], previous=1).update_many(plain, time="time")
+    assert_same_rows(pq.read_table("rows.parquet"), expected)
+    with pytest.raises(UrnstreamError, match="counted with --derive"):
+        replay("log.jsonl", state="state", derive=[*SHAPE["derive"], "odd=pt::INT % 3"])
+
+
 TROUBLED = """{"r": []}
 {"r": [{"o": "x"}, {"o": "skip"}, {"o": "y"}]}
 {"r": [{"o": "skip"}, {"o": "x"}, {"o": ["y"]}, {}, {"o": "y"}]}

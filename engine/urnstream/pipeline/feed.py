@@ -84,7 +84,7 @@ class Feed:
         self._can_look_ahead = reread or not (follow or self.piped)
         self._clues: dict[str, dates.DateClues] | None = None
         self._origins: set[str] = set()
-        self._unseen = set(fields.keep)
+        self._unseen = {*fields.keep, *fields.context}
         self._first_trouble: tuple[Batch, int, str] | None = None
         self._first_filtered: Batch | None = None
         self._time_reader("")  # so that a bad format or zone is refused before anything is read
@@ -225,26 +225,25 @@ class Feed:
         self._origins.add(batch.origin)
 
     def _check_kept(self, batch: Batch) -> bool:
-        """Refuse to keep a field that no record has. True if the batch must be read again."""
+        """Refuse an optional field that no record has. True if the batch must be read again."""
         names, self._unseen = _absent(self._unseen, batch), set()
         if not names or not (found := batch.found()):
             return False
         if self.reader.resumed or not self._can_look_ahead:  # other records may well have it
-            log.warning(
-                "No record so far has %s, which --keep names. The fields are %s.",
-                *(listed(sorted(names)), listed(found, 50)),
-            )
+            log.warning("No record so far has %s", self._lacking(names, found))
             return False
         position = self.reader.position(unread=len(batch.records))
         while names and (later := self.reader.read(MAX_BATCH_ROWS)):
             names = _absent(names, later)
         if names:
-            raise UrnstreamError(
-                f"No record has {listed(sorted(names))}, which --keep names. "
-                f"The fields are {listed(found, 50)}."
-            )
+            raise UrnstreamError(f"No record has {self._lacking(names, found)}")
         self.reader.open(position)
         return True
+
+    def _lacking(self, names: set[str], found: Sequence[str]) -> str:
+        context = names.intersection(self._fields.context)
+        option, shown = "--context" if context else "--keep", listed(sorted(context or names))
+        return f"{shown}, which {option} names. The fields are {listed(found, 50)}."
 
     def _time_reader(self, origin: str) -> TimeReader:
         def settle() -> str | None:

@@ -48,8 +48,8 @@ def inherit(settings: Settings, saved: Header | None, follow: bool) -> Settings:
                 f"{quoted(given[name])}. Use another --state. If the column has only been renamed, "
                 f"`urnstream merge {settings.state} -o DIR` makes a copy that takes any."
             )
-    if job:
-        require_same_shape(job, job | given)
+    if saved and job:
+        require_same_shape(job | {"context": saved.settings.get("context")}, job | given)
     if job.get("outcomes") != (job | given).get("outcomes"):
         _require_same_pairing(job, given)
     # A format was named for inputs whose names did not tell it.

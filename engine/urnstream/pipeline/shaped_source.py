@@ -50,7 +50,7 @@ def require_same_shape(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     if first.definition(None) != second.definition(None):
         refuse("derive" if old.get("where") == new.get("where") else "where")
     fixed = [n for n, d in DECLARED.items() if d["restart"] == "fixed" and "COL" in d["metavar"]]
-    for given in filter(None, map(old.get, (*fixed, "counts"))):
+    for given in filter(None, map(old.get, (*fixed, "counts", "context"))):
         names = [given, *(split(given) or ())] if isinstance(given, str) else given
         if any(first.definition(name) != second.definition(name) for name in names):
             refuse("derive")

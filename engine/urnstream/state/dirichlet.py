@@ -154,8 +154,8 @@ class DirichletState:
 
         `key` names one column, several, or None for a single stream. If any row is bad, the error
         names it and nothing is counted. `options` are those of `replay` that shape events and rows:
-        `weight`, `time`, `time_format`, `timezone`, `counts`, `keep`, `emit`, `layout`, `top`, and
-        all of quotes and odds.
+        `weight`, `time`, `time_format`, `timezone`, `counts`, `keep`, `emit`, `layout`, `top`,
+        `explode`, `derive`, `where`, `moves`, and all of quotes and odds.
         """
         from urnstream.pipeline.job import table_job
 
