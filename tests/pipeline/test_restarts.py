@@ -45,7 +45,9 @@ def write_log(size):
 
 
 def test_the_jobs_cover_every_setting():
-    named = {*COMMON, *SAME_EACH_TIME, "on_error", "accept_gaps", "explode"}.union(*JOBS)
+    named = {*COMMON, *SAME_EACH_TIME, "on_error", "accept_gaps", "catch_up", "explode"}.union(
+        *JOBS
+    )
     assert named == set(DECLARED)
 
 

@@ -106,6 +106,8 @@ def show_summary(summary: Summary, settings: Settings) -> None:
 
 def show_counts(summary: Summary) -> None:
     log.info("%s", _counts(summary))
+    if summary.caught_up:
+        log.info("%s events counted again, whose rows the output had.", f"{summary.caught_up:,}")
     if summary.already_counted:
         log.info("%s records skipped as already counted.", f"{summary.already_counted:,}")
     if summary.rejected:

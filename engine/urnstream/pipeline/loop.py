@@ -18,6 +18,7 @@ from urnstream.base.threads import responsive
 from urnstream.contract import Lag
 from urnstream.events.fields import Events
 from urnstream.model.settings import Model
+from urnstream.pipeline.catch_up import catch_up
 from urnstream.pipeline.commit import Commits, Committer
 from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
@@ -52,6 +53,8 @@ class Summary:
     """Records that `where` left out, or that had no elements to explode."""
     already_counted: int = 0
     """Records that were passed over, since the state had counted them in an earlier run."""
+    caught_up: int = 0
+    """Events that were counted again without rows, since the output had those."""
     tallies: Counter[str] = field(default_factory=Counter)
     """What the stages have counted."""
     reject_counts: Counter[str] = field(default_factory=Counter)
@@ -131,11 +134,20 @@ def drive(
     `take` gets the forecasts in place of rows, with p and the bounds among their columns.
     """
     stop = stop or threading.Event()
+
+    def count_silently(opened: Recovered, cleanup: ExitStack) -> Summary:
+        return _Loop(opened, False, lambda _: None, None, cleanup).run(stop)
+
+    silent = settings.catch_up and not take and catch_up(settings, follow, stop, count_silently)
+    if silent and not silent.finished:
+        silent.caught_up, silent.accepted = silent.accepted, 0
+        return silent
     with ExitStack() as cleanup:
         opened = recover(settings, stop, cleanup, follow=follow, scored=take is not None)
         if follow:
             cleanup.enter_context(responsive())
-        return _Loop(opened, follow, watch, take, cleanup).run(stop)
+        caught_up = silent.accepted if silent else 0
+        return _Loop(opened, follow, watch, take, cleanup).run(stop, caught_up)
 
 
 class _Loop:
@@ -162,7 +174,8 @@ class _Loop:
         if stages.quotes and stages.requotes:
             self._requoter = Requoter(stages.quotes, opened.state.table, opened.job.layout)
 
-    def run(self, stop: threading.Event) -> Summary:
+    def run(self, stop: threading.Event, caught_up: int = 0) -> Summary:
+        self._summary.caught_up = caught_up
         state, feed, summary = self._opened.state.table, self._opened.feed, self._summary
         own = state.model.markets  # then validation reads the state, so it cannot run ahead
         limit = _ROWS_WITH_OWN_OUTCOMES if own else _CELLS_PER_BATCH // len(state.model.outcomes)

@@ -65,6 +65,10 @@ class Outputs:
     def checks_input(self) -> bool:
         return hasattr(self._rows, "check_input")
 
+    def declare(self, settings: dict[str, Any]) -> None:
+        if declare := getattr(self._rows, "declare", None):
+            declare(settings)
+
     def open(self, schema: pa.Schema, positions: dict[str, Position]) -> None:
         if self._rows:
             self._rows.open(schema, positions.get(self._rows.name))

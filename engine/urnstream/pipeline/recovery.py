@@ -1,6 +1,7 @@
 """Opening the state, the source and the sinks at one checkpoint."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +20,7 @@ from urnstream.checkpoints.store import Store
 from urnstream.contract import Position, Uncommitted
 from urnstream.pipeline.destinations import lock_outputs, written_paths
 from urnstream.pipeline.feed import Feed
-from urnstream.pipeline.inheritance import inherit, inheritable, same_job
+from urnstream.pipeline.inheritance import inherit, inheritable, row_settings, same_job
 from urnstream.pipeline.job import Job, fields_of, read_markets
 from urnstream.pipeline.outputs import Outputs
 from urnstream.pipeline.settings import Settings
@@ -27,6 +28,9 @@ from urnstream.pipeline.side_files import WatchedFile
 from urnstream.state.dirichlet import DirichletState
 
 log = logging.getLogger("urnstream")
+
+Bound = Callable[[Callable[..., Feed], Header | None], tuple[Feed, list[str]]]
+"""Makes and opens a feed that ends early, and gives the outcomes to count it with."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,11 @@ def recover(
     *,
     follow: bool = False,
     scored: bool = False,
+    bound: Bound | None = None,
 ) -> Recovered:
     """Open at the newest checkpoint that is sound and was committed, or at the start."""
     plugins.check_tables(settings.connectors)
-    open_at = partial(_open, settings, follow, scored, stop, cleanup)
+    open_at = partial(_open, settings, follow, scored, bound, stop, cleanup)
     if not settings.state:
         return open_at(None, None)
     lock_outputs(settings, cleanup)
@@ -110,6 +115,7 @@ def _open(
     settings: Settings,
     follow: bool,
     scored: bool,
+    bound: Bound | None,
     stop: Event,
     cleanup: ExitStack,
     store: Store | None,
@@ -130,12 +136,14 @@ def _open(
             settings, continues=bool(saved and saved.counted), merged=bool(saved and not saved.job)
         )
         opening.callback(outputs.close)
-        feed = Feed(
+        new_feed = partial(
+            Feed,
             *(settings, fields, written, follow),
             positions="saved" if store else "compared" if outputs.checks_input else "discarded",
             state=location(settings.state) if settings.state else None,
             encoding_inherited=not encoding_given,
         )
+        feed, labels = bound(new_feed, saved) if bound else (new_feed(), [])
         opening.callback(feed.source.close)
         position = saved.sources.get(feed.source.name) if saved else None
 
@@ -143,7 +151,7 @@ def _open(
         finds = settings.finds_outcomes() and not (follow or (saved and saved.settings["markets"]))
         if finds:
             named = list(given["prior"]) if isinstance(given.get("prior"), dict) else []
-            given["outcomes"] = feed.find_outcomes(known or sorted(named), position, stop)
+            given["outcomes"] = labels or feed.find_outcomes(known or sorted(named), position, stop)
         elif settings.finds_outcomes() and not saved:
             raise UrnstreamError("A live source needs its labels named. Give --outcomes a,b,c.")
         state = DirichletState.load(path, **given) if path else DirichletState(**given)
@@ -159,6 +167,7 @@ def _open(
         schema = job.layout.schema.with_metadata({"urnstream": job.layout.fingerprint})
         if not finds:
             feed.reader.open(position)
+        outputs.declare(row_settings(settings, state.model))
         outputs.open(schema, saved.sinks if saved else {})
         sources = saved.sources if saved else {}
         outputs.check_input(sources | {feed.source.name: feed.reader.position()})

@@ -334,6 +334,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             restart="afresh",
         ),
     ] = None
+    catch_up: Annotated[
+        bool,
+        option(
+            "State",
+            "",
+            "First count, in silence, the input whose rows the output topic already has.",
+            restart="afresh",
+        ),
+    ] = False
 
     connectors: dict[str, dict[str, Any]] = {}
     """Each connector's own table of the config, by its name."""
