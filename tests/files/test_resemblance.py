@@ -137,3 +137,14 @@ def test_exports_that_run_backwards_are_compared_too():
     urnstream.replay(save("a.csv", rows[999::-1]), time="t", **JOB)
     with pytest.raises(UrnstreamError, match="already counted"):
         urnstream.replay(save("b.csv", rows[:499:-1]), **JOB)
+
+
+def test_numbered_hosts_are_names_only_beside_a_status():
+    rng, position = random.Random(0), None
+    for _ in range(10):
+        lines = [line.removeprefix("host") for line in statuses(rng, 1000, 1000, 0.98)]
+        position = read(today(lines), position=position).position
+    lines = [f"{number},up\n" for number in range(300)]
+    position = read(today(lines)).position
+    with pytest.raises(UrnstreamError, match="already counted"):
+        read(today(["edited,up\n", *lines[1:]]), position=position)

@@ -153,7 +153,9 @@ def resembles(entry: Entry, records: list[bytes], dated: bool) -> bool:
     if not (places := shared_places(entry, records, dated)):
         return False
     shared = fields_of([records[place] for place in places])
-    return dated or is_surprising(shared, fields_of(records[places[0] :]))
+    # From past any header, but not from so late that only the closing records are left to judge by.
+    start = min(places[0], OPENING_RECORDS)
+    return dated or is_surprising(shared, fields_of(records[start:]))
 
 
 def shared_places(entry: Entry, records: list[bytes], dated: bool) -> list[int]:

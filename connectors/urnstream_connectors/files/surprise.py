@@ -36,6 +36,8 @@ def is_surprising(shared: Sequence[Row], log: Sequence[Row]) -> bool:
     for place, column in enumerate(columns):
         # A few values in turn may be the outcomes, unless another column plainly holds those.
         has_names = _share(column, 1 if has_status else _FEW_VALUES) < _MOST
+        # With no status to report, plain numbers are more likely the events' own than names.
+        has_names &= has_status or not column[len(column) // 2].isdigit()
         if not (has_names and _is_roll_call(column)):
             counts = Counter(column)
             values = (row[place] for row in shared if place < len(row))
