@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -126,7 +125,7 @@ class SinkRequest:
 
     target: str
     format: str | None = None
-    state: Path | None = None
+    state: Location | None = None
     """The checkpoint folder. Without one, the sink is never opened at a position."""
     continues: bool = False
     """The state has counted events, so an output that it does not know must not be replaced."""

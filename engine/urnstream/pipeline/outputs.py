@@ -4,8 +4,7 @@ import logging
 import math
 from contextlib import closing
 from functools import partial
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,7 +21,7 @@ log = logging.getLogger("urnstream")
 
 def create_sink(target: str, settings: Settings, **details: Any) -> Sink:
     scheme = plugins.scheme_of(target)
-    state = cast(Path, location(settings.state)) if settings.state else None
+    state = location(settings.state) if settings.state else None
     options = settings.connectors.get(scheme, {})
     request = SinkRequest(target, state=state, options=options, **details)
     sink: Sink = plugins.factory("sink", scheme)(request)
