@@ -73,6 +73,19 @@ def test_three_formats_with_versions_and_references_on_one_topic(address, regist
     assert "no schema 2147483647" in rejects[0]["reason"]
 
 
+def test_arrays_are_exploded_in_json_and_avro(address, registry):
+    topic = Topic(address, 1)
+    schema = avro_record("Change", mc={"type": "array", "items": PLAIN})
+    number = register(registry, topic.name, schema)
+    changes = [{"mc": ROWS[start : start + 4]} for start in range(0, 120, 4)]
+    job = JOB | {"explode": "mc", "key": "mc.key", "outcome": "mc.outcome"}
+    topic.send(map(json.dumps, changes[:15]))
+    replay(topic.url, **job)
+    topic.send(avro_message(number, schema, change) for change in [*changes[15:], {"mc": []}])
+    assert replay(topic.url, kafka={"registry": registry}, **job).filtered == 1
+    assert lines() == EXPECTED
+
+
 def test_a_key_that_has_a_schema(address, registry):
     topic = Topic(address, 1)
     key = avro_message(register(registry, topic.name, '"string"'), "string", "é")

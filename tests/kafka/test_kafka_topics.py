@@ -130,6 +130,14 @@ def test_columns_from_the_message(address, client):
     assert "header 'won' is not UTF-8" in binary["reason"]
 
 
+def test_lines_of_text_are_shaped_with_the_columns_of_their_messages(address):
+    topic = Topic(address, 1)
+    topic.send(["a H", "b D", "c A"], headers={"site": "eu"})
+    derive = ["key=kafka.headers.site || line[1]", "outcome=split_part(line, ' ', 2)"]
+    replay(topic.url, input_format="lines", derive=derive, where="kafka.offset > 0", **JOB)
+    assert (kept("key"), kept("outcome")) == (["eub", "euc"], ["D", "A"])
+
+
 @pytest.mark.parametrize(
     ("inputs", "output", "message"),
     [
