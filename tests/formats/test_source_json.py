@@ -108,8 +108,7 @@ def test_agrees_with_the_json_module(kind, odd):
         assert found == [with_json_module(text) for text in texts]
 
 
-def test_a_chunk_shared_between_threads_keeps_its_order_and_its_faults(monkeypatch):
-    monkeypatch.setattr("urnstream_connectors.formats.json_records._BYTES_PER_JOB", 2000)
+def test_a_chunk_keeps_its_order_and_its_faults():
     texts = [b'{"a": %d}' % i if i % 97 else b"{no" for i in range(2000)]
     table, bad = JsonRecords(["a"]).parse(binary.pack(texts))
     assert table["a"].to_pylist() == [str(i) if i % 97 else None for i in range(2000)]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from urnstream_connectors.files.surprise import fields_of, is_surprising
+from urnstream_connectors.formats.chunks import line_bounds
 
 EDGE_BYTES = 1 << 14
 SAMPLE_RECORDS = 16
@@ -45,17 +46,16 @@ class Prefix:
     def begins(self, content: Generator[bytes, None, None]) -> bool:
         return self.size > 0 and any(matching(content, lambda _: {"it": self.entry([], [])}))
 
-    def plus(self, data: bytes) -> "Prefix":
+    def plus(self, data: bytes, lines: int | None = None) -> "Prefix":
+        """`lines` are the line ends in the data, if the caller knows them."""
         if hasher := self.hasher and self.hasher.copy():
             hasher.update(data)
-        codes = np.frombuffer(data, np.uint8)
-        feeds = codes == ord("\n")
-        lines = np.count_nonzero(feeds) - (self.tail[-1:] + data[:1] == b"\r\n")
-        if b"\r" in data:
-            lines += np.count_nonzero((codes == ord("\r")) & ~np.append(feeds[1:], False))
+        if lines is None:
+            lines = len(line_bounds(data, False)) - 1 + data.endswith(b"\r")
+        lines -= self.tail[-1:] + data[:1] == b"\r\n"
         head = self.head + data[: EDGE_BYTES - len(self.head)]
         tail = (self.tail + data[-EDGE_BYTES:])[-EDGE_BYTES:]
-        return Prefix(self.size + len(data), self.lines + int(lines), head, tail, hasher)
+        return Prefix(self.size + len(data), self.lines + lines, head, tail, hasher)
 
     def extent(self) -> Entry:
         """Where these bytes end. Without a hasher, only the last of them are vouched for."""

@@ -24,8 +24,10 @@ from urnstream_connectors.files.fingerprint import (
     rough_records,
 )
 from urnstream_connectors.files.inputs import Input
+from urnstream_connectors.files.parsing_ahead import ParsingAhead
 from urnstream_connectors.files.streams import Blocks, Overwritten, Stream
 from urnstream_connectors.formats import binary
+from urnstream_connectors.formats.binary import Indices
 from urnstream_connectors.formats.chunks import (
     MAX_RECORD_BYTES,
     Chunk,
@@ -52,11 +54,21 @@ class _Piece:
     data: bytes
     before: Prefix
 
+    @cached_property
+    def _lines(self) -> Indices:
+        return line_bounds(self.data, False) if self.chunk.lines is None else self.chunk.lines
+
+    def up_to(self, row: int, prefix: Prefix) -> Prefix:
+        """A prefix that ends within the piece, taken on to the end of a row."""
+        ends = [prefix.size - self.before.size, self.chunk.ends[row]]
+        data, (first, last) = self.data[slice(*ends)], self._lines.searchsorted(ends, "right")
+        return prefix.plus(data, int(last - first) if data.endswith(b"\n") else None)
+
     def locate(self, origin: str, first: int, rows: Sequence[int]) -> list[tuple[str, str]]:
         chosen = np.asarray(rows, np.int64) + first
         starts, ends = self.chunk.starts[chosen], self.chunk.ends[chosen]
         above = self.before.plus(self.data[:1]).lines - (self.data[:1] in b"\r\n")
-        lines = above + np.searchsorted(line_bounds(self.data, False), starts, "right")
+        lines = above + np.searchsorted(self._lines, starts, "right")
         return [
             (f"{origin}:{line}", self.data[start:end].rstrip(b"\r\n").decode(errors="replace"))
             for line, start, end in np.column_stack([lines, starts, ends]).tolist()
@@ -153,8 +165,7 @@ class TextReader:
         piece, chunk = self._piece, self._piece.chunk
         rows = self._rows = range(first, min(first + limit, len(chunk.records)))
         prefix = self._delivered if first and self._delivered else piece.before
-        done = prefix.size - piece.before.size
-        self._delivered = prefix.plus(piece.data[done : chunk.ends[rows[-1]]])
+        self._delivered = piece.up_to(rows[-1], prefix)
         size, self._count = self.file.size, self._count + len(rows)
         records = self._with_partitions(chunk.records.slice(first, len(rows)))
         if self._fingerprinted:
@@ -172,8 +183,7 @@ class TextReader:
         prefix = self._delivered
         if unread and (piece := self._piece):
             kept = self._rows.stop - unread
-            ends = piece.chunk.ends
-            prefix = piece.before.plus(piece.data[: ends[kept - 1]]) if kept else self._earlier
+            prefix = piece.up_to(kept - 1, piece.before) if kept else self._earlier
         if prefix is None:
             return None
         details = {"records": self._count - unread, "encoding": self.file.encoding}
@@ -249,6 +259,8 @@ class TextReader:
         if entry:
             self._check_resumed(entry, isinstance(parser, JsonParser))
             self._delivered = self._earlier = self._parsed
+        if self.file.size is not None and not self._growing:
+            self._blocks = (parser := ParsingAhead(parser)).blocks(self._blocks)
         while self._data or not self._final:
             self._check_encoding()
             data, before = self._data[:MAX_RECORD_BYTES], self._parsed

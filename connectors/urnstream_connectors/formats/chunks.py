@@ -26,6 +26,8 @@ class Chunk:
     used: int
     """The bytes that need not be seen again."""
     found: Callable[[], Sequence[str]]
+    lines: Indices | None = None
+    """The `line_bounds` of the bytes, if the parser has found them."""
 
 
 class Parser(Protocol):
@@ -33,7 +35,10 @@ class Parser(Protocol):
     """The offset in the file at which records begin."""
 
     def parse(self, data: bytes, final: bool) -> Chunk:
-        """`data` begins between records. Unless it is `final`, it may end within one."""
+        """`data` begins between records. Unless it is `final`, it may end within one.
+
+        Several threads may call it at once.
+        """
 
 
 class Malformed(Exception):

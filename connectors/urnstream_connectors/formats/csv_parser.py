@@ -43,7 +43,7 @@ class CsvParser:
         self._places = header.places(columns, origin)
         self._wanted = [fold(column) for column in columns]
         names = [name.strip().encode().lower() for name in header.names]
-        self._not_data = binary.pack([b"", b"\x1a", *names])
+        self._not_data = binary.pack([b"\x1a", *filter(None, names)])
         mark = re.escape(header.delimiter)
         self._beside_quote = np.isin(np.arange(256), list(f'"\r\n{header.delimiter}'.encode()))
         self._space_before = re.compile(rf'(?:^|{mark}) +"')
@@ -98,7 +98,7 @@ class CsvParser:
             reasons = dict(zip(row[list(reasons)].tolist(), reasons.values(), strict=True))
         table = pa.table([column.view(pa.string()) for column in columns], self._columns)
         starts, ends = bounds[lines], bounds[after[lines]]
-        return Chunk(table, reasons, starts, ends, int(bounds[end]), lambda: self._names)
+        return Chunk(table, reasons, starts, ends, int(bounds[end]), lambda: self._names, bounds)
 
     def _in_bulk(self, data: bytes, bounds: Indices) -> tuple[Indices, Indices, list[pa.Array]]:
         """The first line, the line after, and the values of each regular record."""
@@ -186,6 +186,13 @@ class CsvParser:
         """False for a record that may be empty, a header, too long or not UTF-8."""
         first = pc.ascii_trim_whitespace(fields[self._places[0]].view(pa.string()))
         odd = binary.to_flags(pc.is_in(pc.ascii_lower(first).view(pa.binary()), self._not_data))
+        if (blank := np.diff(binary.unpack(first)[1]) == 0).any():
+            for values in fields.values():
+                blank &= (
+                    np.diff(binary.unpack(pc.ascii_trim(values.view(pa.string()), " \t\x1a"))[1])
+                    == 0
+                )
+            odd |= blank
         for place, values in fields.items():
             if place >= len(self._names):
                 odd |= np.diff(binary.unpack(values)[1]) > 0

@@ -1,6 +1,7 @@
 """Reads many JSON objects at once, leaving out any that need a closer look."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -8,17 +9,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
-from numpy.typing import NDArray
 
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.binary import Flags, Indices
 
 FieldPath = tuple[str, ...]
 _Tree = dict[str, "_Tree"]
-_Part = tuple[Indices, list[pa.Array]]
 _NULL = msgspec.Raw(b"null")
-_CHECKER: Any = msgspec.json.Decoder(msgspec.defstruct("Anything", [], gc=False))
 
 
 class BulkReader:
@@ -34,56 +31,36 @@ class BulkReader:
             node = self._tree
             for name in path:
                 node = node.setdefault(name, {})
-        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(_struct(self._tree)).decode
+        self._decoder: Any = msgspec.json.Decoder(_struct(self._tree))
 
-    def read(self, texts: pa.Array) -> _Part:
+    def read(self, texts: pa.Array) -> tuple[Indices, list[pa.Array]]:
         """The rows that were read, and their columns as binary. Each text must be in braces."""
-        return self._with_arrow(texts) or self._with_msgspec(texts)
-
-    def _with_arrow(self, texts: pa.Array) -> _Part | None:
-        """All or nothing, without the GIL. Fractions are refused, since 1.10 would become 1.1."""
-        data, _ = binary.unpack(texts)
-        try:
-            first = texts[0].as_py()
-            schema = pa.schema(_fields(self._tree, self._decode(first)))
-            bare = _only_wanted(msgspec.json.decode(first), self._tree)
-            others = "error" if bare else "ignore"
-            table = pyarrow.json.read_json(
-                pa.py_buffer(data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                pyarrow.json.ParseOptions(schema, unexpected_field_behavior=others),
-            )
-            table.validate(full=True)
-            records = table.to_struct_array().combine_chunks()
-            fields = [[pc.struct_field(records, list(p)) for p in paths] for paths in self._paths]
-            if not bare or any(paths[-1].null_count for paths in fields):
-                # Arrow overlooks some faults in what it skips, and takes `nul` for null.
-                _CHECKER.decode_lines(data.data)
-        except (pa.ArrowException, msgspec.DecodeError, ValueError):
-            return None
-        if len(table) != len(texts):
-            return None
-        if any(f.type == pa.int64() for choices in fields for f in choices) and _minus_zero(data):
-            return None
-        columns = [pc.coalesce(*(f.cast(pa.string()) for f in choices)) for choices in fields]
-        return np.arange(len(texts)), [column.view(pa.binary()) for column in columns]
-
-    def _with_msgspec(self, texts: pa.Array) -> _Part:
         good = np.ones(len(texts), np.bool_)
-        records: list[Any] = []
-        decoded = map(self._decode, texts.to_pylist())
-        while len(records) < len(texts):
-            try:
-                records.extend(decoded)  # keeps what came before a failure
-            except (msgspec.DecodeError, ValueError):
-                good[len(records)] = False
-                records.append(self._decode(b"{}"))
+        records = self._all_at_once(texts) or self._one_by_one(texts, good)
         columns = []
         for choices, nested in zip(self._paths, self._nested, strict=True):
             getters = [attrgetter(".".join(map(_attribute, path))) for path in choices]
             values = (_texts(map(get, records), good, nested) for get in getters)
             columns.append(pc.coalesce(*values))
         return np.flatnonzero(good), [binary.select(column, good) for column in columns]
+
+    def _all_at_once(self, texts: pa.Array) -> list[Any] | None:
+        """Texts in braces cannot join into one object, so counting the records checks them all."""
+        with suppress(msgspec.DecodeError, ValueError):
+            records: list[Any] = self._decoder.decode_lines(binary.unpack(texts)[0].data)
+            return records if len(records) == len(texts) else None
+        return None
+
+    def _one_by_one(self, texts: pa.Array, good: Flags) -> list[Any]:
+        records: list[Any] = []
+        decoded = map(self._decoder.decode, texts.to_pylist())
+        while len(records) < len(texts):
+            try:
+                records.extend(decoded)  # keeps what came before a failure
+            except (msgspec.DecodeError, ValueError):
+                good[len(records)] = False
+                records.append(self._decoder.decode(b"{}"))
+        return records
 
 
 def _texts(tokens: Iterable[bytes], good: Flags, nested: bool) -> pa.Array:
@@ -115,32 +92,6 @@ def _texts(tokens: Iterable[bytes], good: Flags, nested: bool) -> pa.Array:
             plain.append(None)
             good[row] = False
     return binary.scatter([(np.arange(len(ends)), values), (rows, binary.pack(plain))], len(ends))
-
-
-def _only_wanted(value: Any, tree: _Tree) -> bool:
-    fields = value.items() if isinstance(value, dict) else ()
-    return all(name in tree and _only_wanted(inner, tree[name]) for name, inner in fields)
-
-
-def _minus_zero(data: NDArray[np.uint8]) -> bool:
-    """The one integer that does not come back as it was typed."""
-    signs = np.flatnonzero(data[:-2] == ord("-"))
-    return bool(np.isin(data[signs[data[signs + 1] == ord("0")] + 2], list(b",} \t\r\n")).any())
-
-
-def _fields(tree: _Tree, example: Any) -> list[tuple[str, pa.DataType]]:
-    """Arrow needs each field's type, so take the one that it has in an example."""
-    fields = []
-    for name, branch in tree.items():
-        value = getattr(example, _attribute(name))
-        if branch:
-            kind = pa.struct(_fields(branch, value))
-        elif bytes(value) in (b"true", b"false"):
-            kind = pa.bool_()
-        else:
-            kind = pa.int64() if bytes(value).lstrip(b"-").isdigit() else pa.string()
-        fields.append((name, kind))
-    return fields
 
 
 def _attribute(name: str) -> str:

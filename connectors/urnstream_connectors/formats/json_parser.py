@@ -35,6 +35,7 @@ class JsonParser:
         bounds, kept = (_objects if self._by_braces else _lines)(data, final)
         texts = binary.select(binary.cut(data, bounds), kept)
         table, unreadable = self._records.parse(texts)
+        all_lines = None if self._by_braces else bounds
         if not self._by_braces:
             # Objects may share a line. Looking only where reading failed costs other files nothing.
             ends = np.append(bounds, len(data))
@@ -45,7 +46,9 @@ class JsonParser:
                 texts = binary.select(binary.cut(data, bounds), kept)
                 table, unreadable = self._records.parse(texts)
         starts, ends = bounds[:-1][kept], bounds[1:][kept]
-        return Chunk(table, unreadable, starts, ends, int(bounds[-1]), lambda: field_names(texts))
+        return Chunk(
+            table, unreadable, starts, ends, int(bounds[-1]), lambda: field_names(texts), all_lines
+        )
 
 
 def _lines(data: bytes, final: bool) -> tuple[Indices, Flags]:

@@ -1,24 +1,20 @@
 """Turns JSON texts, each one object, into columns of text.
 
-Three libraries take turns, each on what the one before left: Arrow and msgspec in bulk, then
-`json`, which also takes NaN and stray bytes, or says what is wrong. Where two of them
-accept a text they agree, so a record's result does not depend on its neighbours.
+msgspec reads them in bulk. What it leaves goes to `json`, which also takes NaN and stray bytes, or
+says what is wrong. Where both accept a text they agree, so a record's result does not depend on
+its neighbours.
 """
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
 from numpy.typing import NDArray
 
-from urnstream.base.threads import in_parallel
 from urnstream.contract import Nested
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.binary import Flags
@@ -28,7 +24,7 @@ MAX_DEPTH = 256
 BULK_RECORDS = 64  # fewer, as a live feed brings, are read sooner one by one
 NOT_UTF8 = "not UTF-8 text; name the encoding with --encoding"
 
-_BYTES_PER_JOB = 1 << 20
+_MOST_PADDING = 16  # a text with more blanks at an end is read by itself
 _LENIENT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 _LENIENT_RAW = json.JSONDecoder(
     parse_int=msgspec.Raw, parse_float=msgspec.Raw, parse_constant=str, strict=False
@@ -55,17 +51,6 @@ class JsonRecords:
         >>> table.to_pydict(), bad
         ({'a.b': ['1.10', None]}, {1: 'not a JSON object'})
         """
-        step = len(texts) // (texts.nbytes // _BYTES_PER_JOB + 1) + 1
-        starts = range(0, max(len(texts), 1), step)
-        parts = list(in_parallel(partial(self._parse, texts[i : i + step]) for i in starts))
-        unreadable = {
-            start + row: reason
-            for start, (_, reasons) in zip(starts, parts, strict=True)
-            for row, reason in reasons.items()
-        }
-        return pa.concat_tables(table for table, _ in parts), unreadable
-
-    def _parse(self, texts: pa.Array) -> tuple[pa.Table, dict[int, str]]:
         unreadable = dict.fromkeys(_too_deep(texts), f"nested more than {MAX_DEPTH} deep")
         left = np.ones(len(texts), np.bool_)
         left[list(unreadable)] = False
@@ -127,11 +112,11 @@ def outside_strings(data: bytes) -> NDArray[np.uint8]:
 def _too_deep(texts: pa.Array) -> Iterator[int]:
     """Checked first, because the libraries recurse and each gives up at another depth."""
     data, bounds = binary.unpack(texts)
-    if not (np.diff(bounds) > MAX_DEPTH).any():
+    if not (np.diff(bounds) > 2 * MAX_DEPTH).any():  # each level takes two bytes
         return
     # Setting this bit turns square brackets into braces.
     openings = np.diff(np.searchsorted(np.flatnonzero(data | 32 == ord("{")), bounds))
-    for row in np.flatnonzero(openings > MAX_DEPTH).tolist():
+    for row in np.flatnonzero((openings > MAX_DEPTH) & (np.diff(bounds) > 2 * MAX_DEPTH)).tolist():
         codes = outside_strings(texts[row].as_py()) | 32
         steps = (codes == ord("{")).view(np.int8) - (codes == ord("}")).view(np.int8)
         if steps[steps != 0].cumsum().max(initial=0) > MAX_DEPTH:
@@ -139,13 +124,17 @@ def _too_deep(texts: pa.Array) -> Iterator[int]:
 
 
 def _braced(texts: pa.Array) -> Flags:
-    """Texts in braces cannot join into one object, so counting Arrow's rows checks them all."""
-    trimmed = pc.ascii_trim_whitespace(texts.view(pa.string()))
-    data, bounds = binary.unpack(trimmed)
+    data, bounds = binary.unpack(texts)
     if not len(data):
         return np.zeros(len(texts), np.bool_)
-    first, last = data.take(bounds[:-1], mode="clip"), data.take(bounds[1:] - 1, mode="clip")
-    braced: Flags = (np.diff(bounds) > 1) & (first == ord("{")) & (last == ord("}"))
+    first, last = bounds[:-1].copy(), bounds[1:] - 1
+    for places, step in ((first, 1), (last, -1)):
+        for _ in range(_MOST_PADDING):
+            if not (blank := data.take(places, mode="clip") <= ord(" ")).any():
+                break
+            places += step * blank
+    opening, closing = data.take(first, mode="clip"), data.take(last, mode="clip")
+    braced: Flags = (first < last) & (opening == ord("{")) & (closing == ord("}"))
     return braced
 
 

@@ -1,24 +1,26 @@
 """Reading a source, with a memory that spares a second pass most of its parsing."""
 
 from collections import deque
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from urnstream.contract import Batch, Position, Source
 
-MEMORY_BYTES = 256 << 20
-_LEAST_ROW_BYTES, _LEAST_BATCH_BYTES = 32, 256 << 10
+MEMORY_BYTES = 512 << 20
+_LEAST_ROW_BYTES, _LEAST_BATCH_BYTES, _PLACE_BYTES = 32, 256 << 10, 300
 
 
 class BatchCache:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._kept: deque[tuple[Batch, Position]] = deque()
+        self._kept: deque[tuple[Batch, Position, Container[int]]] = deque()
         self._opened = self._keeping = self._all_kept = False
         self._room = 0
+        self._located: Container[int] = ()
         self._before: Position = {}
         self._after: Position = {}
         self.recalled = False
-        """Whether reading is still within what was kept. Those batches cannot locate records."""
+        """Whether reading is still within what was kept."""
         self.resumed = False
         """Whether the first reading began at a saved position."""
 
@@ -38,16 +40,30 @@ class BatchCache:
 
     def read(self, limit: int) -> Batch | None:
         if self.recalled and self._kept:
-            self._before, (kept, self._after) = self._after, self._kept.popleft()
+            self._before, (kept, self._after, self._located) = self._after, self._kept.popleft()
             if len(kept.records) <= limit:
                 return kept
             self.open(self._before)
         if self._all_kept:
             return None
         self.recalled = False
-        if (batch := self._source.read(limit)) and self._keeping:
-            self._keep(batch)
-        return batch
+        return self._source.read(limit)
+
+    def keep(self, batch: Batch, bad_rows: Sequence[int]) -> None:
+        """Note the batch that was just read. Of its records' texts, only the bad rows' are kept."""
+        if not self._keeping:
+            return
+        places = dict(zip(bad_rows, batch.locate(bad_rows), strict=True)) if bad_rows else {}
+        records = batch.records
+        self._room -= max(records.nbytes, _LEAST_ROW_BYTES * len(records), _LEAST_BATCH_BYTES)
+        self._room -= sum(_PLACE_BYTES + len(text) for _, text in places.values())
+        self._keeping = self._room >= 0
+        if self._keeping:
+            bare = replace(batch, locate=lambda rows: [places[row] for row in rows], found=tuple)
+            self._kept.append((bare, self._source.position(), places))
+
+    def can_locate(self, rows: Iterable[int]) -> bool:
+        return not self.recalled or all(row in self._located for row in rows)
 
     def position(self, unread: int = 0) -> Position:
         """As a source's. A recalled batch is either read or wholly unread."""
@@ -62,11 +78,3 @@ class BatchCache:
             self.resumed = bool(position)
         self._opened = True
         self._source.open(position)
-
-    def _keep(self, batch: Batch) -> None:
-        records = batch.records
-        self._room -= max(records.nbytes, _LEAST_ROW_BYTES * len(records), _LEAST_BATCH_BYTES)
-        self._keeping = self._room >= 0 and not batch.unreadable
-        if self._keeping:
-            bare = replace(batch, locate=lambda _: [], found=tuple)
-            self._kept.append((bare, self._source.position()))

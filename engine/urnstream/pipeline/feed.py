@@ -23,7 +23,6 @@ from urnstream.events.fields import Events, Fields, Receiver
 from urnstream.events.times import TimeReader
 from urnstream.pipeline.batch_cache import BatchCache
 from urnstream.pipeline.rejects import NO_REJECTS, explained, rejects_table
-from urnstream.pipeline.rejects import REJECTS as REJECTS
 from urnstream.pipeline.settings import Settings, split
 from urnstream.pipeline.shaped_source import ShapedBatch, ShapedSource, shape_of
 
@@ -141,9 +140,9 @@ class Feed:
 
         def new_labels(decoder: Decoder, times: TimeReader) -> set[str]:
             column = decoder.labels(name, blank="" if self._fields.pending else None, named=known)
+            decoder.keys(self._fields.key)  # so that the cache knows the commonest rejects
             if labels.issuperset(filter(None, column.unique().cast(TEXT).to_pylist())) and labels:
                 return set()
-            decoder.keys(self._fields.key)
             decoder.weights(self._fields.weight)
             decoder.times(self._fields.time, times)
             good = column.take(to_arrow(decoder.good_rows())).unique().cast(TEXT).to_pylist()
@@ -200,13 +199,15 @@ class Feed:
         except _Unsettled:
             self._look_ahead(self.reader.position(unread=len(batch.records)))
             return self._next(limit, decode)
-        if decoder.problems and self.reader.recalled:
+        if decoder.problems and not self.reader.can_locate(decoder.problems):
             self.reader.open(self.reader.position(unread=len(batch.records)))
             return self._next(limit, decode)
         if decoder.problems and self._first_trouble is None:
             self._first_trouble = (batch, *min(decoder.problems.items()))
         if self._unseen and len(decoder.problems) < len(batch.records) and self._check_kept(batch):
             return self._next(limit, decode)
+        # A stop at a bad record needs a position within its batch, which only the source can give.
+        self.reader.keep(batch, [] if self._settings.on_error == "fail" else [*decoder.problems])
         return batch, decoder.problems, decoded
 
     def _check_seconds(self, batch: Batch) -> None:

@@ -1,0 +1,45 @@
+"""Parsing a finished file's next blocks on other threads."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import partial
+
+from urnstream.base.threads import in_parallel
+from urnstream_connectors.files.streams import Blocks
+from urnstream_connectors.formats.chunks import Chunk, Malformed, Parser
+
+
+class ParsingAhead:
+    """Blocks are cut at line ends, and parsed on the guess that each begins with a record.
+
+    The reader asks for the very same bytes only if that is so, so a wrong guess costs only time.
+    """
+
+    def __init__(self, parser: Parser) -> None:
+        self.start, self._parser = parser.start, parser
+        self._guess: tuple[bytes, Chunk | None] = b"", None
+
+    def parse(self, data: bytes, final: bool) -> Chunk:
+        block, chunk = self._guess
+        return chunk if chunk and data is block and not final else self._parser.parse(data, final)
+
+    def blocks(self, source: Blocks) -> Blocks:
+        jobs = (partial(self._tried, block) for block in _whole_lines(source))
+        with closing(source), closing(in_parallel(jobs)) as guesses:
+            for self._guess in guesses:
+                yield self._guess[0]
+
+    def _tried(self, block: bytes) -> tuple[bytes, Chunk | None]:
+        with suppress(Malformed):
+            return block, self._parser.parse(block, False)
+        return block, None
+
+
+def _whole_lines(blocks: Blocks) -> Iterator[bytes]:
+    rest = b""
+    for block in blocks:
+        end = block.rfind(b"\n") + 1 or len(block)
+        yield b"".join([rest, memoryview(block)[:end]])
+        rest = block[end:]
+    if rest:
+        yield rest
