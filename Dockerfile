@@ -3,7 +3,7 @@ WORKDIR /app
 COPY pyproject.toml README.md LICENSE ./
 COPY engine engine
 COPY connectors connectors
-RUN pip install --no-cache-dir '.[fast,s3,serve]'
+RUN pip install --no-cache-dir '.[s3,serve]'
 COPY config config
 COPY examples examples
 ENV NUMBA_CACHE_DIR=/cache

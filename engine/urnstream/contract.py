@@ -183,7 +183,8 @@ class Sink(Protocol):
 
     It may also have `check_input(sources)`, to refuse input whose rows it already holds. That gets
     each source's position: after `open`, and then, from any thread, as more is read.
-    Its `longest_cut_seconds`, if any, bounds the time from one cut to the next.
+    Its `longest_cut_seconds`, if any, bounds the time from one cut to the next, and its
+    `usual_cut_seconds` is that time in a live run, unless the user or the cost says otherwise.
     For `--catch-up` it has `declare(settings)`, to record them with its rows, and
     `written(source, start, position)`, which needs no `open`. That gives a `Written`, or None if it
     has no rows of that input.

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, Literal, Protocol
 
 from urnstream.base.errors import UrnstreamError
@@ -92,10 +91,7 @@ class Cluster:
 
     def __init__(self, servers: str, options: Options) -> None:
         self.servers, self.options = servers, options
-        fast = find_spec("confluent_kafka") is not None
-        if options.client == "confluent-kafka" and not fast:
-            raise UrnstreamError("confluent-kafka is missing. In a clone: pip install '.[fast]'")
-        name = "confluent_driver" if fast and options.client != "kafka-python" else "python_driver"
+        name = "python_driver" if options.client == "kafka-python" else "confluent_driver"
         self._driver = import_module(f"urnstream_connectors.kafka.{name}")
 
     def admin(self) -> Admin:

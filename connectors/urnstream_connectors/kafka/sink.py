@@ -48,6 +48,8 @@ class KafkaSink:
             raise UrnstreamError("Rows and rejects commit together, so give them the same brokers.")
         self._writer.message_bytes[self._topic] = 0
 
+    usual_cut_seconds = 0.1  # a reader of committed rows waits this long for them
+
     @property
     def longest_cut_seconds(self) -> float:
         """A transaction lasts from one cut until the next has its checkpoint."""

@@ -17,7 +17,6 @@ from urnstream.cli import quality, serving
 from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
 from urnstream.cli.state import app as state_commands
 from urnstream.pipeline.settings import Settings, gather
-from urnstream.plugins import scheme_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 log = logging.getLogger("urnstream")
@@ -161,6 +160,7 @@ def predict(
     from urnstream.events.context import parse_pairs
     from urnstream.pipeline.asking import signals_for
     from urnstream.pipeline.outputs import write_once
+    from urnstream.plugins import scheme_of
     from urnstream.state.dirichlet import DirichletState
 
     path = location(state)

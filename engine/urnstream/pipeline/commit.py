@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from urnstream.base.objects import ObjectPath
 from urnstream.checkpoints.format import Header
 from urnstream.contract import Position, Prepared
 from urnstream.model.settings import Span
@@ -15,6 +16,7 @@ from urnstream.pipeline.recovery import Recovered
 _DEFAULT_SECONDS = 1.0
 _LONGEST_SECONDS = 30.0
 _SHARE_OF_TIME = 0.05
+_SHARE_WHILE_AWAITED = 0.2  # where readers see no row until it is committed
 
 
 @dataclass
@@ -72,6 +74,10 @@ class Committer:
         self._opened, self._lasting = opened, follow or opened.store is not None
         self._thread = thread
         self._every = None if every is None else Span.duration(every, "checkpoint_every")
+        self._usual, self._share = _DEFAULT_SECONDS, _SHARE_OF_TIME
+        paid_for = opened.store and isinstance(opened.store.folder, ObjectPath)
+        if follow and not paid_for and opened.outputs.usual_cut_seconds < self._usual:
+            self._usual, self._share = opened.outputs.usual_cut_seconds, _SHARE_WHILE_AWAITED
         self._began = time.monotonic()
         self._cost_seconds = 0.0
         self._running: Future[None] | None = None
@@ -82,8 +88,8 @@ class Committer:
         if self._running and not self._running.done():
             return False
         self.wait()
-        affordable = min(self._cost_seconds / _SHARE_OF_TIME, _LONGEST_SECONDS)
-        every = self._every or max(_DEFAULT_SECONDS, affordable)
+        affordable = min(self._cost_seconds / self._share, _LONGEST_SECONDS)
+        every = self._every or max(self._usual, affordable)
         return time.monotonic() - self._began >= min(
             every, self._opened.outputs.longest_cut_seconds
         )

@@ -61,6 +61,10 @@ class Outputs:
         return min(getattr(sink, "longest_cut_seconds", math.inf) for sink in self._sinks)
 
     @property
+    def usual_cut_seconds(self) -> float:
+        return getattr(self._rows, "usual_cut_seconds", math.inf)
+
+    @property
     def checks_input(self) -> bool:
         return hasattr(self._rows, "check_input")
 

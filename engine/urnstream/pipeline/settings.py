@@ -14,7 +14,6 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from urnstream.base.errors import UrnstreamError, quoted
-from urnstream.events.fields import MOVES
 
 
 def option(
@@ -330,7 +329,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         option(
             "State",
             "TIME",
-            "Default: 1s, or longer while checkpoints are costly.",
+            "Default: 1s, 0.1s live to Kafka, or longer while it is costly.",
             restart="afresh",
         ),
     ] = None
@@ -351,7 +350,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """The arguments of `DirichletState` that were given."""
         given = {name: getattr(self, name) for name in DECLARED if DECLARED[name]["model"]}
         given |= {"outcomes": split(self.outcomes or self.counts), "prior": _prior(self.prior)}
-        given["outcomes"] = given["outcomes"] or list(MOVES) if self.moves else given["outcomes"]
+        if self.moves:
+            from urnstream.events.fields import MOVES  # `--help` must not wait for the engine
+
+            given["outcomes"] = given["outcomes"] or list(MOVES)
         given |= {"markets": True if self.markets else None, "context": split(self.context)}
         return {name: value for name, value in given.items() if value is not None}
 
