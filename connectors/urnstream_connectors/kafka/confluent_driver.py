@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import confluent_kafka as client
@@ -173,8 +174,9 @@ class Consumer:
         return [message for message in messages if not message.error()] if errors else messages
 
     def column(self, messages: list[Any], field: Field) -> list[Any]:
-        values = list(map(getattr(Message, field), messages))
-        return [time for _, time in values] if field == "timestamp" else values
+        values = map(getattr(Message, field), messages)
+        # A list of the timestamps' pairs would set the garbage collector off.
+        return list(map(itemgetter(1), values) if field == "timestamp" else values)
 
     def positions(self) -> dict[int, int]:
         places = self._client.position(self._client.assignment())

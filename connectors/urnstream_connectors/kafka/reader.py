@@ -116,8 +116,7 @@ class TopicReader:
 
     def look_for_messages(self, admin: Admin) -> None:
         found = admin.ends(self.name, [*self.latest], committed=True)
-        # Two threads ask, and the older answer may come last.
-        self.latest = {p: max(end, found.get(p, end)) for p, end in self.latest.items()}
+        self.latest = self.latest | found  # a new dict, since other threads read it
 
     def close(self) -> None:
         self._consuming.close()

@@ -20,7 +20,7 @@ _BUSY = (408, 429)
 _NO_SUCH_SCHEMA = 40403
 
 
-class RegistryAway(Exception):
+class RegistryAway(UrnstreamError):
     """It gave no answer, or one that says to try again."""
 
 

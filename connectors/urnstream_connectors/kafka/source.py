@@ -24,6 +24,7 @@ from urnstream_connectors.kafka.start import Start
 from urnstream_connectors.kafka.watcher import Watcher
 
 _BACKLOG_MESSAGES = 1000
+_SIZE_SAMPLE_STEP = 16
 _WAIT_SECONDS = 0.1
 _GLANCE_SECONDS = 0.005
 _INHERITED = ("group", "registry")
@@ -156,9 +157,10 @@ class KafkaSource:
             except OutOfRange:
                 return False
             for p, messages in runs:
-                column = partial(reader.consumer.column, messages)
-                size = sum(map(len, filter(None, column("value"))))
-                merge.add(numbers[p], messages, column("timestamp"), size)
+                column = reader.consumer.column
+                sample = column(messages[::_SIZE_SAMPLE_STEP], "value")
+                size = sum(map(len, filter(None, sample))) * len(messages) // len(sample)
+                merge.add(numbers[p], messages, column(messages, "timestamp"), size)
                 fetched, seconds = fetched + len(messages), 0
         if not self._finite and fetched >= (1 if several else min(limit, _BACKLOG_MESSAGES)):
             # Earlier messages may have reached other partitions since the watcher last looked.
