@@ -28,8 +28,8 @@ def test_a_run_that_rejects_everything_says_so_at_once_and_recovers(caplog):
         assert status["rejects"] == "rows.jsonl.rejects.jsonl"
         append("a,Y\n" + "a,H\n" * 10)
         wait_until(lambda: client.get("/healthz").status_code == 200)
-        logged = [message.split()[0] for message in caplog.messages if "set aside" in message]
-        assert logged == ["in.csv:2:", "in.csv:32:"]
+        logged = [message.split(": ")[1] for message in caplog.messages if "set aside" in message]
+        assert logged == ["in.csv:2", "in.csv:32"]
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ def test_metrics_count_rejects_by_reason():
     with live(text, 2, time="time", weight="w", state="state") as client:
         found = metrics(client)
     rejected = {name.split('"')[1]: n for name, n in found.items() if "reason" in name}
-    assert rejected == {"outcome": 2} | dict.fromkeys(
+    assert rejected == {"outcome": 2, "expression": 0} | dict.fromkeys(
         ["missing", "time", "weight", "unreadable", "key"], 1
     )
     assert (found["events_accepted_total"], found["keys"], found["source_lag_bytes"]) == (2, 2, 0)

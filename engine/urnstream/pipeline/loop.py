@@ -278,7 +278,7 @@ class _Loop:
                 first = summary.first_rejects[code] = "{position}: {reason}".format(**row)
                 if self._follow:  # a replay soon ends, and says so then
                     log.warning(
-                        "%s It and any like it are set aside in %s.", first, summary.rejects
+                        "A new kind of record is set aside in %s: %s", summary.rejects, first
                     )
 
     def _count(self, events: Events) -> pa.Table:
