@@ -26,7 +26,7 @@ from timing import best
 RATES = [
     ["-l", rate, *crosses] for rate in ("0.15", "0.5", "1.5") for crosses in ([], ["-q", "a:"])
 ]
-SETTINGS = [*RATES, ["--sgd", "-l", "0.03"], ["--sgd", "-l", "0.1"]]
+SETTINGS = [*RATES, *(["--sgd", "--power_t", "0", "-l", rate] for rate in ("0.03", "0.1"))]
 FLIGHTS = ["origin", "carrier"], ["dest", "hour"]
 Case = tuple[str, pl.DataFrame, list[str], list[str]]
 
