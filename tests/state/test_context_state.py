@@ -150,3 +150,21 @@ def test_the_summary_of_a_default_run_says_when_keys_drift(drifts):
 def test_refusals(call, message):
     with pytest.raises(UrnstreamError, match=message):
         call()
+
+
+def test_a_pending_price_gets_the_forecast_for_its_own_context():
+    state = DirichletState(LABELS, **SETTINGS)
+    state.update_many(matches(500))
+    expected = [state.predict("k0", context={"away": away}).p[1] for away in LABELS]
+    prices = {"key": ["k0"] * 3, "outcome": pa.nulls(3, pa.string()), "away": LABELS}
+    rows = state.update_many(prices | {"id": [None] * 3}, pending=True)
+    assert rows["p_D"].to_pylist() == expected
+    assert state.predict("k0", context={"away": "D"}).p[1] == expected[1] > expected[0]
+
+
+def test_dropping_a_key_from_a_folder_keeps_what_the_columns_have_shown():
+    Path("log.csv").write_text(csv_text(matches(500)))
+    summary = replay("log.csv", key="key", outcome="outcome", state="state", **SETTINGS)
+    command("state", "drop", "state", "k1")
+    states = summary.state, DirichletState.load("state")
+    assert_same_rows(*(state.predict_many(["k0"], context={"away": "D"}) for state in states))
