@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from servers import saved
 from support import LABELS, START, assert_same_rows, command, csv_text, in_pieces, stream
-from urnstream import DirichletState, UrnstreamError, replay
+from urnstream import DirichletState, UrnstreamError, evaluate, replay
 from urnstream.checkpoints import store
 from urnstream.checkpoints.saving import header_of
 from urnstream.state import pool
@@ -168,3 +169,25 @@ def test_dropping_a_key_from_a_folder_keeps_what_the_columns_have_shown():
     command("state", "drop", "state", "k1")
     states = summary.state, DirichletState.load("state")
     assert_same_rows(*(state.predict_many(["k0"], context={"away": "D"}) for state in states))
+
+
+def test_evaluate_says_what_each_column_gained():
+    job = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
+    ours, plain = (evaluate(matches(2000), **job, **s) for s in (SETTINGS, {"adaptive": True}))
+    gain = np.subtract(*(result.scores["log_loss"]["model"]["value"] for result in (plain, ours)))
+    gains = ours.to_dict()["gains"]
+    assert gains["all"] == pytest.approx(gain)
+    assert gains["columns"] == pytest.approx({"away": gain, "id": 0}, rel=0.1, abs=0.002)
+
+
+def test_the_server_takes_the_coming_context():
+    state = DirichletState(LABELS, **SETTINGS)
+    state.update_many(matches(500))
+    state.save("state.parquet")
+    with saved("state.parquet") as client:
+        for query, context in (("&context=away=D&context=id=7", {"away": "D", "id": 7}), ("", {})):
+            answer = client.get(f"/forecast?key=k0{query}").json()
+            assert answer["p_D"] == state.predict("k0", context=context).p[1]
+        refusal = client.get("/forecast?key=k0&context=awy=D")
+    assert refusal.is_client_error
+    assert "awy" in refusal.text
