@@ -11,6 +11,8 @@ from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import is_object
 from urnstream.contract import Batch, Position, Source, SourceRequest
 from urnstream_connectors.files.bookmarks import Bookmarks
+from urnstream_connectors.files.bounded import Bounded
+from urnstream_connectors.files.bounded import tally as tally
 from urnstream_connectors.files.fingerprint import records_of, same_file
 from urnstream_connectors.files.follow import Follower
 from urnstream_connectors.files.identity import place, stamp
@@ -23,9 +25,9 @@ from urnstream_connectors.objects.downloads import Downloads
 
 
 def create(request: SourceRequest) -> Source:
-    if request.follow and (file := followed_input(request)):
-        return Follower(file, request)
-    return FileSource(request)
+    file = followed_input(request) if request.follow else None
+    source: Source = Follower(file, request) if file else FileSource(request)
+    return source if request.until is None else Bounded(source, request.until, follows=bool(file))
 
 
 def overlaps(a: Position, b: Position) -> bool:
