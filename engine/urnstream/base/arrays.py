@@ -42,7 +42,8 @@ def text_bytes(texts: pa.Array) -> NDArray[np.uint8]:
 
 def text_lengths(texts: pa.Array) -> NDArray[np.int64]:
     """Of large strings, in bytes."""
-    return np.diff(values_of(texts, np.int64, extra=1))
+    offsets = values_of(texts, np.int64, extra=1)
+    return np.subtract(offsets[1:], offsets[:-1], dtype=np.int64)
 
 
 def nullable(values: NDArray[Any]) -> pa.Array:

@@ -33,6 +33,7 @@ _AS_SEEN = str.maketrans(_SPACES, " " * len(_SPACES), _INVISIBLE)
 DISGUISED = f"[{_SPACES}{_INVISIBLE}\u0300-\u036f]"
 """Finds the labels that `as_seen` may change."""
 _FOLDED = _AS_SEEN | {0xFEE0 + code: code for code in range(0x21, 0x7F)}  # full-width forms
+_TO_TEXT = pc.CastOptions(TEXT)
 _FRACTION = re.compile(r"[+-]?\d+\.\d+")
 
 
@@ -43,7 +44,7 @@ def as_text(column: pa.Array, name: str) -> pa.Array:
     """
     kind = column.type
     if kind.id in _PLAIN:
-        return _as_large(column)
+        return as_large(column)
     if pa.types.is_dictionary(kind):
         values = as_text(column.dictionary, name)
         if values.null_count or len(values) > len(column):
@@ -71,8 +72,9 @@ def extension_of(kind: pa.DataType) -> str | None:
     return getattr(kind, "extension_name", None)
 
 
-def _as_large(texts: pa.Array) -> pa.Array:
-    return texts if texts.type == TEXT else texts.cast(TEXT)
+def as_large(texts: pa.Array) -> pa.Array:
+    """As `cast(TEXT)`, which spends microseconds on its options."""
+    return texts if texts.type == TEXT else pc.call_function("cast", [texts], _TO_TEXT)
 
 
 def _floats_as_text(column: pa.Array) -> pa.Array:
@@ -126,7 +128,7 @@ _EXTENSIONS: dict[str, Callable[[pa.Array], pa.Array]] = {
 def valid_text(column: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
     """The column with null for bytes that are not UTF-8, and a flag for each such row, if any."""
     if column.type.id in _PLAIN:
-        values = column = _as_large(column)
+        values = column = as_large(column)
     else:
         values = getattr(column, "dictionary", column)
         if values.type.id not in _PLAIN | _BYTES:

@@ -24,15 +24,16 @@ pa.enable_signal_handlers(False)
 
 
 def in_parallel(
-    jobs: Iterable[Callable[[], Result]], workers: int | None = None
+    jobs: Iterable[Callable[[], Result]], most: int | None = None
 ) -> Generator[Result, None, None]:
     """Each job's result. Jobs are drawn on this thread while the earlier ones run on others."""
     jobs = iter(jobs)
     first = list(islice(jobs, 2))
-    workers = (_workers() if _workers() > 1 else 0) if workers is None else workers
-    if len(first) < 2 or workers < 1:
+    workers = _workers() if len(first) > 1 else 1
+    if workers < 2:
         yield from (job() for job in chain(first, jobs))
         return
+    workers = most or workers
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for job in chain(first, jobs):
@@ -46,7 +47,7 @@ def ahead(
     function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """The function of each item in turn, with the next under way on another thread."""
-    return in_parallel((partial(function, item) for item in items), min(1, _workers() - 1))
+    return in_parallel((partial(function, item) for item in items), 1)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from urnstream.base.arrays import Int32s, to_arrow, values_of
+from urnstream.base.arrays import Int32s, text_array, to_arrow, values_of
 from urnstream.base.errors import Reason, listed, quoted
 from urnstream.base.labels import TEXT, folded
 from urnstream.events.key_index import KeyIndex
@@ -16,7 +16,7 @@ class Outcomes:
 
     def __init__(self, labels: tuple[str, ...]) -> None:
         self.labels, self._listed = labels, listed(labels)
-        self.texts = pa.array(labels, TEXT)
+        self.texts = text_array(labels)
         self.exact = {label: index for index, label in enumerate(labels)}
         spellings = Counter(folded(label) for label in labels)
         self._folded = {
@@ -43,7 +43,7 @@ class Outcomes:
     def admit(self, labels: pa.Array) -> tuple[Int32s, dict[int, str]]:
         """Each label's index, and the reason against each row whose label is unknown."""
         indices = self.column(labels)
-        if not len(rows := np.flatnonzero(indices < 0)):
+        if not len(rows := (indices < 0).nonzero()[0]):
             return indices, {}
         unknown = labels.take(to_arrow(rows)).to_pylist()
         reasons = {label: self.complaint(label) for label in set(unknown)}

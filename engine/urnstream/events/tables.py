@@ -37,7 +37,6 @@ def decode_table(
     shape: Shape | None = None,
 ) -> tuple[list[Events], list[pa.Field]]:
     """The events, and the fields of the columns to keep."""
-    fields.check(state.model)
     table, rows = columns_of(source, shape.inputs if shape else fields.names()), None
     if shape:
         table, rows = shape.apply(table, {})

@@ -99,10 +99,12 @@ class Job:
             batches,
             lambda batch: (self.layout.rows(batch), batch.tallies),
             self.layout.wanted,
-            before := Counter[str](),
+            tallies := Counter[str](),
         )
         rows = pa.Table.from_batches([rows for rows, _ in pieces], self.layout.schema)
-        return rows, sum((tallies for _, tallies in pieces), +before)
+        for _, more in pieces:
+            tallies.update(more)
+        return rows, tallies
 
     def forecasts(
         self, table: KeyTable, batches: Sequence[Events], tallies: Counter[str] | None = None

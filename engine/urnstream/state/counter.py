@@ -37,7 +37,11 @@ def count(
     """Pieces with a bounded number of cells. The next piece's keys are looked up meanwhile."""
     step = _CELLS_PER_PIECE // (_GUESSED_OUTCOMES if records.model.markets else records.defaults)
     step = max(step, _MIN_WIDE_ROWS if wanted.wide else 1)
-    pieces = (batch[i : i + step] for batch in batches for i in range(0, len(batch), step))
+    pieces = (
+        batch[i : i + step] if len(batch) > step else batch
+        for batch in batches
+        for i in range(0, len(batch), step)
+    )
 
     def numbered(events: Events) -> tuple[Events, Int32s, int]:
         return events, records.index.numbers(events.keys, add=True), len(records.index)
