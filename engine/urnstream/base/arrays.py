@@ -43,7 +43,8 @@ def text_bytes(texts: pa.Array) -> NDArray[np.uint8]:
 def text_lengths(texts: pa.Array) -> NDArray[np.int64]:
     """Of large strings, in bytes."""
     offsets = values_of(texts, np.int64, extra=1)
-    return np.subtract(offsets[1:], offsets[:-1], dtype=np.int64)
+    lengths: NDArray[np.int64] = offsets[1:] - offsets[:-1]
+    return lengths
 
 
 def nullable(values: NDArray[Any]) -> pa.Array:
