@@ -122,14 +122,14 @@ def delays_to_sent(address, source, sink, size, client):
     An event that arrives during one batch waits for it, so its time inside is taken as that batch's
     and its own together.
     """
-    from urnstream_connectors.kafka.source import KafkaSource
+    from urnstream_connectors.kafka.reader import TopicReader
 
     pin(os.getpid(), CORES[-1:])
-    make_batch, arrivals, turns, inside, whole = KafkaSource._batch, [], [0], [], []
+    split, arrivals, turns, inside, whole = TopicReader._runs, [], [0], [], []
 
     def timed(*arguments):
         arrivals.append(time.time_ns())
-        return make_batch(*arguments)
+        return split(*arguments)
 
     def watch(summary):
         now = time.time_ns()
@@ -137,7 +137,7 @@ def delays_to_sent(address, source, sink, size, client):
         inside.extend([sum(turns[-2:])] * len(summary.rows))
         whole.append(now - np.asarray(summary.rows["time"]).astype(np.int64))
 
-    KafkaSource._batch = timed
+    TopicReader._runs = timed  # the first step after the client hands messages over
     ours(address, source, sink, size, client, watch, time="time")
     return np.array(inside) / 1e6, np.concatenate(whole) / 1e6
 
