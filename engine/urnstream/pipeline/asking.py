@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,7 @@ class Asker:
             settings = replace(
                 settings, odds="asked", lay="asked" if sides > 1 else None, pending=None
             )
-        elif not settings.pending:
+        elif not settings.pending or self.table.model.context:  # a price's context is not kept
             settings = replace(settings, odds=None)
         return Stages(settings, self.table.model, live=True, asked=True)
 
@@ -116,10 +116,8 @@ class Asker:
         items, forecasts, model = split(given) or [], batch.after, self.table.model
         labels = [str(item).rpartition("=")[0].strip() for item in items]
         texts, fractional = text_array(values_of(items)), self.settings.odds_format == "fractional"
-        parse = lambda column: numbers(column, setting)  # noqa: E731
-        values = number_lists(setting, [texts], parse, is_object=False, fractional=fractional)[
-            setting
-        ]
+        parse = partial(numbers, name=setting)
+        lists = number_lists(setting, [texts], parse, is_object=False, fractional=fractional)
         if all(labels):
             known = Outcomes(tuple(dict.fromkeys(forecasts.outcomes())))
             spelled = [
@@ -138,7 +136,7 @@ class Asker:
                 f"{setting} gives {listed(items)}, for the outcomes {listed(own)}. Say which is "
                 f"which: {','.join(f'{label}=…' for label in own[:3])}"
             )
-        return {setting: np.tile(values.T, (len(forecasts), 1)), f"{setting}.labels": order}
+        return {setting: np.tile(lists[setting].T, (len(forecasts), 1)), f"{setting}.labels": order}
 
 
 def sides_of(odds: Names, lay: Names) -> int:
