@@ -225,7 +225,13 @@ def test_a_fault_that_kafka_python_lets_out_loses_no_message(address, call, faul
             raise faults.pop()
         return real(*arguments)
 
-    topic.send([EVENT] * 3)
+    # The marker at the end is what makes the source ask for its position.
+    producer = topic.producer(**{"transactional.id": topic.name})
+    producer.init_transactions()
+    producer.begin_transaction()
+    topic.send([EVENT] * 3, producer, partition=0)
+    producer.commit_transaction()
+    wait_until(topic.messages)
     monkeypatch.setattr(KafkaConsumer, call, failing)
     job = {"outcome": "outcome", "outcomes": LABELS, "kafka": {"client": "kafka-python"}}
     assert (replay(topic.url, **job).accepted, faults) == (3, [])
