@@ -37,13 +37,17 @@ def python():
     same(textbook, stock.replay(events, LABELS))
     plain = DirichletState(LABELS, intervals=False).update_many(events)
     same(plain, stock.probabilities(events, LABELS).select(pl.all().name.prefix("p_")))
-    for size, rounds in ((1000, 20), (100_000, 5), (3_000_000, 2)):
+    for size, rounds in ((1000, 20), (100_000, 5), (2_000_000, 2)):
         events, large = stock.workload(size, seed=size), size > 1e6
         theirs = partial(stock.replay, events, LABELS)
-        yield [f"`update_many`, {size:,}", *against("baseline", theirs, events, 20 * large, rounds)]
+        yield [f"`update_many`, {size:,}", *against("baseline", theirs, events, 40 * large, rounds)]
         theirs = partial(stock.probabilities, events, LABELS)
         cells = against("Polars", theirs, events, 4 * large, rounds + 3, intervals=False)
         yield ["the same, `intervals=False`", *cells]
+    batches = [events[start : start + 1000].to_arrow() for start in range(0, len(events), 1000)]
+    in_batches = partial(_each, DirichletState(LABELS).update_many, [*zip(batches)])
+    seconds = best(partial(stock.replay, events, LABELS), in_batches, rounds=2)
+    yield ["the same in batches of 1,000, with intervals", *versus(size, "baseline", 25, *seconds)]
     flights = pl.read_csv(FLIGHTS).select(key="dest", outcome="status")
     labels = sorted(flights["outcome"].unique())
     cells = against("baseline", partial(stock.replay, flights, labels), flights, 0, 5, labels)

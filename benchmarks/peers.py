@@ -1,6 +1,6 @@
 """What users would otherwise run. Each is also a command, so that whole processes can be timed.
 
-python benchmarks/peers.py baseline|bytewax INPUT OUTPUT
+python benchmarks/peers.py baseline|bytewax|polars INPUT OUTPUT
 python benchmarks/peers.py floor INPUT BYTES
 """
 
@@ -24,6 +24,18 @@ def baseline(source, target):
     read, write = frame_io(source)
     events = read(source)
     write(stock.replay(events, sorted(events["outcome"].unique())), target)
+
+
+def polars(source, target):
+    """Probabilities only. It reads just the two columns, and finds the labels as we do."""
+    import polars as pl
+
+    kind = {"jsonl": "ndjson"}.get(suffix := source.rpartition(".")[2], suffix)
+    events = getattr(pl, f"scan_{kind}")(source).select("key", "outcome").collect()
+    labels = {f"p_{label}": label for label in sorted(events["outcome"].unique())}
+    alphas = {p: 1.0 + pl.col("outcome").eq(o).cum_sum().over("key") for p, o in labels.items()}
+    shares = pl.col(*labels) / pl.sum_horizontal(*labels)
+    events.lazy().with_columns(**alphas).with_columns(shares).sink_parquet(target)
 
 
 def floor(source, size):
@@ -69,4 +81,4 @@ def river(events):
 
 
 if __name__ == "__main__":
-    {"baseline": baseline, "bytewax": bytewax, "floor": floor}[sys.argv[1]](*sys.argv[2:])
+    {f.__name__: f for f in (baseline, bytewax, polars, floor)}[sys.argv[1]](*sys.argv[2:])

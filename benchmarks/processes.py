@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import polars as pl
 
 import peers
 import stock
+import streams
 from in_python import FLIGHTS
 from peers import LABELS
-from timing import VERSUS, best, same, versus
+from timing import VERSUS, best, ratio, same, versus
 
 COMMAND = str(Path(sys.executable).with_name("urnstream"))
 JOB = ["--key", "key", "--outcome", "outcome"]
@@ -36,6 +38,36 @@ def floor(source, output=""):
 def remove_outputs():
     for path in Path().glob("out*"):
         path.unlink()
+
+
+def wide():
+    yield ["the flights, to Parquet", "Polars, s", "ours, s", "ratio", "with intervals, s", "ratio"]
+    everything = streams.departures().drop("time").rename({"tailnum": "key"})
+    flights = everything.drop_nulls("key")
+    for work, events, form, targets in [
+        ("CSV, 12 million", pl.concat([flights] * 36), "csv", (1.5, 1)),
+        ("JSON Lines, 6 million", pl.concat([flights] * 18), "jsonl", (1.5, 1)),
+        ("Parquet, 12 million", pl.concat([flights] * 36), "parquet", (1.5, 1)),
+        ("CSV, 3 million, 0.7% of them with no key", pl.concat([everything] * 9), "csv", (0, 0)),
+        ("CSV, 334,264", flights, "csv", (0.7, 0)),
+    ]:
+        peers.frame_io(f".{form}")[1](events, source := f"in.{form}")
+        full = [COMMAND, "replay", source, *JOB, "-o", "out.parquet"]
+        runs = (
+            peer("polars", source, "out.parquet"),
+            process(*full, "--no-intervals"),
+            process(*full),
+        )
+        of_one_key = []
+        for run in runs[:2]:
+            remove_outputs()
+            run()
+            of_one_key.append(pl.scan_parquet("out.parquet").filter(key=events["key"][0]).collect())
+        same(of_one_key[1], of_one_key[0])
+        theirs, *ours = best(*runs, rounds=2, prepare=remove_outputs)
+        cells = ((f"{s:.2f}", ratio(theirs / s, t)) for s, t in zip(ours, targets, strict=True))
+        yield [work, f"{theirs:.2f}", *chain(*cells)]
+        os.remove(source)
 
 
 def files():
@@ -70,6 +102,8 @@ def commands():
     prices = np.random.default_rng(0).dirichlet([20, 20, 20], len(events)).T
     events = events.with_columns(**{o: 0.95 / p for o, p in zip(LABELS, prices, strict=True)})
     events.write_parquet("log.parquet")
+    eleventh = pl.int_range(len(events)) % 11 == 10
+    events.with_columns(outcome=pl.when(eleventh).then("outcome")).write_parquet("prices.parquet")
     small = ["replay", "small.csv", *JOB, "-o", "out.jsonl"]
     log, odds = ["log.parquet", *JOB], ["--odds", "o0,o1,o2"]
     replay = ["replay", *log, "-o", "out.parquet"]
@@ -85,6 +119,11 @@ def commands():
         ("`replay`, 2 million, Parquet", replay, ""),
         ("with `--quotes`", [*replay, "--quotes"], "+50%"),
         ("with `--odds`", [*replay, *odds], "+50%"),
+        (
+            "ten prices to a result",
+            ["replay", "prices.parquet", *replay[2:], *odds, "--pending"],
+            "× 2",
+        ),
         ("with `--adaptive`", [*replay, "--adaptive"], "× 3"),
         ("`evaluate`", ["evaluate", *log], ""),
         ("`backtest`", ["backtest", *log, *odds], ""),
@@ -96,7 +135,9 @@ def commands():
         least = floor(arguments[1], *Path().glob("out*"))
         seconds, least = best(ours, least, prepare=remove_outputs)
         plain = seconds if arguments is replay else plain
-        limit = {"+50%": 1.5 * plain, "× 3": 3 * plain}.get(target, target or seconds)
+        limit = {"+50%": 1.5 * plain, "× 2": 2 * plain, "× 3": 3 * plain}.get(
+            target, target or seconds
+        )
         yield [name, _marked(seconds, limit), target, f"{seconds / least:.1f}"]
 
 

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from in_python import cliffs, features, python
-from processes import commands, files, scale
+from processes import commands, files, scale, wide
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def main():
     for root in ("engine", "connectors"):  # as pip has done for the peers
         compileall.compile_dir(ROOT / root, quiet=1)
-    sections = {f.__name__: f for f in (python, cliffs, features, files, commands, scale)}
+    sections = {f.__name__: f for f in (wide, python, cliffs, features, files, commands, scale)}
     page = ROOT / "docs/speed.md"
     for name in sys.argv[1:] or sections:
         with tempfile.TemporaryDirectory() as folder:

@@ -18,11 +18,21 @@ def best(*contenders, rounds=3, prepare=lambda: None):
     return np.min([[seconds(work) for work in contenders] for _ in range(rounds)], axis=0)
 
 
-def versus(events, name, target, theirs, ours, floor):
+def ratio(found, target):
+    return f"{found:.{1 + (found < 2)}f}" + (" **(short)**" if found < target else "")
+
+
+def versus(events, name, target, theirs, ours, floor=None):
     """The cells under VERSUS, from three times in seconds."""
-    ratio = f"{theirs / ours:.1f}" + (" **(short)**" if target and theirs / ours < target else "")
     rates = [f"{events / seconds:,.0f}" for seconds in (ours, theirs)]
-    return [rates[0], name, rates[1], ratio, target or "", f"{ours / floor:.1f}"]
+    return [
+        rates[0],
+        name,
+        rates[1],
+        ratio(theirs / ours, target),
+        target or "",
+        f"{ours / floor:.1f}" if floor else "",
+    ]
 
 
 def same(ours, theirs):

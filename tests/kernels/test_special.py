@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 
 from kernels.oracles import log_uniform, mp
-from urnstream.kernels.distributions.special import deviance, quick_exp, stirling_error, tail_ratio
+from urnstream.kernels.distributions.special import (
+    EXACTLY,
+    deviance,
+    quick_exp,
+    stirling_error,
+    tail_ratio,
+)
 from urnstream.kernels.runtime.jit import routine
 
 
@@ -42,4 +48,4 @@ def test_tail_ratio_is_the_sum_of_its_series(unit):
             exact = mp.hyp2f1(1, 1 - mp.mpf(b), mp.mpf(a) + 1, -mp.mpf(x) / y)
         else:
             exact = mp.hyp3f2(1, 1 - mp.mpf(b), -x, mp.mpf(a) + 1, y + 1, 1)
-        assert abs(tail_ratio(a, b, x, y, unit) / exact - 1) < 1e-13
+        assert abs(tail_ratio(a, b, x, y, unit, EXACTLY) / exact - 1) < 1e-13

@@ -87,10 +87,6 @@ class Summary:
         """Events that were counted, but whose odds gave no signals."""
         return self.tallies["unusable_odds"]
 
-    @property
-    def unusable_inventory(self) -> int:
-        return self.tallies["unusable_inventory"]
-
 
 Watch = Callable[[Summary], None]
 Take = Callable[[Model, ForecastBatch], None]

@@ -6,7 +6,7 @@ in both θ and 1 − θ, and w stays in range where θ underflows.
 
 import math
 
-from urnstream.kernels.distributions.special import log_peak, tail_ratio
+from urnstream.kernels.distributions.special import EXACTLY, log_peak, tail_ratio
 from urnstream.kernels.runtime.jit import routine
 
 NEARLY_NORMAL = 1e6  # from here the expansion is within 1e-10 at every level
@@ -59,11 +59,11 @@ def lower_shift(a: float, b: float, tail: float, z: float) -> float:
         x, y = 1 / (1 + 1 / odds), 1 / (1 + odds)
         log_density = peak + log_fall(a, b, shift)
         if x * (b + 1) <= y * (a + 1):
-            slope = a * y / tail_ratio(a, b, x, y, 0.0)
+            slope = a * y / tail_ratio(a, b, x, y, 0.0, EXACTLY)
             log_cdf = log_density - math.log(slope)
         else:
             density = math.exp(log_density)
-            cdf = max(1 - density * tail_ratio(b, a, y, x, 0.0) / (b * x), 1e-17)
+            cdf = max(1 - density * tail_ratio(b, a, y, x, 0.0, EXACTLY) / (b * x), 1e-17)
             slope, log_cdf = max(density / cdf, 1e-300), math.log(cdf)
         step = (log_tail - log_cdf) / slope
         bend = step * (a * y - b * x - slope) / 2
@@ -89,9 +89,10 @@ def beta_cdf(a: float, b: float, x: float) -> float:
             z = min(max(z + (shift - expanded_shift(a, b, z)) / scale, -10.0), 10.0)
         return 0.5 * math.erfc(-z / math.sqrt(2))
     below, fall = x * (b + 1) <= y * (a + 1), log_fall(a, b, shift)
-    if fall < -40:
+    if fall < -24:
         return 0.0 if below else 1.0
     density = math.exp(log_peak(a, b) + fall)
+    tolerance = 1e-10 * (1 + fall * fall)  # a small tail needs fewer digits of its own
     if below:
-        return density * tail_ratio(a, b, x, y, 0.0) / (a * y)
-    return 1 - density * tail_ratio(b, a, y, x, 0.0) / (b * x)
+        return density * tail_ratio(a, b, x, y, 0.0, tolerance) / (a * y)
+    return 1 - density * tail_ratio(b, a, y, x, 0.0, tolerance) / (b * x)

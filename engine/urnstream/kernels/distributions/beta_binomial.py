@@ -3,7 +3,7 @@
 import math
 
 from urnstream.base.arrays import Floats
-from urnstream.kernels.distributions.special import deviance, log_peak, tail_ratio
+from urnstream.kernels.distributions.special import EXACTLY, deviance, log_peak, tail_ratio
 from urnstream.kernels.runtime.jit import kernel, routine
 
 LONGEST_WALK = 200  # about the cost of evaluating the cdf afresh
@@ -44,9 +44,9 @@ def mass_and_cdf(a: float, b: float, m: float, k: float) -> tuple[float, float]:
     rest = m - k
     mass = math.exp(log_factor(a, b, k, rest) + log_factor(b, a, rest, k) - log_ways(a + b, m))
     if (k + 1) * (b + 1) <= (rest + 1) * (a + 1) or k == 0:
-        return mass, mass * (a + k) / a * tail_ratio(a, b, k, rest, 1.0)
+        return mass, mass * (a + k) / a * tail_ratio(a, b, k, rest, 1.0, EXACTLY)
     first = mass * rest / (k + 1) * (a + k) / b
-    return mass, 1 - first * tail_ratio(b, a, rest - 1, k + 1, 1.0)
+    return mass, 1 - first * tail_ratio(b, a, rest - 1, k + 1, 1.0, EXACTLY)
 
 
 @kernel

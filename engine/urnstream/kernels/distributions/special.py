@@ -8,6 +8,8 @@ from urnstream.kernels.runtime.memory import bits_of, float_of
 LOG_TWO = math.log(2)
 LOG_TWO_PI = math.log(2 * math.pi)
 MOST_TERMS = 20_000
+EXACTLY = 2e-17
+"""A tolerance that no double can feel."""
 
 
 @inlined
@@ -59,7 +61,7 @@ def deviance(x: float, mean: float, excess: float) -> float:
 
 
 @routine
-def tail_ratio(a: float, b: float, x: float, y: float, unit: float) -> float:
+def tail_ratio(a: float, b: float, x: float, y: float, unit: float, tolerance: float) -> float:
     """A lower tail over its first term: Σ tⱼ, where t₀ = 1 and, writing u for `unit`,
 
         tⱼ₊₁/tⱼ = (b − 1 − j)(x − ju) / ((a + 1 + j)(y + (j + 1)u)).
@@ -92,7 +94,7 @@ def tail_ratio(a: float, b: float, x: float, y: float, unit: float) -> float:
     change = (b - 1) * x * size * inverse
     fraction = gap + change
     for n in range(2, MOST_TERMS):
-        if not abs(change) > 2e-17 * abs(fraction):
+        if not abs(change) > tolerance * abs(fraction):
             break
         carried = n * (b - n) * (x - (n - 1) * unit) * (size - (n - 1) * unit) * inverse
         inverse = 1 / (gap + n * (size + x + unit * (b - 2 * n)) + carried)
