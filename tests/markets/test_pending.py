@@ -163,3 +163,53 @@ def test_without_the_flag_the_reject_names_it():
     assert "--pending" in summary.first_reject
     with pytest.raises(UrnstreamError, match="--event-id needs --pending"):
         rows_of("key,won,y,n\nk,y,1.9,1.9\n", pending=None, event_id="key")
+
+
+HEAD = "key,id,won,y,n,buy_y,buy_n\n"
+
+
+@pytest.mark.parametrize("quantity", ['"1,000"', "ten", "1O", "inf"])
+def test_a_fill_that_is_no_number_is_set_aside_and_spoils_no_price(quantity):
+    text = f"{HEAD}k,1,,0.6,0.44,,\nk,1,,0.6,,{quantity},\nk,1,y,,,NA,\n"
+    rows, summary = rows_of(text, **TRADING)
+    assert (rows["kind"], rows["market_y"][1]) == (["price", "result"], pytest.approx(0.6 / 1.04))
+    assert "'buy_y', 'buy_n' is not a number" in summary.first_reject
+
+
+def test_a_late_fill_needs_a_price_of_its_own():
+    rows, summary = rows_of(f"{HEAD}k,1,y,0.2,0.84,,\nk,1,,,,10,\nk,1,,0.2,,10,\n", **TRADING)
+    assert (rows["profit"], summary.tallies["unbooked_fills"]) == ([0, 0, 8], 1)
+
+
+def test_a_fill_alone_cannot_tell_cents_from_decimal_odds():
+    text = f"{HEAD}k,1,,60,,10,\nk,1,y,,,,\n"
+    with pytest.raises(UrnstreamError, match="--odds-format"):
+        rows_of(text, **TRADING)
+    assert rows_of(text, odds_format="cents", **TRADING)[0]["profit"] == [0, 4]
+
+
+def test_swapped_sides_stop_the_run():
+    with pytest.raises(UrnstreamError, match="Swap the columns"):
+        rows_of("key,won,y,n,a,b\n" + "k,,0.48,0.48,0.52,0.52\n" * 5, lay="y=a,n=b")
+
+
+@pytest.mark.parametrize("change", [{"pending": False}, {"event_id": ""}, {"fill": ""}], ids=str)
+def test_a_restart_may_not_strand_a_position(change):
+    Path("log.csv").write_text(f"{HEAD}k,1,,0.4,,10,\n")
+    replay("log.csv", state="state", **BOOK | TRADING)
+    with pytest.raises(UrnstreamError, match="holds positions"):
+        replay("log.csv", state="state", **change)
+
+
+def test_a_closed_market_takes_the_result_that_settles_it():
+    lines = ['{"key": "k", "book": {"y": 2, "n": 1.9}, "got": {"y": 10, "x": 1}}\n']
+    settings = BOOK | {"odds": "book", "fill": "got", "markets": "markets.csv", "state": "state"}
+    found = []
+    for status in ("", "closed", "closed"):
+        Path("markets.csv").write_text(f"key,outcome,status\nk,y,{status}\nk,n,{status}\n")
+        Path("log.jsonl").write_text("".join(lines))
+        found.append(replay("log.jsonl", **settings))
+        lines.append('{"key": "k", "won": "y"}\n')
+    assert found[0].tallies["unmatched_fills"] == 1
+    assert found[1].rows["profit"].to_pylist() == [5, 5]
+    assert "is closed" in found[2].first_reject

@@ -66,3 +66,20 @@ def test_a_run_can_go_on_from_a_replay_into_the_same_output():
     replay(FEED, **job)
     with Live(FEED, **job):
         assert rows(2)[1]["bid_y"] is None
+
+
+def test_a_requote_names_no_event_and_so_quotes_none():
+    FEED.write_text("key,id,won,y,n\nk,1,,1.9,1.9\nk,2,,3,1.4\nk,1,y,,\n")
+    prices = {"pending": True, "event_id": "id", "odds": "y,n", "market_prior": 99, "min_events": 0}
+    with Live(FEED, outcomes="y,n", **JOB | prices):
+        requote = rows(4)[3]
+    assert (requote["kind"], requote["id"], requote["bid_y"]) == ("requote", None, None)
+
+
+def test_a_live_run_reports_an_inventory_key_that_it_has_not_seen(caplog):
+    FEED.write_text("key,won\na,y\n")
+    Path("held.csv").write_text("key,outcome,position\n")
+    with Live(FEED, outcomes="y,n", inventory_file="held.csv", **JOB):
+        rows(1)
+        Path("held.csv").write_text("key,outcome,position\nA,y,500\n")
+        wait_until(lambda: "positions in 'A'" in caplog.text)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
@@ -236,3 +237,13 @@ def test_a_new_state_is_refused_among_data_but_not_beside_notes():
     Path("logs/bad.csv").rename("logs/notes.md")
     assert replay("log.csv", **JOB, state="logs", output="logs/out.csv").accepted == 60
     assert Path("logs/notes.md").read_text() == Path("bad.csv").read_text()
+
+
+@pytest.mark.parametrize("output", ["rows.csv", "rows.parquet"])
+def test_the_rows_of_a_lost_state_are_kept_aside(output):
+    for day, text in enumerate(["o\nH\nA\n", "o\nA\n"]):
+        shutil.rmtree("state", ignore_errors=True)
+        Path(f"day{day}.csv").write_text(text)
+        replay(f"day{day}.csv", outcome="o", state="state", output=output)
+    read = pq.read_table if output.endswith("parquet") else pyarrow.csv.read_csv
+    assert [len(read(name)) for name in (f".{output}.replaced", output)] == [2, 1]

@@ -1,7 +1,10 @@
 """What every file sink checks before it touches an existing output."""
 
 import logging
+import shutil
 import zlib
+from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -9,6 +12,7 @@ from urnstream.base.durable import Location, location
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints.ownership import (
     kind_of_table,
+    lost_its_state,
     require_replaceable,
     require_resumable,
 )
@@ -34,6 +38,8 @@ def resumable(
         )
     if position is None or not position["size"]:
         require_replaceable(path, kind_of_table(schema.names), request.state)
+        if present and isinstance(path, Path) and lost_its_state(path):
+            _keep_aside(path)
         return None
     if not present:
         logging.getLogger("urnstream").warning("%s is gone, so it starts again from here.", path)
@@ -41,7 +47,8 @@ def resumable(
     if position["columns"] != columns:
         raise UrnstreamError(
             f"{path} has other columns than this run writes: the outcomes, the format, or an "
-            "option such as --emit, --layout, --keep or --quotes has changed. "
+            "option such as --emit, --layout, --keep or --quotes has changed, or a live run that "
+            "can requote has added `kind` and `revision`. "
             "Give a new output, and the state will carry on into it."
         )
     if request.state:
@@ -66,3 +73,14 @@ def altered(path: Location | str) -> UrnstreamError:
         f"{path} is no longer as the last checkpoint left it. "
         "Restore it, or move it away to start a new output from here."
     )
+
+
+def _keep_aside(path: Path) -> None:
+    """The input that gave these rows may be gone too."""
+    kept = path.with_name(f".{path.name}.replaced")
+    shutil.rmtree(kept, ignore_errors=True)
+    with suppress(OSError):  # an output that is mounted by itself cannot be renamed
+        path.replace(kept)
+        logging.getLogger("urnstream").warning(
+            "The state that wrote %s is gone, so it starts again. Its rows are in %s.", path, kept
+        )

@@ -76,6 +76,10 @@ def require_replaceable(path: Location, kind: str, state: Location | None = None
             raise _committed_by(owner, path)
 
 
+def lost_its_state(path: Location) -> bool:
+    return bool(_last_writer(output := path.resolve()) and not _named_owner(output))
+
+
 def require_resumable(path: Location, size: int, state: Location) -> None:
     """Refuse to cut an output back to `size` where a copy of the state has committed more."""
     output = path.resolve()

@@ -16,8 +16,8 @@ from rich.table import Column, Table
 
 from urnstream.base.arrays import to_arrow
 from urnstream.base.errors import printable
+from urnstream.cli.tallies import show_positions, show_tallies
 from urnstream.evaluation.gains import named_gains
-from urnstream.markets.position_stage import realised_profit
 from urnstream.pipeline.loop import Summary
 from urnstream.pipeline.settings import Settings
 from urnstream.state.dirichlet import DirichletState
@@ -26,33 +26,9 @@ _BUSIEST_KEYS = 5
 _KEYS_FOR_DRIFT, _EVENTS_FOR_DRIFT = 20, 100
 _SHOWN_KEYS = 50
 _SHOWN_OUTCOMES = 6
-_TALLIES = {
-    "first_values": "of those were a key's first value, and so gave no row.",
-    "prices": "of those were prices.",
-    "fills": "of those were fills.",
-    "unusable_odds": "events had missing, invalid or crossed odds, and so no signals.",
-    "unusable_inventory": "events lacked a number in --inventory, and so have no quotes.",
-    "late_prices": "prices came after their event's result, and so have no quotes.",
-    "repeated_results": "results repeated an --event-id, and were not counted again.",
-    "dropped_prices": "pending prices were dropped, since their key had too many.",
-    "unpriced_fills": "fills had no odds, and took the latest price or else our own quote.",
-}
-_SIGNALS = {
-    "p": ".1%",
-    "market": ".1%",
-    "blend": ".1%",
-    "odds": ".2f",
-    "edge": "+.1%",
-    "stake": ".1%",
-}
-_SIGNALS |= {
-    "lay_edge": "+.1%",
-    "lay_stake": ".1%",
-    "position": "g",
-    "bid": "g",
-    "ask": "g",
-    "unquoted": "",
-}
+_SIGNALS = dict.fromkeys(("p", "market", "blend"), ".1%") | {"odds": ".2f", "edge": "+.1%"}
+_SIGNALS |= {"stake": ".1%", "lay_edge": "+.1%", "lay_stake": ".1%"}
+_SIGNALS |= dict.fromkeys(("position", "bid", "ask"), "g") | {"unquoted": ""}
 
 log = logging.getLogger("urnstream")
 # Keys and labels are the user's text, so nothing in them may be read as markup.
@@ -98,6 +74,7 @@ def show_summary(summary: Summary, settings: Settings) -> None:
     if not settings.counts and _drifts(state):
         log.info("Most busy keys drift, so their intervals were widened. --adaptive follows drift.")
     show_counts(summary)
+    show_positions(summary)
     if settings.output != "-":
         log.info("Forecasts: %s", settings.output or "not written; give -o FILE to keep them")
     if settings.state:
@@ -112,23 +89,7 @@ def show_counts(summary: Summary) -> None:
         log.info("%s records skipped as already counted.", f"{summary.already_counted:,}")
     if summary.rejected:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
-    for name, count in summary.tallies.items():
-        if name in _TALLIES:
-            log.log(
-                logging.INFO if name in ("prices", "fills", "first_values") else logging.WARNING,
-                "%s %s",
-                f"{count:,}",
-                _TALLIES[name],
-            )
-    reasons = [
-        f"{n:,} {name.partition(': ')[2]}"
-        for name, n in summary.tallies.items()
-        if "unquoted" in name
-    ]
-    if reasons:
-        log.info("Rows without quotes: %s.", ", ".join(reasons))
-    if (profit := realised_profit(summary.state.table.stages)) is not None:
-        log.info("Realised profit: %s", f"{profit:+,.2f}")
+    show_tallies(summary)
     if strays := summary.state.stray_dates:
         log.warning(
             "%s dates lay far ahead of their neighbours. They move no clock for good.",

@@ -99,7 +99,7 @@ def run(
 def _drive(
     settings: Settings, *, follow: bool, host: str | None = None, port: int | None = None
 ) -> None:
-    from urnstream.cli import display, startup
+    from urnstream.cli import display, startup, tallies
     from urnstream.cli.signals import stop_on_signal
     from urnstream.pipeline.loop import Summary, drive
 
@@ -108,6 +108,7 @@ def _drive(
     with stop_on_signal() as stop, ExitStack() as stack:
         watchers = [] if port is None else [stack.enter_context(serving.live(host, port))]
         watchers += [stack.enter_context(display.progress(settings))] if for_people else []
+        watchers += [tallies.first_troubles()] if follow else []
 
         def watch(summary: Summary) -> None:
             for watcher in watchers:

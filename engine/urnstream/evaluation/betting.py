@@ -82,7 +82,8 @@ def backtest_with(
     )
     if not ledger.means.rows:
         raise UrnstreamError(
-            "No event has usable odds. Check the columns of --odds, and --odds-format."
+            "No event has usable odds. Check the columns of --odds, and --odds-format. "
+            "Where prices come before their results, give --pending."
         )
     unit = "units" if quotes else "stakes" if settings.kelly is None else "bankrolls"
     result = Backtest(ledger.figures(), summary, quotes, unit)

@@ -21,7 +21,7 @@ from urnstream.base.arrays import (
     text_lengths,
     to_arrow,
 )
-from urnstream.base.errors import Code, Reason, quoted
+from urnstream.base.errors import Code, Reason, listed, quoted
 from urnstream.base.labels import (
     DISGUISED,
     MAX_LABEL_BYTES,
@@ -131,6 +131,12 @@ class Decoder:
                 is_object=isinstance(names[0], Nested),
                 fractional=fields.fractional,
             )
+        if "fill" in found:
+            names = listed(fields.numbers["fill"])
+            reason = Reason(
+                f"A quantity in {names} is not a number. Mend it, or give --decimal.", "weight"
+            )
+            self.problems |= dict.fromkeys(np.isinf(found["fill"]).nonzero()[0].tolist(), reason)
         return found
 
     def good_rows(self) -> Int64s:

@@ -16,6 +16,7 @@ from urnstream.kernels.text.hashes import fill_hashes
 Parse = Callable[[pa.Array], Floats]
 _ODDS = ("odds", "lay")
 _FRACTION = r"^\s*(?P<won>\d+(?:\.\d+)?)\s*[/-]\s*(?P<staked>\d+)\s*$"
+_BLANK = r"(?i)^\s*(|-|\\N|n/?a|nan|null|none)\s*$"
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -30,10 +31,17 @@ def hashes(texts: pa.Array) -> Floats:
 def number_lists(
     setting: str, columns: Sequence[pa.Array], parse: Parse, *, is_object: bool, fractional: bool
 ) -> dict[str, Floats]:
-    """A row of numbers for each record. An object's labels come in a second matrix, as hashes."""
+    """A row of numbers for each record. An object's labels come in a second matrix, as hashes.
+
+    A fill that is neither blank nor a number is infinite, so that its record can be refused.
+    """
 
     def read(column: pa.Array) -> Floats:
-        return _odds(column, parse(column), fractional) if setting in _ODDS else parse(column)
+        numbers = parse(column)
+        if setting == "fill" and not pa.types.is_floating(column.type):
+            blank = pc.match_substring_regex(as_text(column, "A fill").cast(TEXT), _BLANK)
+            return np.where(np.isnan(numbers) & ~np.array(blank.fill_null(True)), np.inf, numbers)
+        return _odds(column, numbers, fractional) if setting in _ODDS else numbers
 
     if not is_object:
         return {setting: np.column_stack([*map(read, columns)])}
@@ -47,11 +55,11 @@ def number_lists(
 
 
 def _object(value: Any) -> Mapping[Any, Any]:
-    """From JSON text, a struct or a map. Anything else is a book with no prices."""
+    """From JSON text, a struct or a map. Anything else is the value of no label."""
     try:
         return _OBJECT.decode(value) if isinstance(value, str) else dict(value)
     except (ValueError, TypeError):
-        return {}
+        return {} if value is None else {"": value}
 
 
 def _odds(column: pa.Array, numbers: Floats, fractional: bool) -> Floats:

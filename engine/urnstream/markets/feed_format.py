@@ -6,7 +6,14 @@ import numpy as np
 
 from urnstream.base.errors import UrnstreamError
 from urnstream.events.fields import Events
-from urnstream.kernels.pricing.odds_formats import DOUBT, FIELDS, FORMAT, LIKELIER, fill_prices
+from urnstream.kernels.pricing.odds_formats import (
+    DOUBT,
+    FIELDS,
+    FORMAT,
+    LIKELIER,
+    SWAPPED,
+    fill_prices,
+)
 from urnstream.state.stage_states import StageStates
 
 FORMATS = (None, "decimal", "price", "cents", "american", "fractional")
@@ -32,6 +39,10 @@ def with_prices(events: Events, states: StageStates, given: str | None, whole: b
     return replace(events, numbers={**events.numbers, **prices})
 
 
+def format_of(states: StageStates) -> str:
+    return FORMATS[int(states.of_stream("odds_format", FIELDS)[FORMAT])] or "decimal or price"
+
+
 def require_fit(states: StageStates) -> None:
     """At the end of a feed that may have been too short to be stopped on the way."""
     if (feed := states.shared.get("odds_format")) is not None and feed[DOUBT] > 0:
@@ -39,6 +50,8 @@ def require_fit(states: StageStates) -> None:
 
 
 def _misfit(form: int, likelier: int) -> UrnstreamError:
+    if likelier == SWAPPED:
+        return UrnstreamError("Most books are crossed. Swap the columns of --odds and --lay.")
     read_as = f"the format {FORMATS[form]}" if form else "only decimal odds, or only prices"
     remedy = f"They fit {FORMATS[likelier]}." if likelier else "Check the columns of --odds."
     return UrnstreamError(

@@ -69,12 +69,21 @@ class PositionStage:
         for prefix in ("", "own_") if "own_back" in batch.columns else ():
             back, lay = (batch.columns[prefix + side] for side in ("back", "lay"))
             sold = (quantities[traded] < 0) & (lay[traded] > 0) if len(lay) else False
-            given = np.where(sold, (lay if len(lay) else back)[traded], back[traded])
-            prices[traded], own = np.where(given > 0, given, prices[traded]), given > 0
-        batch.tallies["unpriced_fills"] += int((~own).sum())
+            price = np.where(sold, (lay if len(lay) else back)[traded], back[traded])
+            prices[traded], own = np.where(price > 0, price, prices[traded]), price > 0
+        late = rows_of(batch).settled[batch.after.rows[traded]] != 0 if len(traded) else own
+        batch.tallies.update(
+            unpriced_fills=int((~own & ~late).sum()), unbooked_fills=int((~own & late).sum())
+        )
+        if (given := batch.events.numbers.get("fill")) is not None:
+            batch.tallies["unmatched_fills"] += int((np.abs(given) > 0).sum()) - len(traded)
         return prices
 
 
 def realised_profit(states: StageStates) -> float | None:
     """Over all keys, or None where there have been no fills to keep."""
     return float(states.shared["profit"][0]) if "profit" in states.shared else None
+
+
+def keys_with_positions(states: StageStates) -> int:
+    return int(np.count_nonzero(states.field(PINNED, 0)))

@@ -16,7 +16,7 @@ from urnstream.events.decoder import numbers
 from urnstream.events.numbers import hashes, number_lists
 from urnstream.events.outcomes import Outcomes
 from urnstream.markets.columns import label_hashes, values_of
-from urnstream.markets.feed_format import with_prices
+from urnstream.markets.feed_format import format_of, with_prices
 from urnstream.markets.position_stage import realised_profit
 from urnstream.pipeline.inheritance import continued
 from urnstream.pipeline.settings import Names, Settings, check_combination, gather, split
@@ -70,8 +70,8 @@ class Asker:
         [rows] = layout.staged([batch], layout.rows)
         if odds and np.isnan(batch.columns["market"]).any():
             raise UrnstreamError(
-                f"The odds {quoted(odds)} are not a whole book in the state's format, or are "
-                "crossed. Give one for each outcome, and name another format with odds_format."
+                f"The odds {quoted(odds)} are crossed, or are not a whole book in the feed's "
+                f"format, {format_of(batch.states)}. Give one in that format for each outcome."
             )
         return rows
 

@@ -243,7 +243,8 @@ class Feed:
 
     def _lacking(self, names: set[str], found: Sequence[str]) -> str:
         context = names.intersection(self._fields.context)
-        option, shown = "--context" if context else "--keep", listed(sorted(context or names))
+        kept = "--event-id" if names == {self._fields.event_id} else "--keep"
+        option, shown = "--context" if context else kept, listed(sorted(context or names))
         return f"{shown}, which {option} names. The fields are {listed(found, 50)}."
 
     def _time_reader(self, origin: str) -> TimeReader:

@@ -68,6 +68,17 @@ def continued(saved: Settings, given: Settings) -> Settings:
     return replace(saved, **excluded | changes)
 
 
+def require_same_settlement(job: dict[str, Any], settings: Settings) -> None:
+    """For a state with open positions, which their results must still be able to find."""
+    for name in ("event_id", "fill") if job else ():
+        if bool(job.get(name)) != bool(getattr(settings, name)):
+            how = f"{'with' if job.get(name) else 'without'} --{name.replace('_', '-')}"
+            raise UrnstreamError(
+                f"The state holds positions that were taken {how}. "
+                "Keep to that until their results have settled them."
+            )
+
+
 def _endings(inputs: list[str]) -> set[str]:
     return {"-" if name == "-" else Path(name).suffix.lower() for name in inputs}
 

@@ -1,6 +1,7 @@
 """The loop: read and decode, count and forecast, write, and now and then commit."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -17,6 +18,7 @@ import pyarrow as pa
 from urnstream.base.threads import responsive
 from urnstream.contract import Lag
 from urnstream.events.fields import Events
+from urnstream.markets.feed_format import require_fit
 from urnstream.model.settings import Model
 from urnstream.pipeline.catch_up import catch_up
 from urnstream.pipeline.commit import Commits, Committer
@@ -34,6 +36,7 @@ PathLike = str | os.PathLike[str]
 _CELLS_PER_BATCH = 2_000_000
 _ROWS_WITH_OWN_OUTCOMES = 20_000
 _ROWS_WORTH_A_THREAD = 5000
+_SECONDS_TO_SEE_KEYS = 5  # in a live run, before the inventory is checked against them
 
 log = logging.getLogger("urnstream")
 
@@ -166,6 +169,7 @@ class _Loop:
         self._summary = Summary(opened.state, rejects_target(settings), self._no_rows)
         self._summary.job, self._summary.commits = opened.header.job, self._committer.commits
         self._summary.lag = getattr(opened.feed.source, "lag", None)
+        self._check_inventory_at = time.monotonic() + _SECONDS_TO_SEE_KEYS
         stages, self._requoter = opened.job.stages, None
         if stages.quotes and stages.requotes:
             self._requoter = Requoter(stages.quotes, opened.state.table, opened.job.layout)
@@ -199,6 +203,9 @@ class _Loop:
                 self._watch(summary)  # before the batch's rows give way to these
                 summary.set_aside, self._uncommitted = step.rejects[:0], True
                 self._emit(requotes, summary.set_aside, busy=False)
+            if self._follow and len(state) and time.monotonic() >= self._check_inventory_at:
+                self._check_inventory_at = math.inf
+                self._opened.job.stages.report_unmatched(state)
             # A replay that has accepted nothing may be a mistake, which must stay repeatable.
             ready = self._uncommitted and (self._follow or summary.accepted) and not sort
             if self._committer.due() and ready:
@@ -209,7 +216,9 @@ class _Loop:
         if sort and not summary.finished:
             return summary  # no position in the input stands for part of the sorted events
         if summary.finished:
-            self._opened.job.stages.check_at_end(state)
+            require_fit(state.stages)
+        if self._check_inventory_at < math.inf:
+            self._opened.job.stages.report_unmatched(state)
         if (
             self._follow
             or summary.accepted
@@ -228,6 +237,7 @@ class _Loop:
         for file in self._opened.files:
             if file.refresh():
                 self._uncommitted = True
+                self._check_inventory_at = min(self._check_inventory_at, time.monotonic())
                 if self._requoter:
                     self._requoter.tables_changed = True
 

@@ -18,9 +18,16 @@ from urnstream.checkpoints.format import DamagedCheckpoint, Header
 from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
 from urnstream.contract import Position, Uncommitted
+from urnstream.markets.position_stage import keys_with_positions
 from urnstream.pipeline.destinations import lock_outputs, written_paths
 from urnstream.pipeline.feed import Feed
-from urnstream.pipeline.inheritance import inherit, inheritable, row_settings, same_job
+from urnstream.pipeline.inheritance import (
+    inherit,
+    inheritable,
+    require_same_settlement,
+    row_settings,
+    same_job,
+)
 from urnstream.pipeline.job import Job, fields_of, read_markets
 from urnstream.pipeline.outputs import Outputs
 from urnstream.pipeline.settings import Settings
@@ -159,6 +166,8 @@ def _open(
             log.warning("The state gains the outcomes %s.", listed(sorted(added)))
         if len(state) and not fields.key and SINGLE_KEY not in state:
             raise UrnstreamError("The state has keys of its own. Give their columns in --key.")
+        if saved and keys_with_positions(state.table.stages):
+            require_same_settlement(saved.job, settings)
         job = Job.of(settings, state.model, live=follow, scored=scored)
         if saved and saved.settings == state.model.settings():
             state.table.take_changed()

@@ -13,7 +13,7 @@ from urnstream.events.fields import Events, is_object
 from urnstream.kernels.counting.event import RESULT
 from urnstream.markets.alarms import AlarmStage, ChangeStage
 from urnstream.markets.columns import ByOutcome
-from urnstream.markets.feed_format import require_fit, with_prices
+from urnstream.markets.feed_format import with_prices
 from urnstream.markets.inventory import Inventory
 from urnstream.markets.odds_stage import OddsStage
 from urnstream.markets.pending import KindStage, with_repeats_marked
@@ -83,10 +83,6 @@ class Stages:
             results = np.flatnonzero(events.kinds == RESULT)
             return events[results], slots[results]
         return events, slots
-
-    def check_at_end(self, table: KeyTable) -> None:
-        require_fit(table.stages)
-        self.report_unmatched(table)
 
     def report_unmatched(self, table: KeyTable) -> None:
         """A position under a misspelt key would otherwise go unnoticed."""

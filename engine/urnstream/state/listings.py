@@ -20,6 +20,7 @@ from urnstream.kernels.counting.layout import CLOSED, SIZE, STATUS
 from urnstream.kernels.counting.own_outcomes import MAX_OUTCOMES
 from urnstream.model.settings import MIN_PRIOR, Prior, check_outcomes, check_prior
 from urnstream.state.records import Records
+from urnstream.state.stage_states import PINNED
 
 COLUMNS, OPTIONAL_COLUMNS = ["key", "outcome"], ["prior", "status"]
 _STATUSES = ("open", "withdrawn", "closed")
@@ -94,7 +95,11 @@ def _have_room(
 
 def _second_look(records: Records, key: str, label: str, verdict: int) -> int | str:
     """The number of the key's outcome that differs only in case, or the reason to refuse."""
-    if verdict in (own_outcomes.CLOSED_KEY, own_outcomes.UNKNOWN_KEY):
+    # Trading stops before the result is known, and the result must still settle our position.
+    closed = verdict == own_outcomes.CLOSED_KEY
+    if verdict == own_outcomes.UNKNOWN_KEY or (
+        closed and not records.stages.field(PINNED, 0)[records.find(key.encode()).item()]
+    ):
         return _key_refusal(key, verdict)
     if verdict == own_outcomes.NEW_LABEL:
         return Reason(

@@ -109,7 +109,7 @@ def pair_prices(
         if rows.settled[row]:
             back[low:high] = math.nan
             continue
-        if kind >= REQUOTE and books[0][slot, LENGTH]:
+        if kind == QUERY and books[0][slot, LENGTH]:
             event = arena[lists.span(books, slot)[1] - ENTRY]  # the one that was priced last
         first, end = lists.run_of(books, slot, ENTRY, event)
         priced = kind == PRICE or (kind == FILL and given == high - low)
@@ -204,7 +204,8 @@ def fill_positions(
         quoted = False
         for cell in range(low, high if rows.kinds[row] < REQUOTE else low):
             quantity, price = trades.quantities[cell], trades.prices[cell]
-            if quantity == 0:
+            # Our quote after the result would already know it.
+            if quantity == 0 or (rows.settled[row] and math.isnan(price)):
                 continue
             if math.isnan(price) and not quoted:
                 _add_up(held, slot, rows, row, inventory)

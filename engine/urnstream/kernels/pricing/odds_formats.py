@@ -7,7 +7,7 @@ from urnstream.kernels.counting.event import FILL
 from urnstream.kernels.pricing.prices import LEAST_BOOK
 from urnstream.kernels.runtime.jit import inlined, lean_kernel
 
-UNSETTLED, DECIMAL, PRICE, CENTS, AMERICAN, FRACTIONAL = range(6)
+UNSETTLED, DECIMAL, PRICE, CENTS, AMERICAN, FRACTIONAL, SWAPPED = range(7)
 FRACTION = -1.0
 """Stands for a text such as 5/2 in a feed that is not read as fractional."""
 INVALID = -1.0
@@ -45,8 +45,23 @@ def _fits(book: Floats, form: int) -> bool:
 
 
 @inlined
-def _judge(feed: Floats, book: Floats) -> None:
+def _swapped(back: Floats, lay: Floats, form: int) -> bool:
+    """Whether it is dearer to sell each outcome than to buy it."""
+    crossed = 0
+    for i in range(min(len(back), len(lay))):
+        gap = _price(lay[i], form) - _price(back[i], form)
+        if gap <= 0:
+            return False
+        crossed += gap > 0
+    return crossed > 1
+
+
+@inlined
+def _judge(feed: Floats, book: Floats, lay: Floats) -> None:
     form = int(feed[FORMAT])
+    if _swapped(book, lay, form):
+        feed[DOUBT], feed[LIKELIER] = feed[DOUBT] + 1, SWAPPED
+        return
     if form != UNSETTLED and _fits(book, form):
         feed[DOUBT] = max(feed[DOUBT] - 1, -_MOST_TRUST)
         return
@@ -71,13 +86,16 @@ def fill_prices(feed: Floats, kinds: Int32s, whole: bool, back: Floats, lay: Flo
         for value in back[row]:
             given += value != 0 and not math.isnan(value)
         traded = len(kinds) > 0 and kinds[row] == FILL
-        if not traded and (given == back.shape[1] if whole else given > 1):
-            _judge(feed, back[row])
+        if (given == back.shape[1] if whole else given > 1) and not (traded and feed[FORMAT]):
+            _judge(feed, back[row], lay[row] if len(lay) else back[row, :0])
             if feed[DOUBT] >= MOST_DOUBT:
                 return False
         form = int(feed[FORMAT])
         for side in (back, lay):
             for i in range(side.shape[1]):
+                if traded and form == UNSETTLED and abs(side[row, i]) > 1:
+                    feed[LIKELIER] = UNSETTLED  # 60 may be cents or decimal odds
+                    return False
                 unknown = form == UNSETTLED and not traded and not math.isnan(side[row, i])
                 side[row, i] = INVALID if unknown else _price(side[row, i], form)
     return True
