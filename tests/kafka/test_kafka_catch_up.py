@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kafka_support import Topic, both_clients, by_key
-from support import LABELS, Live, csv_text, stream, wait_until
+from support import LABELS, Live, csv_text, json_lines, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.pipeline import loop
 
@@ -51,6 +51,34 @@ def test_a_lost_state_and_then_a_backup(address, source, sink, job):
     assert (summary.caught_up, summary.accepted) == (100, 100)
     assert by_key(sink.rows()) == by_key(ROWS)
     assert len(rejects.rows()) == 1
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_a_file_that_has_grown(sink, job, follow):
+    job["outcomes"] = LABELS if follow else None
+    LOG.write_text(csv_text(EVENTS[:100]) + "k0,,0,1\n")
+    replay(LOG, **job | {"state": None, "catch_up": False, "rejects": "first.jsonl"})
+    with LOG.open("a") as log:
+        log.write(csv_text(EVENTS[100:]).partition("\n")[2])
+    if follow:
+        with Live(LOG, **job) as live:
+            live.wait_for(200)
+    else:
+        assert replay(LOG, **job).accepted == 200
+    assert replay(LOG, **job).accepted == 0
+    whole = DirichletState(job["outcomes"] or sorted(LABELS)).update_many(EVENTS).to_pylist()
+    assert by_key(sink.rows()) == by_key(whole)
+    assert len(json_lines(Path("state/rejects.jsonl").read_text())) == 1
+
+
+def test_another_file_is_refused(sink, job):
+    LOG.write_text(csv_text(EVENTS[:100]))
+    replay(LOG, **job)
+    for state, events in (("other", EVENTS[1:]), ("shorter", EVENTS[:50])):
+        LOG.write_text(csv_text(events))
+        with pytest.raises(UrnstreamError, match=r"not what the .*rows.* were made from"):
+            replay(LOG, **job | {"state": state})
+    assert len(sink.rows()) == 100
 
 
 def test_other_settings_and_expired_input_are_refused(address, sink, job):
