@@ -213,3 +213,35 @@ def test_a_closed_market_takes_the_result_that_settles_it():
     assert found[0].tallies["unmatched_fills"] == 1
     assert found[1].rows["profit"].to_pylist() == [5, 5]
     assert "is closed" in found[2].first_reject
+
+
+def test_a_result_learns_from_the_context_of_its_price():
+    joined = priced(120).append_column("id", [np.arange(120)])
+    joined = joined.append_column("venue", [[f"v{o}" for o in joined["outcome"].to_pylist()]])
+    records = []
+    for pair in np.array_split(joined.to_pylist(), 60):
+        records += [event | {"outcome": None} for event in pair]
+        records += [event | {"venue": None} for event in pair]
+    expected = DirichletState(LABELS, context="venue").update_many(joined, emit="before")
+    options = {"emit": "before", "pending": True, "event_id": "id"}
+    rows = DirichletState(LABELS, context="venue").update_many(
+        pa.Table.from_pylist(records), **options
+    )
+    assert_same_rows(results_of(rows, expected), expected)
+
+
+@pytest.mark.parametrize("how", [{"where": "outcome <> 'D'"}, {"pending": True, "event_id": "id"}])
+def test_a_backtest_that_never_sees_the_draws_cannot_tell(how):
+    events = priced(900).append_column("id", [np.arange(900)])
+    text = csv_text(events)
+    Path("log.csv").write_text(text.replace(",D,", ",,") if "pending" in how else text)
+    backtest(
+        "log.csv",
+        outcome="outcome",
+        odds=ODDS,
+        outcomes=LABELS,
+        prior=[3e4, 1, 2e4],
+        report="r.html",
+        **how,
+    )
+    assert "This log cannot tell" in Path("r.html").read_text()

@@ -66,7 +66,8 @@ class History:
         elif origin == "elsewhere" and used and (sharing or not (recorded and any(start.values()))):
             raise UrnstreamError(
                 f"{self._topic!r} has been written to, and this state has counted events that it "
-                f"missed, or is still to --catch-up. It would lack their rows. {APPEND}"
+                f"missed, or is still to --catch-up. It would lack their rows, which a new state "
+                f"with --catch-up can write. {APPEND}"
             )
         elif origin == "empty" and used and not recorded:
             raise UrnstreamError(

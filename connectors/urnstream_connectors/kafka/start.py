@@ -24,7 +24,9 @@ class Start:
                     raise self._refusal(
                         f"Name one of the run's topics in each, as {topics[0]}/0:10"
                     )
-                self._offsets.setdefault(topic or topics[0], {})[int(partition)] = int(offset)
+                offsets = self._offsets.setdefault(topic or topics[0], {})
+                if offsets.setdefault(int(partition), int(offset)) != int(offset):
+                    raise self._refusal(f"It names partition {partition} twice. Give one offset")
         elif not re.fullmatch(rf"earliest|latest|{_GROUP}.+", setting):
             try:
                 moment = datetime.fromisoformat(setting if "-" in setting else "")

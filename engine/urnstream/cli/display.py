@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 from rich.table import Column, Table
 
 from urnstream.base.arrays import to_arrow
-from urnstream.base.errors import printable
+from urnstream.base.errors import printable, quoted
 from urnstream.cli.tallies import show_positions, show_tallies
 from urnstream.evaluation.gains import named_gains
 from urnstream.pipeline.loop import Summary
@@ -128,6 +128,18 @@ def _learned(state: DirichletState) -> str:
         f"Learned: {forgets}, and a prior worth about {learned['strength']:g} events around the "
         f"pooled mean ({mean}){drifts}."
     )
+
+
+def warn_of_context(state: DirichletState, keys: list[str], given: dict[str, str]) -> None:
+    """A value that is misspelt, like one that is left out, tells the forecast nothing."""
+    for name in state.model.context if keys else ():
+        others = {column: value for column, value in given.items() if column != name}
+        if name not in given:
+            log.warning("The forecast is for an unknown %s. Give --context %s=VALUE.", name, name)
+        elif (
+            state.predict(keys[0], context=given).p == state.predict(keys[0], context=others).p
+        ).all():
+            log.warning("Nothing has been learned of %s = %s.", name, quoted(given[name]))
 
 
 def busiest_keys(state: DirichletState, count: int) -> list[str]:

@@ -14,7 +14,14 @@ from msgspec.structs import replace
 from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.cli import quality, serving
-from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
+from urnstream.cli.options import (
+    Assignments,
+    Config,
+    Inputs,
+    joined,
+    settings_from,
+    settings_options,
+)
 from urnstream.cli.state import app as state_commands
 from urnstream.pipeline.settings import Settings, gather
 
@@ -174,10 +181,11 @@ def predict(
         known = listed(display.busiest_keys(loaded, 3))
         log.warning("Not seen, so given the prior: %s. Keys look like %s.", listed(unseen), known)
     values = parse_pairs(context or ())
+    display.warn_of_context(loaded, keys or display.busiest_keys(loaded, 1), values or {})
     for_people = sys.stdout.isatty() and not (output or output_format)
     asked = (horizon, level) if intervals else (None, None)
     if any(value is not None for value in flags.values()):
-        given = gather(flags | {"layout": "long" if for_people else layout, "top": top})
+        given = gather(joined(flags) | {"layout": "long" if for_people else layout, "top": top})
         job = open_newest(path, read_header).job
         rows = signals_for(loaded.table, job, keys or None, given, *asked, at, values)
         if for_people:

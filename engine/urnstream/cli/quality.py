@@ -80,6 +80,7 @@ def backtest(
     Example: urnstream backtest log.csv --key team --outcome result --odds H_odds,D_odds,A_odds
     """
     from urnstream.cli import display, startup
+    from urnstream.evaluation import provenance
     from urnstream.evaluation.betting import backtest_with, with_quotes
 
     settings = settings_from(inputs, config, assignments, with_quotes(flags, quotes))
@@ -90,7 +91,11 @@ def backtest(
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:
         show_tables(result.tables())
+    for doubt in provenance.doubts(result.summary):
+        log.warning("%s", doubt)
     display.show_counts(result.summary)
+    if report:
+        log.info("Report: %s", report)
 
 
 @settings_options("Input")

@@ -114,7 +114,9 @@ def _headline(result: Backtest, most_staked: float) -> str:
     profit, error = result.figures["profit"] or 0.0, result.figures["profit_se"]
     size = f"{abs(profit):,.2f}{'' if error is None else f' ± {error:,.2f}'} {result.unit}"
     verb = "made" if profit > 0 else "lost"
-    side, rejected = side_of_zero(profit, error), result.summary.rejected
+    side, summary = side_of_zero(profit, error), result.summary
+    rejected = summary.rejected + summary.tallies["unsettled_prices"]
+    rejected += provenance.filtered_by_outcome(summary)
     # Whether a record is set aside can depend on its result, so each may have been a lost stake.
     if side == "above" and side_of_zero(profit - rejected * most_staked, error) != side:
         return (

@@ -4,6 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from urnstream.base.errors import UrnstreamError
@@ -14,6 +15,8 @@ from urnstream.evaluation.forecasts import OUT_OF_ORDER, scoring, settings_of
 from urnstream.evaluation.ledger import Backtest as Backtest
 from urnstream.evaluation.ledger import Ledger
 from urnstream.evaluation.strategies import Betting, MarketMaking
+from urnstream.kernels.pricing.books import ENTRY
+from urnstream.kernels.pricing.lists import LENGTH
 from urnstream.markets.quoting import Terms
 from urnstream.pipeline.destinations import require_writable
 from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
@@ -85,9 +88,19 @@ def backtest_with(
             "No event has usable odds. Check the columns of --odds, and --odds-format. "
             "Where prices come before their results, give --pending."
         )
+    if settings.pending and (unsettled := _unsettled(summary)):
+        summary.tallies["unsettled_prices"] = unsettled
     unit = "units" if quotes else "stakes" if settings.kelly is None else "bankrolls"
     result = Backtest(ledger.figures(), summary, quotes, unit)
     if report:
         options = {} if quotes else {"min_edge": min_edge}
         write_backtest_report(Path(report), settings.inputs, result, ledger, options)
     return result
+
+
+def _unsettled(summary: Summary) -> int:
+    """The events that were priced and got no result. Without ids, only each key's last is known."""
+    table = summary.state.table
+    entries = table.stages.lists("prices").places[: len(table), LENGTH] // ENTRY
+    waiting = entries // np.maximum(table.cells(table.all_keys()), 1)
+    return int(waiting.sum()) + summary.tallies["dropped_prices"]

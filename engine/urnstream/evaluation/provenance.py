@@ -1,5 +1,6 @@
 """What every report says of the run behind it: what went in, and what did not."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,12 @@ def share(part: float, whole: float) -> str:
     return "under 0.1%" if percent < 0.1 else f"{percent:.{int(not 10 <= percent <= 99)}f}%"
 
 
+def filtered_by_outcome(summary: Summary) -> int:
+    outcome, where = (str(summary.job.get(name, "")) for name in ("outcome", "where"))
+    named = outcome and re.search(rf"(?i)(?<!\w){re.escape(outcome)}(?!\w)", where)
+    return summary.filtered if named else 0
+
+
 def doubts(summary: Summary) -> Iterator[str]:
     """What in the input undermines any result."""
     if rejected := summary.rejected:
@@ -38,6 +45,16 @@ def doubts(summary: Summary) -> Iterator[str]:
             "and every figure leaves them out. If they are unlike the rest, as when one outcome "
             f"is missing, the figures are wrong. They are kept in {summary.rejects}. "
             f"One is {summary.first_rejects[commonest]}"
+        )
+    if filtered := filtered_by_outcome(summary):
+        yield (
+            f"--where names the outcome, and left out {counted(filtered, 'record')}. Nobody can "
+            "choose events by their results beforehand, so the figures may flatter."
+        )
+    if unsettled := summary.tallies["unsettled_prices"]:
+        yield (
+            f"{counted(unsettled, 'priced event')} never got a result, and every figure leaves "
+            "them out. If they ended unlike the rest, the figures are wrong."
         )
     if strays := summary.state.stray_dates:
         yield f"{counted(strays, 'date')} lay far ahead of the neighbouring ones, and may be wrong."

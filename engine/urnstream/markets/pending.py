@@ -11,7 +11,7 @@ from urnstream.base.arrays import Int32s, text_array, to_arrow
 from urnstream.base.labels import TEXT
 from urnstream.events.fields import Events
 from urnstream.kernels.counting.event import FILL, PRICE, REQUOTE
-from urnstream.kernels.pricing.books import fill_revisions, mark_settled
+from urnstream.kernels.pricing.books import Rows, fill_revisions, mark_settled, pair_prices
 from urnstream.markets.columns import outcome_hashes
 from urnstream.state.forecasts import ForecastBatch
 from urnstream.state.stage_states import StageStates
@@ -34,6 +34,21 @@ def with_repeats_marked(
         outcomes=np.where(kinds == REQUOTE, np.int32(-1), events.outcomes),
         numbers={**events.numbers, "settled": settled[:, None]},
     )
+
+
+def with_context_of_prices(events: Events, slots: Int32s, states: StageStates) -> Events:
+    """A result or fill that leaves a context column blank takes its latest price's value."""
+    if "context" not in events.numbers or not len(events.kinds):
+        return events
+    none, numbers = np.zeros((len(events), 1)), events.numbers
+    ids, settled = (numbers.get(name, none).ravel() for name in ("event_id", "settled"))
+    fresh, offsets = np.zeros(len(events), np.bool_), np.arange(len(events) + 1)
+    rows = Rows(slots, events.kinds, ids, settled, fresh, offsets, none.ravel())
+    columns = np.where(numbers["context"] != 0, numbers["context"], np.nan).T.copy()
+    for place, codes in enumerate(columns):  # each is kept as a book of one outcome
+        kept = states.lists(f"price_context_{place}")
+        kept.run(pair_prices, len(events), rows, codes, np.empty(0), np.zeros(1, np.int64))
+    return replace(events, numbers={**numbers, "context": np.nan_to_num(columns.T).copy()})
 
 
 class KindStage:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -134,7 +133,7 @@ class Model:
             raise UrnstreamError(f"expire is {given['expire']}. Give a duration, such as '30d'.")
         return model
 
-    @cached_property
+    @property
     def durations(self) -> dict[str, float]:
         """The seconds of each setting that runs on event time."""
         spans = {name: getattr(self, name) for name in _SPANS}

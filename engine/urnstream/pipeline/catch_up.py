@@ -64,7 +64,15 @@ def catch_up(
         result = count(opened, cleanup)
         if result.finished and (store := opened.store):
             header = checkpoint.read_header(store.newest_first()[0])
-            target.require_reached(opened.feed.source.name, header.sources)
+            if not target.is_reached(opened.feed.source.name, header.sources):
+                # What was counted was in another order, so nothing may go on from it.
+                for path in [] if opened.header.counted else store.newest_first():
+                    path.unlink()
+                raise UrnstreamError(
+                    f"The input is not what the rows in {settings.output} were made from: some "
+                    "of it is missing, or was compacted away. Give all of it, to a new state or "
+                    "to the backup restored afresh, or use a new output."
+                )
             sinks = header.sinks | {target.name: target.written.position}
             store.begin(opened.state, whole=True)(replace(header, sinks=sinks))
         return result
@@ -96,7 +104,7 @@ class _Target:
         self.written = written
         if not plugins.source_function(name, "tally"):
             raise UrnstreamError(f"--catch-up cannot stop a {name} source at a given position.")
-        if position == written.position and self._is_reached(name, sources):
+        if position == written.position and self.is_reached(name, sources):
             raise _NotBehind
         feed = new_feed(until=written.sources[name])
         with ExitStack() as opening:
@@ -111,7 +119,7 @@ class _Target:
 
     def _require_other_input(self, name: str, sources: dict[str, Position]) -> None:
         for other in sorted((sources.keys() | self.written.sources.keys()) - {name}):
-            if not self._is_reached(other, sources):
+            if not self.is_reached(other, sources):
                 raise UrnstreamError(
                     f"The rows in {self._output} also rest on {other} input, and this state has "
                     "not counted just the same. Replay that input into a new state first, "
@@ -128,14 +136,6 @@ class _Target:
                     "Give --catch-up the same settings, or use a new output."
                 )
 
-    def require_reached(self, name: str, sources: dict[str, Position]) -> None:
-        if not self._is_reached(name, sources):
-            raise UrnstreamError(
-                f"The input is not what the rows in {self._output} were made from: some of it is "
-                "missing, or was compacted away. Give all of it to a new state, restore a later "
-                "backup, or use a new output."
-            )
-
-    def _is_reached(self, name: str, sources: dict[str, Position]) -> bool:
+    def is_reached(self, name: str, sources: dict[str, Position]) -> bool:
         tally = plugins.source_function(name, "tally") or dict
         return bool(tally(sources.get(name, {})) == tally(self.written.sources.get(name, {})))

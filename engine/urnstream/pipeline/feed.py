@@ -176,7 +176,11 @@ class Feed:
                 f"The columns found are {listed(self._first_filtered.found(), 50) or 'none'}."
             )
         if self._first_trouble is None:
-            return UrnstreamError(f"There are no records in {listed(self._settings.inputs)}.")
+            options = self._settings.connectors.get(self.source.name, {})
+            since = f" from {self.source.name}.start on" if "start" in options else ""
+            return UrnstreamError(
+                f"There are no records in {listed(self._settings.inputs)}{since}."
+            )
         batch, row, reason = self._first_trouble
         [(where, _)], [reason] = self._explain(batch, [row], {row: reason})
         return UrnstreamError(

@@ -16,7 +16,7 @@ from urnstream.markets.columns import ByOutcome
 from urnstream.markets.feed_format import with_prices
 from urnstream.markets.inventory import Inventory
 from urnstream.markets.odds_stage import OddsStage
-from urnstream.markets.pending import KindStage, with_repeats_marked
+from urnstream.markets.pending import KindStage, with_context_of_prices, with_repeats_marked
 from urnstream.markets.position_stage import PositionStage
 from urnstream.markets.quote_stage import QuoteStage
 from urnstream.markets.quoting import Terms
@@ -79,6 +79,7 @@ class Stages:
         """What must be known of records before they are counted."""
         events = with_prices(events, states, self._settings.odds_format, not self._model.markets)
         events = with_repeats_marked(events, slots, states, table.label_texts())
+        events = with_context_of_prices(events, slots, states)
         if self._results_only and len(events.kinds):
             results = np.flatnonzero(events.kinds == RESULT)
             return events[results], slots[results]
