@@ -10,7 +10,7 @@ from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.formats.compression import DAMAGED, Unsupported, as_utf8, decompressed
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 WAIT_SECONDS = 0.1
 
 Blocks = Generator[bytes, None, None]

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,6 +28,7 @@ from urnstream.pipeline.ordering import sorted_steps
 from urnstream.pipeline.recovery import Recovered, recover
 from urnstream.pipeline.requoting import Requoter
 from urnstream.pipeline.settings import Settings, gather
+from urnstream.pipeline.write_queue import WriteQueue
 from urnstream.state.dirichlet import DirichletState
 from urnstream.state.forecasts import ForecastBatch
 
@@ -157,12 +158,12 @@ class _Loop:
     ) -> None:
         settings = opened.job.settings
         self._opened, self._follow, self._watch, self._take = opened, follow, watch, take
-        self._reader, self._writer, committing = (
+        self._reader, writing, committing = (
             cleanup.enter_context(ThreadPoolExecutor(1, name))
             for name in ("read", "write", "commit")
         )
         self._committer = Committer(opened, settings.checkpoint_every, follow, committing)
-        self._writing: Future[Any] | None = None
+        self._writer = WriteQueue(writing)
         self._position = opened.feed.reader.position()
         self._started, self._uncommitted = settings.sort, False  # a sort commits only at its end
         self._no_rows = pa.Table.from_batches([], opened.job.layout.schema)
@@ -268,11 +269,12 @@ class _Loop:
                 self._watch(summary)
                 rejects = summary.set_aside = rejects[:0]
             rows = summary.rows = self._count(portion)
-            self._wait_for_writer()
+            write = partial(self._write, rows, rejects, began)
             if busy:
-                self._writing = self._writer.submit(self._write, rows, rejects, began)
+                self._writer.submit(write, rows.get_total_buffer_size())
             else:
-                self._write(rows, rejects, began)
+                self._writer.drain()
+                write()
         table.sweep_if_due()
 
     def _note(self, rejects: pa.Table) -> None:
@@ -302,20 +304,9 @@ class _Loop:
         self._opened.outputs.write(rows, rejects)
         self._summary.latencies.append(time.monotonic() - began)
 
-    def _wait_for_writer(self) -> None:
-        if self._writing:
-            self._writing.result()
-
     def _commit(self, *, last: bool) -> None:
         self._committer.wait()
-        writing = self._writing
-
-        def cut() -> Any:
-            if writing:
-                writing.result()  # rows that failed to be written must never be committed
-            return self._opened.outputs.prepare(last=last)
-
-        self._writing = self._writer.submit(cut)
+        cut = self._writer.submit(partial(self._opened.outputs.prepare, last=last))
         counted = self._summary.accepted > 0
-        self._committer.begin(self._position, self._writing.result, counted=counted, whole=last)
+        self._committer.begin(self._position, cut.result, counted=counted, whole=last)
         self._uncommitted = False
