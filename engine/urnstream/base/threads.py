@@ -53,13 +53,15 @@ def ahead(
 @contextmanager
 def responsive() -> Iterator[None]:
     """Keep the interpreter's own pauses short, for a live feed."""
-    interval = sys.getswitchinterval()
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 100_000))  # or it walks each waiting message many times
     sys.setswitchinterval(0.0005)  # or a busy thread holds up an event for 5 ms at each turn
     gc.freeze()  # or a full collection walks all that numba and Arrow have loaded
     try:
         yield
     finally:
         gc.unfreeze()
+        gc.set_threshold(*thresholds)
         sys.setswitchinterval(interval)
 
 

@@ -1,5 +1,6 @@
 """The commit, which makes counts, input position and output position final together."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -74,22 +75,26 @@ class Committer:
         self._opened, self._lasting = opened, follow or opened.store is not None
         self._thread = thread
         self._every = None if every is None else Span.duration(every, "checkpoint_every")
-        self._usual, self._share = _DEFAULT_SECONDS, _SHARE_OF_TIME
         paid_for = opened.store and isinstance(opened.store.folder, ObjectPath)
-        if follow and not paid_for and opened.outputs.usual_cut_seconds < self._usual:
-            self._usual, self._share = opened.outputs.usual_cut_seconds, _SHARE_WHILE_AWAITED
+        self._awaited = opened.outputs.usual_cut_seconds if follow and not paid_for else math.inf
         self._began = time.monotonic()
         self._cost_seconds = 0.0
         self._running: Future[None] | None = None
         self.commits = Commits()
 
-    def due(self) -> bool:
-        """Whether to begin another. Raises the failure of the last one."""
+    def due(self, *, behind: bool) -> bool:
+        """Whether to begin another. Raises the failure of the last one.
+
+        A run that is `behind` has a backlog to get through, and no fresh rows to hurry for.
+        """
         if self._running and not self._running.done():
             return False
         self.wait()
-        affordable = min(self._cost_seconds / self._share, _LONGEST_SECONDS)
-        every = self._every or max(self._usual, affordable)
+        hurried = self._awaited < _DEFAULT_SECONDS and not behind
+        usual, share = (
+            (self._awaited, _SHARE_WHILE_AWAITED) if hurried else (_DEFAULT_SECONDS, _SHARE_OF_TIME)
+        )
+        every = self._every or max(usual, min(self._cost_seconds / share, _LONGEST_SECONDS))
         return time.monotonic() - self._began >= min(
             every, self._opened.outputs.longest_cut_seconds
         )

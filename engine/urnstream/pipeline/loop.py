@@ -209,7 +209,7 @@ class _Loop:
                 self._opened.job.stages.report_unmatched(state)
             # A replay that has accepted nothing may be a mistake, which must stay repeatable.
             ready = self._uncommitted and (self._follow or summary.accepted) and not sort
-            if self._committer.due() and ready:
+            if self._committer.due(behind=busy) and ready:
                 self._commit(last=False)
             summary.seconds, summary.progress = time.monotonic() - began, step.progress
             self._watch(summary)
