@@ -219,7 +219,7 @@ def merge(
 
     startup.prepare()
     merged = merge_saved([*map(location, states)], location(output))
-    log.info("Merged %d states into %s: %s keys.", len(states), output, f"{len(merged):,}")
+    log.info("Merged %d state(s) into %s: %s keys.", len(states), output, f"{len(merged):,}")
 
 
 app.command()(quality.evaluate)

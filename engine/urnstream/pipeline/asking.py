@@ -90,7 +90,7 @@ class Asker:
             settings = replace(
                 settings, odds="asked", lay="asked" if sides > 1 else None, pending=None
             )
-        elif not settings.pending or self.table.model.context:  # a price's context is not kept
+        elif not settings.pending or self.table.model.context:  # a question has its own context
             settings = replace(settings, odds=None)
         return Stages(settings, self.table.model, live=True, asked=True)
 

@@ -260,7 +260,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         float | None, _quoting("N", "Skew for each contract held. Default: 0.001.")
     ] = None
     max_position: Annotated[
-        float | None, _quoting("N", "Quote no side that would pass this net exposure.")
+        float | None, _quoting("N", "Quote no side that adds to a net exposure this large.")
     ] = None
     alarm: Annotated[
         Names,
