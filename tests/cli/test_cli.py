@@ -174,9 +174,10 @@ def test_a_number_may_begin_with_its_point():
     assert rows[0] == rows[1] != command("replay", "log.csv", *JOB).stdout
 
 
-def test_a_list_may_repeat_and_a_context_that_tells_nothing_is_named():
+def test_context_may_repeat_and_one_that_tells_nothing_is_named():
     Path("log.csv").write_text("a,b,c,o\n" + "x,y,home,H\nx,y,away,A\n" * 20)
-    job = ["--key", "a", "--key", "b", "--outcome", "o", "--context", "c", "--state", "state"]
-    assert json_lines(command("replay", "log.csv", *job).stdout)[0]["key"] == "x|y"
+    job = ["--key", "a", "--outcome", "o", "--context", "c", "--context", "b", "--state", "state"]
+    command("replay", "log.csv", *job)
+    assert DirichletState.load("state").model.context == ("c", "b")
     assert not command("predict", "state", "--context", "c=home").stderr.count("c =")
     assert "learned of c = 'Home'" in command("predict", "state", "--context", "c=Home").stderr

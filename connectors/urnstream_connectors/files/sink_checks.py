@@ -79,8 +79,12 @@ def _keep_aside(path: Path) -> None:
     """The input that gave these rows may be gone too."""
     kept = path.with_name(f".{path.name}.replaced")
     shutil.rmtree(kept, ignore_errors=True)
-    with suppress(OSError):  # an output that is mounted by itself cannot be renamed
-        path.replace(kept)
+    with suppress(PermissionError):  # an output can be writable in a folder that is not
+        kept.unlink(missing_ok=True)
+        if path.is_dir():
+            shutil.copytree(path, kept)
+        else:
+            shutil.copyfile(path, kept)
         logging.getLogger("urnstream").warning(
-            "The state that wrote %s is gone, so it starts again. Its rows are in %s.", path, kept
+            "The state that wrote %s is gone, so it starts again. A copy is in %s.", path, kept
         )

@@ -18,7 +18,6 @@ from urnstream.cli.options import (
     Assignments,
     Config,
     Inputs,
-    joined,
     settings_from,
     settings_options,
 )
@@ -185,7 +184,7 @@ def predict(
     for_people = sys.stdout.isatty() and not (output or output_format)
     asked = (horizon, level) if intervals else (None, None)
     if any(value is not None for value in flags.values()):
-        given = gather(joined(flags) | {"layout": "long" if for_people else layout, "top": top})
+        given = gather(flags | {"layout": "long" if for_people else layout, "top": top})
         job = open_newest(path, read_header).job
         rows = signals_for(loaded.table, job, keys or None, given, *asked, at, values)
         if for_people:

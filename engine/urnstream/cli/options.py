@@ -9,9 +9,8 @@ import typer
 
 from urnstream.base.durable import local_path
 from urnstream.base.errors import UrnstreamError
-from urnstream.pipeline.settings import DECLARED, Names, Settings, gather, in_panels
+from urnstream.pipeline.settings import Settings, gather, in_panels
 
-_PANELS = {declared["panel"] for declared in DECLARED.values()}
 Command = TypeVar("Command", bound=Callable[..., None])
 Inputs = Annotated[
     list[str] | None,
@@ -38,16 +37,9 @@ def settings_from(
         if not (match := re.fullmatch(r"(\w+)\.([\w-]+)=(.*)", assignment)):
             raise UrnstreamError("Write --set as connector.name=value, as in kafka.start=latest.")
         tables.setdefault(match[1], {})[match[2]] = match[3]
-    given = {**tables, "inputs": inputs or None, **joined(flags)}
-    return gather(given, config and local_path(config))
-
-
-def joined(flags: dict[str, Any]) -> dict[str, Any]:
-    """`--key a --key b` is `--key a,b`."""
-    lists = (name for name, hint in in_panels(*_PANELS).items() if get_args(hint)[0] == Names)
-    return flags | {
-        name: ",".join(flags[name]) for name in lists if isinstance(flags.get(name), list)
-    }
+    if flags.get("context"):
+        flags = flags | {"context": ",".join(flags["context"])}
+    return gather({**tables, "inputs": inputs or None, **flags}, config and local_path(config))
 
 
 def settings_options(*panels: str, leave_out: Container[str] = ()) -> Callable[[Command], Command]:
@@ -78,7 +70,7 @@ def _parameter(name: str, hint: Any) -> inspect.Parameter:
         show_default=False,
     )
     # Values stay text here, so that flags and config files are checked by the same code.
-    repeats = kind in (Names, list[str] | None)
+    repeats = kind == list[str] | None or name == "context"  # which `predict` takes one at a time
     typed = bool | None if switch else list[str] | None if repeats else str | None
     annotation = Annotated[typed, option]  # type: ignore[valid-type]
     return inspect.Parameter(
