@@ -58,7 +58,7 @@ def _object(value: Any) -> Mapping[Any, Any]:
     """From JSON text, a struct or a map. Anything else is the value of no label."""
     try:
         return _OBJECT.decode(value) if isinstance(value, str) else dict(value)
-    except (ValueError, TypeError):
+    except (msgspec.DecodeError, ValueError, TypeError):
         return {} if value is None else {"": value}
 
 
