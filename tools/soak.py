@@ -71,11 +71,12 @@ class Files:
     def __init__(self, folder, output="out.csv"):
         self.log, self.output, self.sends = folder / "log.jsonl", folder / output, 0
         self.log.touch()
+        self.rotates = False  # a new state begins at the current file, so not before its first run
         self.arguments = [self.log, "-o", self.output]
 
     def send(self, events):
         self.sends += 1
-        if self.sends % 250 == 0:
+        if self.rotates and self.sends % 250 == 0:
             self.log.rename(f"{self.log}-{20000000 + self.sends}")
         with self.log.open("a") as file:
             file.writelines(json.dumps(event) + "\n" for event in events)
@@ -219,7 +220,10 @@ def soak(feed, folder, kills, seed=0):
     with ThreadPoolExecutor(1) as thread:
         growing = thread.submit(grow)
         try:
-            torn = sum(kill(MOMENTS[i % 3], rng) for i in range(kills))
+            torn = 0
+            for i in range(kills):
+                torn += kill(MOMENTS[i % 3], rng)
+                feed.rotates = True
         finally:
             stop.set()
     with running(feed.arguments, state) as process:

@@ -29,7 +29,9 @@ class Snapshot:
         records.before_write = self._copy
 
     def blocks(self) -> Iterator[pa.RecordBatch]:
-        slots, step = np.flatnonzero(self._wanted), record_rows.rows_per_block(self._records)
+        with self._lock:  # NumPy gives junk indices if the stream clears a flag meanwhile
+            slots = np.flatnonzero(self._wanted)
+        step = record_rows.rows_per_block(self._records)
         for start in range(0, max(len(slots), 1), step):
             for piece in np.array_split(slots[start : start + step], 8):  # brief holds of the lock
                 self._copy(piece)
