@@ -14,7 +14,7 @@ import pytest
 
 from support import LABELS, ROOT, assert_same_rows, assert_same_state, csv_text, priced, stream
 from urnstream import DirichletState, UrnstreamError, replay
-from urnstream.pipeline.settings import gather
+from urnstream.pipeline.config import gather
 
 pytest.importorskip("pyspark")
 

@@ -22,7 +22,8 @@ from urnstream.cli.options import (
     settings_options,
 )
 from urnstream.cli.state import app as state_commands
-from urnstream.pipeline.settings import Settings, gather
+from urnstream.pipeline.config import gather
+from urnstream.pipeline.settings import Settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 log = logging.getLogger("urnstream")

@@ -9,7 +9,8 @@ import typer
 
 from urnstream.base.durable import local_path
 from urnstream.base.errors import UrnstreamError
-from urnstream.pipeline.settings import Settings, gather, in_panels
+from urnstream.pipeline.config import gather
+from urnstream.pipeline.settings import Settings, in_panels
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Inputs = Annotated[

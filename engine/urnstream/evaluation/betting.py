@@ -18,9 +18,10 @@ from urnstream.evaluation.strategies import Betting, MarketMaking
 from urnstream.kernels.pricing.books import ENTRY
 from urnstream.kernels.pricing.lists import LENGTH
 from urnstream.markets.quoting import Terms
+from urnstream.pipeline.config import gather
 from urnstream.pipeline.destinations import require_writable
 from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
-from urnstream.pipeline.settings import Settings, check_combination, gather, in_panels
+from urnstream.pipeline.settings import Settings, check_combination, in_panels
 
 MIN_EDGE = 0.05
 

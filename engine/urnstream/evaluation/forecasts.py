@@ -21,9 +21,10 @@ from urnstream.base.labels import TEXT
 from urnstream.events.key_index import KeyIndex
 from urnstream.events.tables import columns_of
 from urnstream.model.settings import Model
+from urnstream.pipeline.config import gather
 from urnstream.pipeline.job import fields_of
 from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
-from urnstream.pipeline.settings import Settings, gather, in_panels
+from urnstream.pipeline.settings import Settings, in_panels
 from urnstream.pipeline.shaped_source import shape_of
 from urnstream.state.forecasts import ForecastBatch
 

@@ -119,6 +119,11 @@ class Model:
             **spans,
         )
         learns = "context" if context else "previous" if previous else "adaptive"
+        if given["adaptive"] is False and model.contextual:
+            raise UrnstreamError(
+                f"{learns} needs the adaptive model, which is turned off. Leave out --no-adaptive "
+                f"(or adaptive=False), or count into a new state without {learns}."
+            )
         if len(ways := [n for n in ("half_life", "window", learns) if getattr(model, n)]) > 1:
             raise UrnstreamError(f"{' and '.join(ways)} each set how to forget. Give only one.")
         if model.adaptive and markets:
@@ -161,7 +166,9 @@ class Model:
 
     def settings_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The settings after some changes. Outcomes keep their prior wherever they move."""
-        settings = self.settings() | dict(changes)
+        settings = self.settings()
+        settings["adaptive"] = self.adaptive or None  # False means that the user turned it off
+        settings |= changes
         if "prior" not in changes and isinstance(settings["prior"], list):
             named = dict(zip(self.outcomes, self.prior, strict=True))
             labels = settings["outcomes"] = check_outcomes(settings["outcomes"])

@@ -18,8 +18,9 @@ from urnstream.events.outcomes import Outcomes
 from urnstream.markets.columns import label_hashes, values_of
 from urnstream.markets.feed_format import format_of, with_prices
 from urnstream.markets.position_stage import realised_profit
+from urnstream.pipeline.config import gather
 from urnstream.pipeline.inheritance import continued
-from urnstream.pipeline.settings import Names, Settings, check_combination, gather, split
+from urnstream.pipeline.settings import Names, Settings, check_combination, split
 from urnstream.pipeline.stages import Stages
 from urnstream.state.forecasts import ForecastBatch
 from urnstream.state.key_table import KeyTable

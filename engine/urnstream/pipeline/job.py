@@ -19,7 +19,8 @@ from urnstream.events.shaping import Shape
 from urnstream.events.tables import decode_table
 from urnstream.markets.columns import values_of
 from urnstream.model.settings import Model, Span
-from urnstream.pipeline.settings import DECLARED, Settings, check_combination, gather, split
+from urnstream.pipeline.config import gather
+from urnstream.pipeline.settings import DECLARED, Settings, check_combination, split
 from urnstream.pipeline.shaped_source import shape_of
 from urnstream.pipeline.side_files import read_table
 from urnstream.pipeline.stages import Stages

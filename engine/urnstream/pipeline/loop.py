@@ -22,12 +22,13 @@ from urnstream.markets.feed_format import require_fit
 from urnstream.model.settings import Model
 from urnstream.pipeline.catch_up import catch_up
 from urnstream.pipeline.commit import Commits, Committer
+from urnstream.pipeline.config import gather
 from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
 from urnstream.pipeline.ordering import sorted_steps
 from urnstream.pipeline.recovery import Recovered, recover
 from urnstream.pipeline.requoting import Requoter
-from urnstream.pipeline.settings import Settings, gather
+from urnstream.pipeline.settings import Settings
 from urnstream.pipeline.write_queue import WriteQueue
 from urnstream.state.dirichlet import DirichletState
 from urnstream.state.forecasts import ForecastBatch

@@ -1,19 +1,12 @@
 """The settings of a replay or a run. Flags, config files and Python all give these same names."""
 
-import difflib
-import os
-import re
-import tomllib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from datetime import timedelta
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from urnstream.base.errors import UrnstreamError, quoted
+from urnstream.base.errors import UrnstreamError
 
 
 def option(
@@ -28,12 +21,14 @@ def option(
     tables: bool = False,
     by_outcome: bool = False,
 ) -> msgspec.Meta:
-    """All that is declared of a setting. The first four arguments are for the command line.
+    """Declare a setting. The first four arguments are for the command line.
 
-    A `restart` takes a setting that is left out from its checkpoint, and refuses to change one that
-    is fixed. It `needs` each of some others, where `a|b` means either. One of the `model` is an
-    argument of `DirichletState`, which keeps it. `tables` lets `update_many` and Spark's call
-    take it. A list `by_outcome` may go with the outcomes by position.
+    restart: `inherited` comes from the checkpoint when it is left out, `fixed` does too and cannot
+        be changed, and `afresh` is not among the checkpoint's job settings.
+    needs, excludes: other settings that must, or must not, be given with it. `a|b` means either.
+    model: it is an argument of `DirichletState`, and is saved with the state.
+    tables: `update_many` and Spark's `forecasts` take it.
+    by_outcome: it is a list that may be paired with the outcomes by position.
     """
     return msgspec.Meta(description=description, extra=dict(locals()))
 
@@ -43,8 +38,6 @@ _column = partial(option, "Input", tables=True)
 _rows = partial(option, "Output", tables=True)
 _quoting = partial(option, "Quotes", tables=True, needs=["quotes"])
 _pricing = partial(option, "Odds", tables=True, needs=["odds"])
-
-_SEE_HELP = "See `urnstream replay --help`. Those under 'Options' are flags only."
 
 Text = str | None
 Names = str | list[Any] | None
@@ -361,17 +354,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return not (self.outcomes or self.counts or self.markets or self.open or self.moves)
 
 
-_HINTS = {name: h for name, h in Settings.__annotations__.items() if hasattr(h, "__metadata__")}
-DECLARED: dict[str, dict[str, Any]] = {name: h.__metadata__[0].extra for name, h in _HINTS.items()}
+HINTS = {name: h for name, h in Settings.__annotations__.items() if hasattr(h, "__metadata__")}
+DECLARED: dict[str, dict[str, Any]] = {name: h.__metadata__[0].extra for name, h in HINTS.items()}
 """The arguments of each setting's `option`."""
 
 
 def in_panels(*panels: str) -> dict[str, Any]:
     """The names and annotations of the settings that the command line shows in these panels."""
-    return {name: hint for name, hint in _HINTS.items() if DECLARED[name]["panel"] in panels}
+    return {name: hint for name, hint in HINTS.items() if DECLARED[name]["panel"] in panels}
 
 
 def unmet_need(settings: Settings, name: str) -> str | None:
+    """The first setting that this one needs and that was not given."""
     choices = (need.split("|") for need in DECLARED[name]["needs"])
     return next(
         (names[0] for names in choices if not any(getattr(settings, n) for n in names)), None
@@ -381,13 +375,13 @@ def unmet_need(settings: Settings, name: str) -> str | None:
 def check_combination(settings: Settings) -> None:
     for name in (name for name in DECLARED if getattr(settings, name)):
         if need := unmet_need(settings, name):
-            raise UrnstreamError(f"{_flag(name)} needs {_flag(need)}. Give that too.")
+            raise UrnstreamError(f"{flag(name)} needs {flag(need)}. Give that too.")
         for other in DECLARED[name]["excludes"]:
             if getattr(settings, other):
-                raise UrnstreamError(f"{_flag(name)} cannot go with {_flag(other)}. Give only one.")
+                raise UrnstreamError(f"{flag(name)} cannot go with {flag(other)}. Give only one.")
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
@@ -402,66 +396,3 @@ def _prior(prior: Any) -> Any:
         pairs = (part.rpartition("=") for part in prior.split(","))
         return {label.strip(): value for label, _, value in pairs}
     return split(prior) if isinstance(prior, str) and "," in prior else prior
-
-
-def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> Settings:
-    """The settings in a config file, overridden by those given."""
-    values = _read(Path(config)) if config else {}
-    if hasattr(given.get("inputs"), "columns"):
-        raise UrnstreamError(
-            "This reads files and topics, not a table. For a table, call "
-            "DirichletState(...).update_many(table, key=..., outcome=...)."
-        )
-    for name, value in given.items():
-        if isinstance(value, dict) and name not in Settings.__struct_fields__:
-            values[name] = values.get(name, {}) | value
-        elif value is not None:
-            values[name] = _plain(value)
-    for name in ("inputs", "derive"):
-        if isinstance(values.get(name), str):
-            values[name] = [values[name]]
-    if isinstance(values.get("derive"), dict):
-        values["derive"] = [f"{name}={sql}" for name, sql in values["derive"].items()]
-    known = Settings.__struct_fields__
-    for name in [name for name in values if name not in known]:
-        if not isinstance(values[name], dict):
-            close = difflib.get_close_matches(name, known, 1, cutoff=0.75)
-            remedy = f"Did you mean {close[0]!r}?" if close else _SEE_HELP
-            raise UrnstreamError(f"There is no setting {quoted(name)}. {remedy}")
-        values["connectors"] = {**values.get("connectors", {}), name: values.pop(name)}
-    for name, hint in _HINTS.items():
-        if hint.__origin__ == float | None and isinstance(values.get(name), str):
-            with suppress(ValueError):  # msgspec takes only JSON's spellings, and .5 is not one
-                values[name] = float(values[name])
-    try:
-        return msgspec.convert(values, Settings, strict=False)
-    except msgspec.ValidationError as error:
-        name = re.findall(r"at `\$\.(\w+)", str(error))[-1]
-        meta = getattr(Settings.__annotations__[name], "__metadata__", None)
-        usage = f"{meta[0].extra['metavar']}: {meta[0].description}" if meta else f"({error})"
-        raise UrnstreamError(
-            f"{name} cannot be {quoted(values[name])}. Use {_flag(name)} {usage}"
-        ) from None
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds()}s"
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UrnstreamError(
-            f"Cannot read the config {path}: {error}. Give TOML in UTF-8."
-        ) from None
-    values = {name.replace("-", "_"): value for name, value in table.items()}
-    if isinstance(values.get("no_intervals"), bool):
-        values["intervals"] = not values.pop("no_intervals")
-    return values

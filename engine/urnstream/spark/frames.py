@@ -13,8 +13,8 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import TEXT
+from urnstream.pipeline.config import gather
 from urnstream.pipeline.job import table_job
-from urnstream.pipeline.settings import gather
 from urnstream.spark import batch, streaming
 from urnstream.spark.task import Assignment, Task, require_independent_keys
 from urnstream.state.dirichlet import DirichletState

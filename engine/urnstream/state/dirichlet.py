@@ -55,7 +55,7 @@ class DirichletState:
         half_life: SpanLike | None = None,
         window: SpanLike | None = None,
         dispersion: str = "auto",
-        adaptive: bool = False,
+        adaptive: bool | None = None,
         intervals: bool = True,
         *,
         markets: Any = None,

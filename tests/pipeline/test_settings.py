@@ -1,0 +1,24 @@
+"""Settings that contradict each other are refused, wherever they were given."""
+
+from pathlib import Path
+
+import pytest
+
+from urnstream import DirichletState, UrnstreamError, replay
+
+JOB = {"key": "team", "outcome": "result", "outcomes": "H,A"}
+
+
+@pytest.mark.parametrize("learned", [{"context": ["away"]}, {"previous": 1}])
+def test_the_adaptive_model_cannot_be_turned_off_under_a_context(learned):
+    Path("log.csv").write_text("team,away,result\na,b,H\na,c,A\n")
+    refusal = f"{next(iter(learned))} needs the adaptive model"
+    with pytest.raises(UrnstreamError, match=refusal):
+        DirichletState(["H", "A"], adaptive=False, **learned)
+    with pytest.raises(UrnstreamError, match=refusal):
+        replay("log.csv", adaptive=False, **JOB, **learned)
+
+    assert replay("log.csv", state="state", **JOB, **learned).state.model.adaptive
+    with pytest.raises(UrnstreamError, match=refusal):
+        replay("log.csv", state="state", adaptive=False)
+    assert replay("log.csv", state="state").state.predict("a").seq == 2
