@@ -10,7 +10,7 @@ from itertools import count
 
 import pytest
 
-from support import wait_until
+from support import skip_unless_required, wait_until
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -121,8 +121,7 @@ class Page:
 @contextmanager
 def chromium():
     if not shutil.which("chromium"):
-        stop = pytest.fail if os.environ.get("REQUIRE_BROWSER") else pytest.skip
-        stop("chromium is not on PATH")
+        skip_unless_required("REQUIRE_BROWSER", "chromium is not on PATH")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         flags = [*FLAGS.split(), f"--user-data-dir={profile}"]
         flags += ["--no-sandbox"] if os.geteuid() == 0 else []  # it will not start as root with one

@@ -1,6 +1,8 @@
 """Streams, slow obvious twins and comparisons that several test files share."""
 
 import json
+import logging
+import os
 import subprocess
 import sys
 import threading
@@ -9,11 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
+import pytest
+from typer.testing import CliRunner
 
-from urnstream import DirichletState, run
+from urnstream import DirichletState, UrnstreamError, run
+from urnstream.cli.main import app
+from urnstream.cli.serving import MESSAGES
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("urnstream"))
@@ -61,6 +68,11 @@ def counts_from_scratch(history, half_life=None, half_life_seconds=None, now=Non
     return np.array(list(counts.values()))
 
 
+def cells(rows, name="p_{}"):
+    """A matrix of the columns that have this name, one for each of the LABELS."""
+    return np.column_stack([rows[name.format(label)] for label in LABELS])
+
+
 def assert_same_rows(actual, expected):
     assert actual.column_names == expected.column_names
     assert len(actual) == len(expected)
@@ -94,13 +106,53 @@ def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+def read_json_lines(path):
+    return json_lines(Path(path).read_text())
+
+
+def append(path, content):
+    with open(path, "ab") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def append_records(path, start, stop):
+    """Records by their numbers, under a header. Every tenth is bad."""
+    with open(path, "a") as file:
+        file.write("" if file.tell() else "key,outcome\n")
+        for i in range(start, stop):
+            file.write(f"k{i % 7},{f'bad{i}' if i % 10 == 9 else 'HDA'[i * i % 11 % 3]}\n")
+
+
+def cli(*arguments, ok=True):
+    """A command within this process, which saves a second of imports."""
+    log = logging.getLogger("urnstream")
+    log.addHandler(MESSAGES)
+    log.setLevel(logging.INFO)
+    try:
+        done = CliRunner().invoke(app, [*map(str, arguments)])
+    finally:
+        log.removeHandler(MESSAGES)
+        log.setLevel(logging.NOTSET)
+    if not isinstance(done.exception, UrnstreamError | SystemExit | None):
+        raise done.exception
+    stderr = done.stderr + str(done.exception or "")
+    assert (done.exit_code == 0) == ok, stderr
+    return SimpleNamespace(stdout=done.stdout, stderr=stderr)
+
+
 def command(*arguments, ok=True, **options):
+    """The installed command, for what needs a process: its input, environment or exit."""
     done = subprocess.run(
         [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=180, **options
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == ok, done.stderr
     return done
+
+
+def skip_unless_required(variable, reason):
+    """For a server or a program that is missing. CI sets the variable, so that nothing skips."""
+    (pytest.fail if os.environ.get(variable) else pytest.skip)(str(reason))
 
 
 def wait_until(condition, seconds=90):

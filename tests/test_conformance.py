@@ -11,7 +11,7 @@ from urnstream_connectors.files import sink, source
 from urnstream_connectors.files.text_reader import idle
 
 
-def check_file_source(create, name="log.jsonl"):
+def check_file_source(create, name="log.jsonl", **patience):
     Path(name).write_text("key,outcome\n" * name.endswith("csv"))
     spell = json.dumps if name.endswith("jsonl") else lambda record: ",".join(record.values())
 
@@ -19,7 +19,7 @@ def check_file_source(create, name="log.jsonl"):
         with open(name, "a") as file:
             file.writelines(spell(record) + "\n" for record in records)
 
-    check_source(create, name, append, patience_seconds=2)
+    check_source(create, name, append, **patience)
 
 
 def check_file_sink(create, name="out.jsonl"):
@@ -48,7 +48,7 @@ def altered(create, method, change):
     return create_altered
 
 
-def tidy(batch, **changes):
+def changed(batch, **changes):
     return batch and replace(batch, **changes)
 
 
@@ -61,12 +61,13 @@ def tidy(batch, **changes):
         ("read", lambda read, limit: read(limit + 1), "over the limit"),
         ("read", lambda read, limit: read(limit) and read(limit), "a first reading"),
         ("read", lambda read, limit: read(limit) or idle(["key", "outcome"]), "neither finished"),
-        ("read", lambda read, limit: tidy(read(limit), locate=lambda rows: []), "locate"),
+        ("read", lambda read, limit: changed(read(limit), locate=lambda rows: []), "locate"),
     ],
 )
 def test_a_broken_source_fails(method, change, breach):
+    patience = {"patience_seconds": 2} if breach == "neither finished" else {}  # which it uses up
     with pytest.raises(AssertionError, match=breach):
-        check_file_source(altered(source.create, method, change))
+        check_file_source(altered(source.create, method, change), **patience)
 
 
 def test_a_source_that_does_not_follow_fails():

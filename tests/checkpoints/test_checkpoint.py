@@ -84,9 +84,7 @@ def test_other_files_are_named(saved, monkeypatch):
         DirichletState.load(PATH)
 
 
-def test_partial_checkpoints_add_up_while_the_stream_goes_on(monkeypatch):
-    monkeypatch.setattr("urnstream.checkpoints.store._ALWAYS_WHOLE_KEYS", 0)
-    monkeypatch.setattr("urnstream.checkpoints.store._CHECKPOINTS_PER_SWEEP", 5)
+def test_partial_checkpoints_add_up_while_the_stream_goes_on(partial_checkpoints):
     state, folder, rng = DirichletState(LABELS), Path("state"), np.random.default_rng(0)
 
     def count(keys):

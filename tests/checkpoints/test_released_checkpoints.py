@@ -1,6 +1,6 @@
 """A checkpoint of any released format opens, whole, and goes on as an unbroken run would.
 
-The files under `checkpoints/` were saved by the release of their format from the first half of
+The files in the numbered folders were saved by the release of their format from the first half of
 EVENTS, or the weighted ones from its first 30. They are never written again.
 """
 
@@ -38,16 +38,16 @@ SIGNALS |= {"stale": "30s", "alarm": "0.4,0.3,0.3", "odds": "H_odds,D_odds,A_odd
 SIGNALS |= {"market_prior": "learn", "intervals": False}
 
 
-def half(part):
+def events(part):
     return {name: values[part] for name, values in EVENTS.items()}
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_format_1(name):
     unbroken = DirichletState(LABELS, **MODELS[name])
-    unbroken.update_many(half(slice(600)), **OPTIONS)
+    unbroken.update_many(events(slice(600)), **OPTIONS)
     opened = DirichletState.load(ROOT / f"tests/checkpoints/1/{name}.parquet")
-    rows = [state.update_many(half(slice(600, None)), **OPTIONS) for state in (opened, unbroken)]
+    rows = [state.update_many(events(slice(600, None)), **OPTIONS) for state in (opened, unbroken)]
     if name == "adaptive":  # format 1 had not measured how long a key's swings last
         ahead = [n for n in rows[0].column_names if n.startswith(("count_", "dispersion"))]
         assert rows[0]["dispersion"].to_numpy().min() > 10, "the keys are still widened"
@@ -58,9 +58,9 @@ def test_format_1(name):
 @pytest.mark.parametrize("name", WEIGHTED)
 def test_format_1_gains_the_sizes_of_its_events(name):
     settings, weight = WEIGHTED[name]
-    settings |= {"outcomes": LABELS, "horizon": 5}
+    settings = settings | {"outcomes": LABELS, "horizon": 5}
     unbroken = DirichletState(**settings)
-    unbroken.update_many(half(slice(30)), time="time", weight=weight)
+    unbroken.update_many(events(slice(30)), time="time", weight=weight)
     opened = DirichletState.load(ROOT / f"tests/checkpoints/1/{name}.parquet")
     assert_same_rows(opened.predict_many(), unbroken.predict_many())
 
@@ -68,7 +68,7 @@ def test_format_1_gains_the_sizes_of_its_events(name):
 def test_format_1_keeps_what_signals_remember():
     shutil.copytree(ROOT / "tests/checkpoints/1/signals", "state")
     Path("all.csv").write_text(csv_text(pa.table(EVENTS)))
-    Path("rest.csv").write_text(csv_text(pa.table(half(slice(600, None)))))
+    Path("rest.csv").write_text(csv_text(pa.table(events(slice(600, None)))))
     replay("all.csv", output="unbroken.csv", **SIGNALS)
     replay("rest.csv", output="rows.csv", state="state")
     assert_same_rows(pa.csv.read_csv("rows.csv"), pa.csv.read_csv("unbroken.csv")[600:])

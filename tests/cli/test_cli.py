@@ -1,4 +1,4 @@
-"""The installed command, as a user runs it."""
+"""The commands, as a user runs them."""
 
 import os
 import pty
@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from support import COMMAND, LABELS, assert_same_state, command, csv_text, json_lines, stream
+from support import COMMAND, LABELS, assert_same_state, cli, command, csv_text, json_lines, stream
 from urnstream import DirichletState
 
 JOB = ["--key", "key", "--outcome", "outcome"]
@@ -48,13 +48,13 @@ def test_flags_win_over_the_config():
         'inputs = "log.csv"\nkey = "key"\noutcome = "outcome"\noutcomes = ["H", "D"]\n'
         "no-intervals = true\nhalf_life = 1\n[prior]\nH = 9\n"
     )
-    rows = json_lines(command("replay", "-c", "job.toml", "--prior", "H=2,D=3").stdout)
+    rows = json_lines(cli("replay", "-c", "job.toml", "--prior", "H=2,D=3").stdout)
     assert (rows[2]["n"], rows[2]["p_H"], len(rows[2])) == (1.5, 3.5 / 6.5, 7)
 
 
 def test_predict():
-    command("replay", "log.csv", *JOB, "--state", "state")
-    done = command("predict", "state", "a", "new", "--horizon", 1)
+    cli("replay", "log.csv", *JOB, "--state", "state")
+    done = cli("predict", "state", "a", "new", "--horizon", 1)
     rows = json_lines(done.stdout)
     assert [(row["seq"], row["p_H"], row["count_upper_H"]) for row in rows] == [
         (2, 0.75, 1),
@@ -70,21 +70,21 @@ def test_merge_adds_states_and_remembers_what_they_read():
     events = stream(100)
     for name, part in (("a", events[:50]), ("b", events[50:])):
         Path(f"{name}.csv").write_text(csv_text(part))
-        command("replay", f"{name}.csv", *JOB, "--state", name, "--dispersion", "model")
-    command("merge", "a", "b", "-o", "both")
-    assert command("replay", "a.csv", "b.csv", *JOB, "--state", "both").stdout == ""
+        cli("replay", f"{name}.csv", *JOB, "--state", name, "--dispersion", "model")
+    cli("merge", "a", "b", "-o", "both")
+    assert cli("replay", "a.csv", "b.csv", *JOB, "--state", "both").stdout == ""
     whole = DirichletState(sorted(LABELS), dispersion="model")
     whole.update_many(events)
     assert_same_state(DirichletState.load("both"), whole)
-    assert "counted twice" in command("merge", "both", "a", "-o", "c.parquet", ok=False).stderr
+    assert "counted twice" in cli("merge", "both", "a", "-o", "c.parquet", ok=False).stderr
     Path("log.parquet").write_text("precious")
-    assert "not a saved state" in command("merge", "a", "-o", "log.parquet", ok=False).stderr
-    command("merge", "a", "-o", "copy")
-    assert "--key" in command("replay", "b.csv", *JOB[2:], "--state", "copy", ok=False).stderr
+    assert "not a saved state" in cli("merge", "a", "-o", "log.parquet", ok=False).stderr
+    cli("merge", "a", "-o", "copy")
+    assert "--key" in cli("replay", "b.csv", *JOB[2:], "--state", "copy", ok=False).stderr
     Path("a.csv").write_text(csv_text(events[:51]))
-    command("replay", "a.csv", *JOB, "--state", "longer")
-    assert "counted twice" in command("merge", "a", "longer", "-o", "c.parquet", ok=False).stderr
-    assert "overwrite an input" in command("merge", "a", "b", "-o", "a", ok=False).stderr
+    cli("replay", "a.csv", *JOB, "--state", "longer")
+    assert "counted twice" in cli("merge", "a", "longer", "-o", "c.parquet", ok=False).stderr
+    assert "overwrite an input" in cli("merge", "a", "b", "-o", "a", ok=False).stderr
 
 
 @pytest.mark.parametrize(
@@ -148,9 +148,9 @@ def test_a_signal_loses_no_row_in_a_full_unbuffered_pipe(form):
     environment = os.environ | {"PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment) as process:
         start = process.stdout.read(10)
-        time.sleep(0.5)
+        time.sleep(0.2)  # for the pipe to fill
         process.terminate()
-        time.sleep(0.2)
+        time.sleep(0.2)  # for the signal to cut the write short
         text = start + process.stdout.read()
     assert len((pl.read_ndjson if form == "jsonl" else pl.read_parquet)(text)) == 4000
 
@@ -170,14 +170,14 @@ def test_a_third_partys_sink_finds_that_arrow_has_pandas():
 
 
 def test_a_number_may_begin_with_its_point():
-    rows = [command("replay", "log.csv", *JOB, "--level", text).stdout for text in (".9", "0.9")]
-    assert rows[0] == rows[1] != command("replay", "log.csv", *JOB).stdout
+    rows = [cli("replay", "log.csv", *JOB, "--level", text).stdout for text in (".9", "0.9")]
+    assert rows[0] == rows[1] != cli("replay", "log.csv", *JOB).stdout
 
 
 def test_context_may_repeat_and_one_that_tells_nothing_is_named():
     Path("log.csv").write_text("a,b,c,o\n" + "x,y,home,H\nx,y,away,A\n" * 20)
     job = ["--key", "a", "--outcome", "o", "--context", "c", "--context", "b", "--state", "state"]
-    command("replay", "log.csv", *job)
+    cli("replay", "log.csv", *job)
     assert DirichletState.load("state").model.context == ("c", "b")
-    assert not command("predict", "state", "--context", "c=home").stderr.count("c =")
-    assert "learned of c = 'Home'" in command("predict", "state", "--context", "c=Home").stderr
+    assert not cli("predict", "state", "--context", "c=home").stderr.count("c =")
+    assert "learned of c = 'Home'" in cli("predict", "state", "--context", "c=Home").stderr

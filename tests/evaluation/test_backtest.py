@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import LABELS, command, csv_text, priced
+from support import LABELS, cli, csv_text, priced
 from urnstream import UrnstreamError, backtest
 
 LOG = Path("log.csv")
 JOB = {"key": "key", "outcome": "outcome", "odds": "H_odds,D_odds,A_odds"}
 
 
-def test_figures_match_a_plain_loop(monkeypatch):
-    monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", 97)
+def test_figures_match_a_plain_loop(batch_rows):
+    batch_rows(97)
     events, counts, profits, bets, losses = priced(800), defaultdict(Counter), [0], 0, [0, 0]
     LOG.write_text(csv_text(events))
     for event in events.to_pylist():
@@ -46,10 +46,10 @@ def test_it_loses_to_a_fair_market_and_beats_a_biased_one(bias, sign):
 def test_the_command():
     LOG.write_text(csv_text(priced(500)))
     arguments = ["backtest", LOG, *(f"--{name}={value}" for name, value in JOB.items())]
-    found = json.loads(command(*arguments, "--json", "--kelly", 0.25, "--report", "r.html").stdout)
+    found = json.loads(cli(*arguments, "--json", "--kelly", 0.25, "--report", "r.html").stdout)
     assert 0 < found["turnover"] < 0.25 * found["events"] == 125
     assert "Would these bets have paid?" in Path("r.html").read_text()
-    assert "worst drawdown" in command(*arguments).stdout
+    assert "worst drawdown" in cli(*arguments).stdout
 
 
 def test_a_log_that_runs_backwards_must_be_sorted():

@@ -13,12 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.stats import binom
 
-from support import LABELS, assert_same_rows, command, stream
+from support import LABELS, assert_same_rows, cli, stream
 from urnstream import DirichletState, UrnstreamError, evaluate
 from urnstream.evaluation import page
 from urnstream.evaluation.key_errors import KeyErrors
 from urnstream.evaluation.means import RunningMeans
-from urnstream.pipeline import loop
 
 COLUMNS = {"key": "key", "outcome": "outcome"}
 MODELS = [{}, {"half_life": 20}, {"half_life": "1h"}, {"window": 30}, {"adaptive": True}]
@@ -113,10 +112,10 @@ def test_intervals_meet_each_keys_next_events(horizon):
 
 
 @pytest.mark.parametrize("settings", [{"outcomes": LABELS}, {"open": True}], ids=str)
-def test_batch_size_changes_nothing(settings, monkeypatch):
+def test_batch_size_changes_nothing(settings, batch_rows):
     settings = settings | {"time": "time", "weight": "weight", "horizon": 10}
     whole = evaluated(stream(2500), **settings).to_dict()
-    monkeypatch.setattr(loop, "MAX_BATCH_ROWS", 37)
+    batch_rows(37)
     assert evaluated(stream(2500), **settings).to_dict() == whole
 
 
@@ -186,14 +185,14 @@ def test_the_command_prints_json_and_keeps_labels_as_text():
     rows = [json.dumps({"key": key, "outcome": [label, "ok"][i % 2]}) for i in range(2000)]
     Path("log.jsonl").write_text("\n".join(rows))
     Path("job.toml").write_text('key = "key"\noutcome = "outcome"\nstate = "s"\noutput = "o.csv"')
-    done = command("evaluate", "log.jsonl", "-c", "job.toml", "--json", "--report", "r.html")
+    done = cli("evaluate", "log.jsonl", "-c", "job.toml", "--json", "--report", "r.html")
     assert json.loads(done.stdout, parse_constant=pytest.fail)["by_key"][0]["key"] == key
     assert sorted(path.name for path in Path().iterdir()) == ["job.toml", "log.jsonl", "r.html"]
     body = Path("r.html").read_text().partition("<script>")[0]
     for markup in ("</script", "<img"):
         assert markup not in body
         assert html.escape(markup) in body
-    assert key in command("evaluate", "log.jsonl", "-c", "job.toml", "--no-intervals").stdout
+    assert key in cli("evaluate", "log.jsonl", "-c", "job.toml", "--no-intervals").stdout
 
 
 def test_refusals(monkeypatch):

@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import command, json_lines, stream
+from support import cli, json_lines, stream
 from urnstream import UrnstreamError, evaluate, fit, replay
 from urnstream.evaluation import fitting
-from urnstream.pipeline import loop
 
 
 def fitted(events, **settings):
@@ -71,24 +70,24 @@ def test_the_engine_scores_the_config_as_the_search_did(events, settings):
 
 
 @pytest.mark.parametrize(("keys", "steps", "kept"), [(1000, 20, 125), (4, 1500, 4)])
-def test_a_long_log_is_sampled_whatever_the_batch_size(keys, steps, kept, monkeypatch):
+def test_a_long_log_is_sampled_whatever_the_batch_size(keys, steps, kept, batch_rows, monkeypatch):
     monkeypatch.setattr(fitting, "SAMPLE_EVENTS", 4000)
     events = urns([1, 1], keys=keys, steps=steps)
     result = fitted(events)
     assert result.keys == pytest.approx(kept, rel=0.05)
     assert result.events == min(result.keys * steps, 4000)
-    monkeypatch.setattr(loop, "MAX_BATCH_ROWS", 333)
+    batch_rows(333)
     assert fitted(events).settings == result.settings
 
 
 def test_replay_takes_the_printed_config_with_any_labels():
     labels = sorted(['a"b', "c\\d", "e,f=g", "h\ni", "j\x7fk", "😀"])
     pq.write_table(pa.table({"what happened": labels * 5}), "log.parquet")
-    done = command("fit", "log.parquet", "--outcome", "what happened")
+    done = cli("fit", "log.parquet", "--outcome", "what happened")
     assert "flat prior" in done.stderr
     assert tomllib.loads(done.stdout)["outcomes"] == labels
     Path("fitted.toml").write_text(done.stdout)
-    rows = json_lines(command("replay", "-c", "fitted.toml").stdout)
+    rows = json_lines(cli("replay", "-c", "fitted.toml").stdout)
     assert [row["outcome"] for row in rows] == labels * 5
 
 

@@ -45,18 +45,18 @@ def test_it_opens_with_its_answer(chances, settings, headline):
 def test_what_undermines_it_comes_first():
     events = stream(400)
     evaluate(events, **JOB, outcomes="H,A", half_life=30)
-    ties = events["outcome"].to_pylist().count("D")
-    assert re.match(rf"Read this first\s+{ties} of 400 records .* 'D'", words())
-    assert re.search(rf"set aside\s+{ties} \(outcome: {ties}\)[^§]*--half-life\s+30\n", words())
+    drawn = events["outcome"].to_pylist().count("D")
+    assert re.match(rf"Read this first\s+{drawn} of 400 records .* 'D'", words())
+    assert re.search(rf"set aside\s+{drawn} \(outcome: {drawn}\)[^§]*--half-life\s+30\n", words())
     evaluate({"key": [*"ab"] * 50, "outcome": ["yes"] * 100}, **JOB, outcomes="no,yes")
     assert re.match(r"Read this first\s+Only one outcome, “yes”.*\s+This log cannot tell", words())
 
 
-def test_the_worst_keys_are_listed_and_drawn_within_bounds(monkeypatch):
+def test_the_worst_keys_are_listed_and_drawn_within_bounds(batch_rows, monkeypatch):
     monkeypatch.setattr(key_list, "MAX_LISTED", 30)
     monkeypatch.setattr(traces, "_LEADERS", 3)
     monkeypatch.setattr(traces, "_CELLS_OF_THE_REST", 4000)
-    monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", 1000)
+    batch_rows(1000)
     usual = np.random.default_rng(0).random(20_000) < 0.1
     keys = [*map(str, np.arange(20_000) % 200), *["worst"] * 40]
     evaluate({"key": keys, "outcome": [*usual, *[False, True] * 20]}, **JOB, prior=[90, 10])

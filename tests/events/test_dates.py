@@ -1,16 +1,15 @@
 """Dates with more than one reading: settled by their file, set aside alone, or refused."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import Live, json_lines
-from urnstream import DirichletState, UrnstreamError, replay
+from support import Live, read_json_lines
+from urnstream import UrnstreamError, replay
 from urnstream.events.times import TimeReader
 
 JOB = {"outcome": "o", "time": "t", "outcomes": ["x"], "output": "out.parquet"}
@@ -18,9 +17,8 @@ ISO = [f"2024-05-{day:02}" for day in range(1, 29)]
 
 
 @pytest.fixture(autouse=True, params=[3, 1000], ids=["small batches", "large batches"])
-def _batch_size(request, monkeypatch):
-    monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", request.param)
-    monkeypatch.setattr("urnstream.pipeline.feed.MAX_BATCH_ROWS", request.param)
+def _batch_size(request, batch_rows):
+    batch_rows(request.param)
 
 
 def log(times):
@@ -31,7 +29,7 @@ def log(times):
 def replayed(times, **settings):
     """The rows' times, and the times of the rejects."""
     summary = replay(log(times), **JOB | settings)
-    rejects = json_lines(Path(summary.rejects).read_text()) if summary.rejected else []
+    rejects = read_json_lines(summary.rejects) if summary.rejected else []
     assert all(reject["code"] == "time" for reject in rejects)
     found = pq.read_table("out.parquet")["time"].to_pylist()
     return [str(t)[:19].removesuffix(" 00:00:00") for t in found], [r["text"][2:] for r in rejects]
@@ -51,7 +49,7 @@ def test_a_stray_date_is_set_aside_alone(stray, place, outcomes):
 def test_a_live_feed_sets_aside_what_it_would_have_to_guess():
     with Live(log(["03/04/2024", ISO[0], "13/04/2024", "03/04/2024", "24-07-25"]), **JOB) as live:
         live.wait_for(2, 3)
-    reasons = [reject["reason"] for reject in json_lines(Path(live.summary.rejects).read_text())]
+    reasons = [reject["reason"] for reject in read_json_lines(live.summary.rejects)]
     assert "2024-04-03 or 2024-03-04" in reasons[1]
     assert "--time-format day-first or year-first" in reasons[2]
 
@@ -129,32 +127,3 @@ def test_a_live_feed_is_judged_by_its_first_number():
         live.wait_for(2)
     with pytest.raises(UrnstreamError, match="spreadsheet"), Live(log([45292]), **JOB) as live:
         live.wait_for(1)
-
-
-@pytest.mark.parametrize("number", [20200101, np.int32(20200101), 20200101.0, 202001011200])
-def test_a_programs_number_that_spells_a_date_is_refused(number):
-    state = DirichletState(["x"], half_life="1d")
-    table = {"key": ["a"], "outcome": ["x"], "t": [number]}
-    for call in (
-        lambda: state.update("a", "x", time=number),
-        lambda: state.predict("a", at=number),
-        lambda: state.update_many(table, time="t"),
-    ):
-        with pytest.raises(UrnstreamError, match="epoch number"):
-            call()
-    assert len(state) == 0
-    rows = state.update_many(table | {"t": [20200101]}, time="t", time_format="%Y%m%d")
-    assert rows["time"][0].as_py().date() == date(2020, 1, 1)
-    assert state.update("b", "x", time=20200199).seq == 1
-
-
-@pytest.mark.parametrize("column", [list, pd.Series, pd.Categorical])
-def test_a_period_is_the_time_at_which_it_starts(column):
-    periods = [pd.Period("2020-01"), pd.Period("2020-02")]
-    one, many = (DirichletState(["x", "y"], half_life="31d") for _ in range(2))
-    rows = many.update_many({"key": [*"aa"], "outcome": [*"xx"], "t": column(periods)}, time="t")
-    assert [t.replace(tzinfo=None) for t in rows["time"].to_pylist()] == [
-        datetime(2020, month, 1) for month in (1, 2)
-    ]
-    assert [one.update("a", "x", time=period).n for period in periods] == pytest.approx([1, 1.5])
-    assert one.predict("a", at=pd.Period("2020-03-03")).n == pytest.approx(0.75)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import command, json_lines
+from support import command, json_lines, read_json_lines
 from urnstream import DirichletState, UrnstreamError, replay
 
 DELAYS = "k,o,delay\na,x,20\nb,y,NA\nc,x,3\nd,y,\ne,x, 15.4\nf,y,15\n"
@@ -20,8 +20,8 @@ def run_on(text, name="log.csv", **settings):
     Path(name).write_text(text)
     settings = {"key": "k", "outcome": "o", "output": "rows.jsonl"} | settings
     summary = replay(name, rejects="bad.jsonl", **settings)
-    bad = Path("bad.jsonl").read_text() if summary.rejected else ""
-    return summary, json_lines(Path("rows.jsonl").read_text()), json_lines(bad)
+    bad = read_json_lines("bad.jsonl") if summary.rejected else []
+    return summary, read_json_lines("rows.jsonl"), bad
 
 
 @pytest.mark.parametrize(
@@ -62,9 +62,8 @@ def test_an_error_that_duckdb_cannot_catch_also_sets_aside_one_record():
 def test_derived_columns_build_on_each_other_and_may_take_an_inputs_name():
     derive = ["d=TRY_CAST(delay AS DOUBLE)", "o=if(d > 15, upper(o), o)", "half=d / 2"]
     _, rows, _ = run_on(DELAYS, derive=derive, where="d IS NOT NULL", keep="half", outcomes="x,y,X")
-    assert [(row["outcome"], row["half"]) for row in rows] == [
-        *[("X", "10"), ("x", "1.5"), ("X", "7.7"), ("y", "7.5")]
-    ]
+    expected = [("X", "10"), ("x", "1.5"), ("X", "7.7"), ("y", "7.5")]
+    assert [(row["outcome"], row["half"]) for row in rows] == expected
 
 
 def test_a_filtered_record_gives_no_label_and_cannot_fail():

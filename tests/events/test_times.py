@@ -105,8 +105,8 @@ def test_the_column_settles_day_and_month_or_the_user_must():
 
 
 def test_a_list_may_mix_kinds_of_time():
-    noon = datetime(2021, 3, 24, 23)
-    mixed = [date(2021, 3, 24), noon, noon.replace(tzinfo=UTC), MOMENT // SECOND]
+    late = datetime(2021, 3, 24, 23)
+    mixed = [date(2021, 3, 24), late, late.replace(tzinfo=UTC), MOMENT // SECOND]
     assert days(mixed, timezone="America/New_York") == [
         "2021-03-24",
         "2021-03-25",
@@ -175,3 +175,32 @@ def test_web_servers_time_stamps(pattern, monkeypatch):
     found = reader.column(pa.array([*texts, "31/Feb/2024:00:00:00 +0000", "01/Foo/2024:00:00:00"]))
     assert found.tolist() == [second * 10**9 for second in seconds] + [NO_TIME] * 2
     assert len(asked) < 50
+
+
+@pytest.mark.parametrize("number", [20200101, np.int32(20200101), 20200101.0, 202001011200])
+def test_a_programs_number_that_spells_a_date_is_refused(number):
+    state = DirichletState(["x"], half_life="1d")
+    table = {"key": ["a"], "outcome": ["x"], "t": [number]}
+    for call in (
+        lambda: state.update("a", "x", time=number),
+        lambda: state.predict("a", at=number),
+        lambda: state.update_many(table, time="t"),
+    ):
+        with pytest.raises(UrnstreamError, match="epoch number"):
+            call()
+    assert len(state) == 0
+    rows = state.update_many(table | {"t": [20200101]}, time="t", time_format="%Y%m%d")
+    assert rows["time"][0].as_py().date() == date(2020, 1, 1)
+    assert state.update("b", "x", time=20200199).seq == 1
+
+
+@pytest.mark.parametrize("column", [list, pd.Series, pd.Categorical])
+def test_a_period_is_the_time_at_which_it_starts(column):
+    periods = [pd.Period("2020-01"), pd.Period("2020-02")]
+    one, many = (DirichletState(["x", "y"], half_life="31d") for _ in range(2))
+    rows = many.update_many({"key": [*"aa"], "outcome": [*"xx"], "t": column(periods)}, time="t")
+    assert [t.replace(tzinfo=None) for t in rows["time"].to_pylist()] == [
+        datetime(2020, month, 1) for month in (1, 2)
+    ]
+    assert [one.update("a", "x", time=period).n for period in periods] == pytest.approx([1, 1.5])
+    assert one.predict("a", at=pd.Period("2020-03-03")).n == pytest.approx(0.75)

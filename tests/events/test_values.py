@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import Live, json_lines
+from support import Live, read_json_lines
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.events.decoder import Decoder
 from urnstream.events.fields import Fields
@@ -25,8 +25,8 @@ def replayed(text, name="log.csv", **settings):
     if text is not None:
         Path(name).write_text(text)
     summary = replay(name, **JOB | settings)
-    rejects = json_lines(Path(summary.rejects).read_text()) if summary.rejected else []
-    rows = json_lines(Path("out.jsonl").read_text())
+    rejects = read_json_lines(summary.rejects) if summary.rejected else []
+    rows = read_json_lines("out.jsonl")
     return [(row["key"], row["outcome"]) for row in rows], [reject["code"] for reject in rejects]
 
 
@@ -166,14 +166,13 @@ def test_a_path_into_an_array_or_text_is_explained(value, cause, on_error):
 
 
 @pytest.mark.parametrize("outcomes", [None, ["x"]])
-def test_a_kept_field_must_be_in_some_record(outcomes, monkeypatch):
-    monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", 2)
-    monkeypatch.setattr("urnstream.pipeline.feed.MAX_BATCH_ROWS", 2)
+def test_a_kept_field_must_be_in_some_record(outcomes, batch_rows):
+    batch_rows(2)
     text = '{"k": "a", "o": "x"}\n' * 5 + '{"k": "a", "o": "x", "note": 1}\n'
     with pytest.raises(UrnstreamError, match="No record has 'Note'"):
         replayed(text, "log.jsonl", keep="Note", outcomes=outcomes)
     replayed(text, "log.jsonl", keep="note", outcomes=outcomes)
-    assert [row["note"] for row in json_lines(Path("out.jsonl").read_text())] == [None] * 5 + ["1"]
+    assert [row["note"] for row in read_json_lines("out.jsonl")] == [None] * 5 + ["1"]
 
 
 def test_a_live_feed_warns_of_a_kept_field_that_has_not_come(caplog):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
@@ -19,9 +20,10 @@ from support import (
     LABELS,
     ROOT,
     Live,
+    append,
     assert_same_rows,
     assert_same_state,
-    command,
+    cli,
     csv_text,
     stream,
 )
@@ -45,10 +47,8 @@ def keys_in_files():
     }
 
 
-def partial_checkpoints(monkeypatch, turns):
+def checkpointed(turns):
     """Gives the state after each checkpoint. All but the first hold only some keys."""
-    monkeypatch.setattr("urnstream.checkpoints.store._ALWAYS_WHOLE_KEYS", 0)
-    monkeypatch.setattr("urnstream.checkpoints.store._CHECKPOINTS_PER_SWEEP", 5)
     state, rng = DirichletState(LABELS), np.random.default_rng(0)
     with closing(Store(STATE)) as store:
         for turn in range(turns):
@@ -78,11 +78,11 @@ def test_drop_leaves_the_positions_alone():
     LOG.write_text(csv_text(events[:200]))
     replay(LOG, output="out.csv", quotes=True, **JOB)
     before = checkpoint.open_newest(STATE, checkpoint.read_header)
-    assert "'k9'" in command("state", "drop", STATE, "k1", "k9").stderr
+    assert "'k9'" in cli("state", "drop", STATE, "k1", "k9").stderr
     assert keys_in_files() == {"k0", "k2", "k3", "k4"}
     after = checkpoint.open_newest(STATE, checkpoint.read_header)
     assert (after.sources, after.sinks, after.job) == (before.sources, before.sinks, before.job)
-    assert "no key 'k1'" in command("state", "drop", STATE, "k1", ok=False).stderr
+    assert "no key 'k1'" in cli("state", "drop", STATE, "k1", ok=False).stderr
 
     LOG.write_text(csv_text(events))
     summary, twin = replay(LOG, output="out.csv", **JOB), DirichletState(LABELS)
@@ -96,18 +96,19 @@ def test_a_coming_events_price_goes_with_its_key():
     LOG.write_text("key,outcome,h,d,a\ngone,,2,4,4\nkept,,2,4,4\n")
     replay(LOG, **job)
     assert drop_saved(STATE, ["gone"]) == ["gone"]
-    with LOG.open("a") as file:
-        file.write("gone,H,,,\nkept,H,,,\n")
+    append(LOG, "gone,H,,,\nkept,H,,,\n")
     replay(LOG, **job)
     gone, kept = stored_rows(Path("out.jsonl"))[2:]
     assert (gone["edge_H"], kept["edge_H"] is None) == (None, False)
 
 
-def test_a_drop_that_fails_at_each_step_leaves_a_sound_state(monkeypatch, tmp_path):
+def test_a_drop_that_fails_at_each_step_leaves_a_sound_state(
+    partial_checkpoints, monkeypatch, tmp_path
+):
     for turn in count():
         (tmp_path / str(turn)).mkdir()
         monkeypatch.chdir(tmp_path / str(turn))
-        *_, state = partial_checkpoints(monkeypatch, 4)
+        *_, state = checkpointed(4)
         (STATE / ".abandoned.parquet").write_bytes(checkpoint.newest(STATE).read_bytes())
         assert state.drop("7") == ["7"]
         calls, finished = count(), False
@@ -142,6 +143,7 @@ def test_drop_from_a_saved_file():
 
 
 def test_a_run_refuses_a_drop_and_allows_a_look():
+    began = time.time()
     LOG.write_text(csv_text(stream(50)))
     replay(LOG, output="out.csv", half_life=9, **JOB)
     with Live(LOG, output="out.csv", **JOB) as live:
@@ -151,17 +153,17 @@ def test_a_run_refuses_a_drop_and_allows_a_look():
                 drop_saved(path, ["k0"])
         with pytest.raises(UrnstreamError, match="A run holds this state"):
             live.summary.state.drop("k0")
-        facts = json.loads(command("state", "info", STATE, "--json").stdout)
+        facts = json.loads(cli("state", "info", STATE, "--json").stdout)
     assert live.summary.state.drop("k0") == ["k0"]
     assert (facts["keys"], facts["settings"]["half_life"]) == (5, 9)
     assert facts["sinks"]["file:../out.csv"]["size"] == Path("out.csv").stat().st_size
-    assert 0 <= facts["age_seconds"] < 240
-    text = command("state", "info", STATE).stdout
+    assert 0 <= facts["age_seconds"] <= time.time() - began + 1
+    text = cli("state", "info", STATE).stdout
     assert f"{LOG.resolve()}: records 50" in text
     assert f"{sum(file.stat().st_size for file in STATE.glob('checkpoint-*')):,} bytes" in text
 
 
-def test_the_manuals_query_gives_each_key_once(monkeypatch):
+def test_the_manuals_query_gives_each_key_once(partial_checkpoints):
     manual = (ROOT / "docs/checkpoints.md").read_text()
     [query] = re.findall(r"^```sql\n(.*?)^```", manual, re.M | re.S)
 
@@ -172,7 +174,7 @@ def test_the_manuals_query_gives_each_key_once(monkeypatch):
         ]
         assert sorted(duckdb.connect().sql(query).fetchall()) == sorted(expected)
 
-    for state in partial_checkpoints(monkeypatch, 12):
+    for state in checkpointed(12):
         check(state)
     # A key that has gone, as by expiry, is still in the checkpoint before.
     state.drop("7")
