@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from support import Live, json_lines, wait_until
@@ -83,3 +84,39 @@ def test_a_live_run_reports_an_inventory_key_that_it_has_not_seen(caplog):
         rows(1)
         Path("held.csv").write_text("key,outcome,position\nA,y,500\n")
         wait_until(lambda: "positions in 'A'" in caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("out.csv", pl.read_csv), ("out.parquet", pl.read_parquet)]
+)
+@pytest.mark.parametrize("replay_first", [True, False])
+def test_a_replay_and_a_run_go_on_with_each_others_file(name, read, replay_first):
+    held = Path("held.csv")
+    job = JOB | {"outcomes": "y,n", "inventory_file": held, "output": name}
+    FEED.write_text("key,won\n")
+    held.write_text("key,outcome,position\n")
+
+    def add(key):
+        with FEED.open("a") as feed:
+            feed.write(f"{key},y\n")
+
+    def replayed():
+        add("a")
+        replay(FEED, **job)
+
+    def followed():
+        add("b")
+        with Live(FEED, **job) as live:
+            live.wait_for(1)
+            held.write_text("key,outcome,position\nb,y,500\n")
+            wait_until(lambda: Path(name).exists() and len(read(name)) == 2 + replay_first)
+
+    for step in (replayed, followed) if replay_first else (followed, replayed):
+        step()
+    written = read(name).sort("key", maintain_order=True)
+    assert written.select("key", "outcome").rows() == [("a", "y"), ("b", "y"), ("b", None)]
+    assert written["bid_y"][2] < written["bid_y"][1] == written["bid_y"][0]
+    if replay_first:
+        assert "kind" not in written.columns
+    else:
+        assert written.select("kind", "revision").rows() == [*[("result", 0)] * 2, ("requote", 1)]

@@ -12,6 +12,7 @@ from urnstream import plugins
 from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError
 from urnstream.contract import Position, Prepared, Sink, SinkRequest
+from urnstream.pipeline.continuing import open_rows
 from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.rejects import REJECTS, open_rejects
 from urnstream.pipeline.settings import Settings
@@ -74,7 +75,8 @@ class Outputs:
 
     def open(self, schema: pa.Schema, positions: dict[str, Position]) -> None:
         if self._rows:
-            self._rows.open(schema, positions.get(self._rows.name))
+            position = positions.get(self._rows.name)
+            self._write_rows = open_rows(self._rows, position, schema, self._settings)
         self._reject_columns = open_rejects(self._rejects, positions.get(self._rejects.name))
 
     def check_input(self, sources: dict[str, Position]) -> None:
@@ -84,7 +86,7 @@ class Outputs:
 
     def write(self, rows: pa.Table, rejects: pa.Table) -> None:
         if self._rows and len(rows):
-            self._rows.write(rows)
+            self._write_rows(rows)
         if len(rejects):
             self._rejects.write(rejects.select(self._reject_columns))
 

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from urnstream.base.errors import Reason, UrnstreamError, code_of, quoted
+from urnstream.base.errors import Reason, code_of, quoted
 from urnstream.base.labels import TEXT
 from urnstream.contract import Position, Sink
 from urnstream.events.nesting import within_array
+from urnstream.pipeline.continuing import open_with_either
 
 REJECTS = pa.schema({"position": TEXT, "text": TEXT, "reason": TEXT, "code": TEXT})
 NO_REJECTS = pa.Table.from_batches([], REJECTS)
@@ -44,17 +45,6 @@ def explained(reason: str, text: str, names: Sequence[str], explode: str | None)
 
 
 def open_rejects(sink: Sink, position: Position | None) -> list[str]:
-    """Open the sink, and give the columns that it takes.
-
-    A CSV or Parquet file that was begun without `code` cannot gain a column, so it goes on without.
-    """
-    try:
-        sink.open(REJECTS, position)
-    except UrnstreamError:
-        if position and "columns" in position:
-            without_code = REJECTS.remove(REJECTS.get_field_index("code"))
-            with suppress(UrnstreamError):
-                sink.open(without_code, position)
-                return list(without_code.names)
-        raise
-    return list(REJECTS.names)
+    """Open the sink, and give the columns that it takes. An older file may lack `code`."""
+    without_code = REJECTS.remove(REJECTS.get_field_index("code"))
+    return list(open_with_either(sink, position, REJECTS, without_code).names)
