@@ -1,5 +1,6 @@
 """Removing keys from a saved state for good."""
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -44,9 +45,17 @@ def drop_saved(path: Location, keys: Sequence[str]) -> list[str]:
     return [key for key in keys if key in found]
 
 
+def key_hash(key: str) -> str:
+    """Stands for a dropped key, whose text must not be kept."""
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
 def _rewrite(file: Location, keys: Sequence[str]) -> tuple[Header, list[str]]:
     header, state = checkpoint.read_header(file), DirichletState.load(file)
     dropped = state.drop(*keys)
+    if dropped:
+        drop = {"keys": sorted(map(key_hash, dropped)), "sources": header.sources}
+        header = replace(header, drops=[*header.drops, drop])
     if dropped or header.base is not None:
         header = replace(header, keys=len(state.table), base=None)
         checkpoint.write(file, header, state.table.blocks(), new=False)

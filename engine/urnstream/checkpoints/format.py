@@ -52,6 +52,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     inputs: list[str] = []
     sources: dict[str, Position] = {}
     sinks: dict[str, Position] = {}
+    drops: list[dict[str, Any]] = []
+    """Each `state drop` so far: hashes of its `keys`, and the `sources` as they then stood."""
 
 
 def path_of(folder: Location, number: int) -> Location:
