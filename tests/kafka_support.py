@@ -2,7 +2,6 @@
 
 import json
 import struct
-import time
 import uuid
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -12,22 +11,35 @@ import fastavro
 import httpx
 import pyarrow as pa
 import pytest
-from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
     AclPermissionType,
     AdminClient,
+    NewPartitions,
     NewTopic,
     ResourcePatternType,
     ResourceType,
 )
 
-from support import Live
+from support import LABELS, Live, wait_until
+from urnstream import DirichletState
 
 CLIENTS = ["kafka-python", "confluent-kafka"]
 both_clients = pytest.mark.parametrize("client", CLIENTS)
 """For what each driver does in its own way. Other tests use only the quicker client."""
+EVENT = '{"key": "a", "outcome": "H"}'
+
+
+class Fault(Exception):
+    """A failure that a test plants."""
 
 
 @cache
@@ -49,13 +61,15 @@ class Topic:
     def create(self, partitions, config=None):
         topic = NewTopic(self.name, partitions, config=config or {})
         self.admin.create_topics([topic])[self.name].result()
-        while len(self.partitions()) < partitions:
-            time.sleep(0.02)
+        wait_until(lambda: len(self.partitions()) == partitions)
+
+    def grow(self, partitions):
+        self.admin.create_partitions([NewPartitions(self.name, partitions)])[self.name].result()
+        wait_until(lambda: len(self.partitions()) == partitions)
 
     def delete(self):
         self.admin.delete_topics([self.name])[self.name].result()
-        while self.partitions():
-            time.sleep(0.02)
+        wait_until(lambda: not self.partitions())
 
     def deny(self, operation, kind=ResourceType.TOPIC):
         """Forbid one thing to do with the topic, or with the group of its name."""
@@ -66,7 +80,13 @@ class Topic:
             answer.result()
 
     def partitions(self):
-        return sorted(self.admin.list_topics(timeout=30).topics.get(self.name, _Absent).partitions)
+        found = self.admin.list_topics(timeout=30).topics.get(self.name)
+        return sorted(found.partitions) if found else []
+
+    def group_offsets(self):
+        """By partition, for the group that has the topic's name."""
+        asked = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)])
+        return {at.partition: at.offset for at in asked[self.name].result().topic_partitions}
 
     def expire(self, before):
         answers = self.admin.delete_records([TopicPartition(self.name, 0, before)])
@@ -77,6 +97,11 @@ class Topic:
         ordered = {"max.in.flight": 1, "partitioner": "murmur2_random"}
         producer = Producer(self.config | ordered | config)
         producer.list_topics(self.name, 30)
+        return producer
+
+    def transactional_producer(self):
+        producer = self.producer(**{"transactional.id": self.name})
+        producer.init_transactions()
         return producer
 
     def send(self, events, producer=None, **details):
@@ -110,10 +135,6 @@ class Topic:
 
     def rows(self, isolation="read_committed"):
         return [json.loads(message.value()) for message in self.messages(isolation)]
-
-
-class _Absent:
-    partitions = ()
 
 
 @contextmanager
@@ -156,3 +177,8 @@ def register(registry, subject, schema, kind="AVRO", references=None):
 def by_key(rows):
     """Each key's rows in the order in which they came, which is all that partitions preserve."""
     return sorted(rows, key=lambda row: row["key"])
+
+
+def unbroken_rows(events, start=0, stop=None, outcomes=LABELS):
+    """Those that one `update_many` gives, by key."""
+    return by_key(DirichletState(outcomes).update_many(events).to_pylist()[start:stop])

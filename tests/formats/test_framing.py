@@ -12,6 +12,7 @@ import fastavro
 import pyarrow as pa
 import pytest
 
+from kafka_support import avro_message, avro_record
 from urnstream.contract import Nested
 from urnstream_connectors.formats.avro_reader import AvroReader
 from urnstream_connectors.formats.avro_rows import AvroRows
@@ -21,22 +22,8 @@ MOMENT = datetime(2021, 3, 24, 17, 5, 0, 500_000, UTC)
 ID = "12345678-1234-5678-1234-567812345678"
 
 
-def record(name="Event", /, **types):
-    return {
-        "type": "record",
-        "name": name,
-        "fields": [{"name": n, "type": t} for n, t in types.items()],
-    }
-
-
 def logical(kind, name, **details):
     return {"type": kind, "logicalType": name, **details}
-
-
-def avro(schema, value, number=1):
-    out = BytesIO()
-    fastavro.schemaless_writer(out, schema, value)
-    return struct.pack(">bi", 0, number) + out.getvalue()
 
 
 def parse(columns, messages, *schemas):
@@ -72,9 +59,11 @@ def parse(columns, messages, *schemas):
 def test_an_avro_value_has_one_spelling_whichever_library_reads_it(kind, value, text, bulk):
     other = "bytes" if bulk else {"type": "fixed", "name": "Two", "size": 2}
     never = logical("long", "timestamp-millis")
-    schema = record(a=["null", record("Inner", b=kind)], other=other, until=never)
+    schema = avro_record(
+        "Event", a=["null", avro_record("Inner", b=kind)], other=other, until=never
+    )
     rest = {"other": b"\xff\xfe", "until": 2**63 - 1}
-    messages = [avro(schema, {"a": inner} | rest) for inner in ({"b": value}, None)]
+    messages = [avro_message(1, schema, {"a": inner} | rest) for inner in ({"b": value}, None)]
     expected = {"a.b": [text, None], "absent": [None, None]}
     assert parse(["a.b", "absent"], messages, schema) == (expected, {})
     quick = AvroReader(Schema("AVRO", json.dumps(schema), {}), ["a.b"]).columns(messages)
@@ -83,8 +72,8 @@ def test_an_avro_value_has_one_spelling_whichever_library_reads_it(kind, value, 
 
 @pytest.mark.parametrize("last", ["long", ["null", "Event"]])
 def test_a_broken_avro_message_harms_no_other(last):
-    schema = record(key="string", more={"type": "array", "items": "long"}, last=last)
-    good = avro(schema, {"key": "k", "more": [1], "last": 0 if last == "long" else None})
+    schema = avro_record("Event", key="string", more={"type": "array", "items": "long"}, last=last)
+    good = avro_message(1, schema, {"key": "k", "more": [1], "last": 0 if last == "long" else None})
     frame, rng = good[:5], random.Random(0)
     bad = [good[:-1], good + b"x", frame, frame + b"\x02\xff\0\0", frame + b"\xfe" * 8 + b"\x7f"]
     bad += [frame + b"\0\0\x02" * 100_000, *(frame + rng.randbytes(30) for _ in range(50))]
@@ -96,10 +85,19 @@ def test_a_broken_avro_message_harms_no_other(last):
 
 
 def test_versions_formats_and_strangers_keep_their_order():
-    old, new = record(n="int"), record(extra="string", n="double")
-    messages = [avro(new, {"extra": "x", "n": 0.5}, 2), avro(old, {"n": 1}), b'{"n": 2}']
-    messages += [b'\0\0\0\0\x03{"n": 3}', avro(old, {"n": 4}, 9), avro(old, {"n": 5}), b""]
-    messages += [avro(old, {"n": 7}, 4)]
+    old, new = avro_record("Event", n="int"), avro_record("Event", extra="string", n="double")
+    messages = [
+        avro_message(2, new, {"extra": "x", "n": 0.5}),
+        avro_message(1, old, {"n": 1}),
+        b'{"n": 2}',
+    ]
+    messages += [
+        b'\0\0\0\0\x03{"n": 3}',
+        avro_message(9, old, {"n": 4}),
+        avro_message(1, old, {"n": 5}),
+        b"",
+    ]
+    messages += [avro_message(4, old, {"n": 7})]
     found, unreadable = parse(["n", "extra"], messages, old, new, Schema("JSON", "{}", {}), "nil")
     assert found == {
         "n": ["0.5", "1", "2", "3", None, "5", None, None],
@@ -111,8 +109,8 @@ def test_versions_formats_and_strangers_keep_their_order():
 
 
 def test_an_array_is_json_text_for_those_who_ask_and_a_reject_for_others():
-    schema = record(rc={"type": "array", "items": record("Runner", ltp="float")})
-    messages = [avro(schema, {"rc": [{"ltp": 2.1}]})]
+    schema = avro_record("Event", rc={"type": "array", "items": avro_record("Runner", ltp="float")})
+    messages = [avro_message(1, schema, {"rc": [{"ltp": 2.1}]})]
     assert parse([Nested("rc")], messages, schema) == ({"rc": ['[{"ltp":2.1}]']}, {})
     assert "array" in parse(["rc"], messages, schema)[1][0]
 

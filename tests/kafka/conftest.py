@@ -1,10 +1,11 @@
-import os
 from contextlib import ExitStack
 
 import pytest
 
 from broker import NoBroker, any_broker, local_broker
+from kafka_support import Topic
 from registry import any_registry
+from support import LABELS, skip_unless_required
 from urnstream_connectors.kafka import confluent_driver, python_driver, watcher
 
 
@@ -12,7 +13,7 @@ def _enter(stack, broker, *arguments):
     try:
         return stack.enter_context(broker(*arguments))
     except NoBroker as reason:
-        (pytest.fail if os.environ.get("REQUIRE_KAFKA") else pytest.skip)(str(reason))
+        skip_unless_required("REQUIRE_KAFKA", reason)
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +54,22 @@ def registry():
 @pytest.fixture
 def client():
     return "confluent-kafka"
+
+
+@pytest.fixture
+def job(client):
+    columns = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
+    return columns | {"state": "state", "kafka": {"client": client}}
+
+
+@pytest.fixture
+def source(address):
+    return Topic(address)
+
+
+@pytest.fixture
+def sink(address):
+    return Topic(address)
 
 
 @pytest.fixture

@@ -6,30 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from kafka_support import Topic, both_clients, by_key
-from support import LABELS, Live, csv_text, json_lines, stream, wait_until
-from urnstream import DirichletState, UrnstreamError, replay
+from kafka_support import Topic, both_clients, by_key, unbroken_rows
+from support import LABELS, Live, append, csv_text, read_json_lines, stream, wait_until
+from urnstream import UrnstreamError, replay
 from urnstream.pipeline import loop
 
 LOG = Path("log.csv")
 EVENTS = stream(300, keys=12)
-ROWS = DirichletState(LABELS).update_many(EVENTS).to_pylist()
+ROWS = unbroken_rows(EVENTS)
 
 
 @pytest.fixture
-def source(address):
-    return Topic(address)
-
-
-@pytest.fixture
-def sink(address):
-    return Topic(address)
-
-
-@pytest.fixture
-def job(client, sink):
-    columns = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "output": sink.url}
-    return columns | {"state": "state", "kafka": {"client": client}, "catch_up": True}
+def job(job, sink):
+    return job | {"output": sink.url, "catch_up": True}
 
 
 @both_clients
@@ -49,7 +38,7 @@ def test_a_lost_state_and_then_a_backup(address, source, sink, job):
         replay(source.url, **job | {"state": "backup", "catch_up": False})
     summary = replay(source.url, **job | {"state": "backup"})
     assert (summary.caught_up, summary.accepted) == (100, 100)
-    assert by_key(sink.rows()) == by_key(ROWS)
+    assert by_key(sink.rows()) == ROWS
     assert len(rejects.rows()) == 1
 
 
@@ -58,17 +47,15 @@ def test_a_file_that_has_grown(sink, job, follow):
     job["outcomes"] = LABELS if follow else None
     LOG.write_text(csv_text(EVENTS[:100]) + "k0,,0,1\n")
     replay(LOG, **job | {"state": None, "catch_up": False, "rejects": "first.jsonl"})
-    with LOG.open("a") as log:
-        log.write(csv_text(EVENTS[100:]).partition("\n")[2])
+    append(LOG, csv_text(EVENTS[100:], header=False))
     if follow:
         with Live(LOG, **job) as live:
             live.wait_for(200)
     else:
         assert replay(LOG, **job).accepted == 200
     assert replay(LOG, **job).accepted == 0
-    whole = DirichletState(job["outcomes"] or sorted(LABELS)).update_many(EVENTS).to_pylist()
-    assert by_key(sink.rows()) == by_key(whole)
-    assert len(json_lines(Path("state/rejects.jsonl").read_text())) == 1
+    assert by_key(sink.rows()) == unbroken_rows(EVENTS, outcomes=job["outcomes"] or sorted(LABELS))
+    assert len(read_json_lines("state/rejects.jsonl")) == 1
 
 
 def test_another_file_is_refused(sink, job):
@@ -108,7 +95,7 @@ def test_an_archive_must_be_counted_first_and_the_start_is_remembered(source, si
     with pytest.raises(UrnstreamError, match="also rest on file input"):
         replay(source.url, **job | {"state": "empty"})
     assert replay(source.url, **job | {"state": "archive"}).accepted == 100
-    assert by_key(sink.rows()) == by_key(ROWS[100:])
+    assert by_key(sink.rows()) == unbroken_rows(EVENTS, start=100)
 
 
 def test_a_catch_up_that_is_cut_short_goes_on(source, sink, job, monkeypatch):
@@ -124,7 +111,7 @@ def test_a_catch_up_that_is_cut_short_goes_on(source, sink, job, monkeypatch):
     with pytest.raises(UrnstreamError, match="--catch-up"):
         replay(source.url, **job | {"catch_up": False})
     assert replay(source.url, **job).accepted == 100
-    assert by_key(sink.rows()) == by_key(ROWS)
+    assert by_key(sink.rows()) == ROWS
 
 
 def test_one_share_takes_its_own_place(source, sink, job):
@@ -136,7 +123,7 @@ def test_one_share_takes_its_own_place(source, sink, job):
         replay(source.url, **job)
     for share, state in (("0", "0"), ("1", "new")):
         replay(source.url, **job | {"state": state, "kafka": {"partitions": f"{share}/2"}})
-    assert by_key(sink.rows()) == by_key(ROWS)
+    assert by_key(sink.rows()) == ROWS
 
 
 def test_requotes_are_not_taken_for_rows_of_the_input(source, sink, job):

@@ -2,29 +2,25 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import ConfigResource
 
-from kafka_support import Topic, both_clients, by_key
-from support import LABELS, Live, csv_text, stream, wait_until
-from urnstream import DirichletState, UrnstreamError, replay
+from kafka_support import Topic, both_clients, by_key, unbroken_rows
+from support import Live, csv_text, stream, wait_until
+from urnstream import UrnstreamError, replay
 from urnstream.checkpoints.merging import merge_saved
 
 LOG = Path("log.csv")
 EVENTS = stream(300, keys=12)
+rows = partial(unbroken_rows, EVENTS)
 
 
 @pytest.fixture
-def sink(address):
-    return Topic(address)
-
-
-@pytest.fixture
-def job(client, sink):
-    columns = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "output": sink.url}
-    return {**columns, "state": "state", "checkpoint_every": "1h", "kafka": {"client": client}}
+def job(job, sink):
+    return job | {"output": sink.url, "checkpoint_every": "1h"}
 
 
 def setting(job, **kafka):
@@ -34,10 +30,6 @@ def setting(job, **kafka):
 def count_to(stop, job, **changes):
     LOG.write_text(csv_text(EVENTS[:stop]))
     return replay(LOG, **job | changes).accepted
-
-
-def rows(start=0, stop=None):
-    return by_key(DirichletState(LABELS).update_many(EVENTS).to_pylist()[start:stop])
 
 
 def test_a_lost_state_does_not_write_a_file_again(job, sink):
@@ -71,7 +63,7 @@ def test_a_followed_file_is_known_and_another_file_is_welcome(job, sink):
         live.wait_for(200)
     live = Live(LOG, **job | {"checkpoint_every": "20ms"})
     with pytest.raises(UrnstreamError, match="twice"), live:
-        wait_until(live.result.done, 20)
+        wait_until(live.result.done)
     Path("next.csv").write_text(csv_text(EVENTS[200:]))
     replay("next.csv", **job)
     assert len(sink.rows()) == 300

@@ -16,17 +16,16 @@ def test_lag_is_what_the_topic_holds_unread(address, client):
     request = SourceRequest([topic.url], ["key"], follow=True, options={"client": client})
     with closing(create(request)) as source:
         source.open(None)
-        wait_until(lambda: source.lag() == (50, "messages"), 30)
-        wait_until(lambda: len(source.read(1).records), 30)
-        wait_until(lambda: source.lag() == (49, "messages"), 30)
+        wait_until(lambda: source.lag() == (50, "messages"))
+        wait_until(lambda: len(source.read(1).records))
+        wait_until(lambda: source.lag() == (49, "messages"))
 
 
 @pytest.mark.parametrize("moment", ["replay", "backlog", "burst"])
 @both_clients
 def test_a_partition_is_behind_until_its_last_record_is_read(address, client, moment):
     topic, unread = Topic(address, partitions=4), {0: 30, 1: 5, 3: 12}
-    producer = topic.producer(**{"transactional.id": topic.name})
-    producer.init_transactions()
+    producer = topic.transactional_producer()
 
     def fill():
         producer.begin_transaction()
@@ -47,4 +46,4 @@ def test_a_partition_is_behind_until_its_last_record_is_read(address, client, mo
                 unread[partition] -= 1
             if len(batch.records) == 4 or moment != "burst":
                 assert {p for p in unread if unread[p]} <= set(batch.behind) <= set(unread)
-        wait_until(lambda: not (batch := source.read(4)) or not batch.behind, 10)
+        wait_until(lambda: not (batch := source.read(4)) or not batch.behind)

@@ -11,27 +11,16 @@ import pytest
 from confluent_kafka.admin import AclOperation, ResourceType
 from kafka.producer.transaction_manager import TransactionManager
 
-from kafka_support import Topic, both_clients, by_key, each_client_live
-from support import LABELS, Live, csv_text, json_lines, stream, wait_until
-from urnstream import DirichletState, UrnstreamError, replay
+from kafka_support import EVENT, Fault, Topic, both_clients, by_key, each_client_live, unbroken_rows
+from support import Live, csv_text, json_lines, read_json_lines, stream, wait_until
+from urnstream import UrnstreamError, replay
 from urnstream.checkpoints import format as checkpoint
 from urnstream_connectors.kafka import spool, transactions
 from urnstream_connectors.kafka.producer import LastingProducer
 
 LOG = Path("log.csv")
-EVENT = '{"key": "a", "outcome": "H"}'
 SMALL = {"max.message.bytes": "100000"}
 BINARY = random.Random(0).randbytes(200_000)
-
-
-@pytest.fixture
-def job(client):
-    columns = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
-    return {**columns, "state": "state", "kafka": {"client": client}}
-
-
-def uninterrupted(events):
-    return by_key(DirichletState(LABELS).update_many(events).to_pylist())
 
 
 def recovered(text):
@@ -56,7 +45,7 @@ def test_a_rejects_file_of_any_format_keeps_the_bytes(address):
     for name in ("r.csv", "r.jsonl", "r.parquet"):
         replay(source.url, outcome="outcome", rejects=name)
     with Path("r.csv").open(newline="") as file:
-        tables = [[*csv.DictReader(file)], json_lines(Path("r.jsonl").read_text())]
+        tables = [[*csv.DictReader(file)], read_json_lines("r.jsonl")]
     for rejects in (*tables, pq.read_table("r.parquet").to_pylist()):
         assert [recovered(reject["text"]) for reject in rejects] == values
 
@@ -70,7 +59,7 @@ def test_a_topic_with_small_messages_or_a_hidden_limit(own_broker, job, readable
         sink.deny(AclOperation.DESCRIBE_CONFIGS)
     LOG.write_text(csv_text(events))
     replay(LOG, output=sink.url, **job)
-    assert by_key(sink.rows()) == uninterrupted(events)
+    assert by_key(sink.rows()) == unbroken_rows(events)
 
 
 def test_a_row_too_large_for_its_topic_is_set_aside(address, job, caplog):
@@ -78,7 +67,7 @@ def test_a_row_too_large_for_its_topic_is_set_aside(address, job, caplog):
     LOG.write_text("key,outcome,note\n" + "".join(f"k,H,{note}\n" for note in notes))
     assert replay(LOG, output=sink.url, keep="note", **job).accepted == 4
     assert [row["seq"] for row in sink.rows()] == [1, 2, 4]
-    [reject] = json_lines(Path("state/rejects.jsonl").read_text())
+    [reject] = read_json_lines("state/rejects.jsonl")
     assert [(row["seq"], row["note"]) for row in json_lines(reject["text"])] == [(3, notes[2])]
     assert "max.message.bytes" in caplog.text
 
@@ -105,7 +94,7 @@ def test_a_feed_outlasts_its_transactional_ids(forgetful_broker, job):
                 live.wait_for(stop)
                 wait_until(lambda stop=stop, sink=sink: len(sink.rows()) == stop)
             time.sleep(3.5 if stop == 30 else 0)
-    assert [by_key(sink.rows()) for _, sink in runs] == [uninterrupted(events)] * 2
+    assert [by_key(sink.rows()) for _, sink in runs] == [unbroken_rows(events)] * 2
 
 
 def test_commits_come_before_a_transaction_times_out(address, job):
@@ -114,10 +103,6 @@ def test_commits_come_before_a_transaction_times_out(address, job):
     source.send([EVENT])
     with Live(source.url, output=sink.url, checkpoint_every="1h", **job):
         wait_until(sink.rows, 30)
-
-
-class Fault(Exception):
-    pass
 
 
 @pytest.mark.parametrize("moment", ["never", "checkpoint", "sending"])
@@ -149,7 +134,7 @@ def test_a_sort_is_sent_in_short_transactions(address, job, moment, monkeypatch)
         assert len(sink.rows()) == (200 if moment == "sending" else 0)
     replay(LOG, **job)
     replay(LOG, **job | {"state": None, "output": "whole.jsonl"})
-    assert sink.rows() == json_lines(Path("whole.jsonl").read_text())
+    assert sink.rows() == read_json_lines("whole.jsonl")
     # Each transaction's marker takes an offset.
     assert sink.messages()[-1].offset() >= 400 + 2
     assert not [*Path("state").glob(".kafka-spool-*")]

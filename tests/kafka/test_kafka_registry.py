@@ -13,9 +13,9 @@ import httpx
 import pytest
 
 from kafka_support import Topic, avro_message, avro_record, by_key, register
-from support import LABELS, Live, json_lines, stream, wait_until
+from support import LABELS, Live, read_json_lines, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
-from urnstream_connectors.kafka import registry as client
+from urnstream_connectors.kafka import registry as registry_client
 
 EVENTS = stream(120, keys=4)
 ROWS = EVENTS.to_pylist()
@@ -23,10 +23,6 @@ EXPECTED = DirichletState(LABELS).update_many(EVENTS).to_pylist()
 PLAIN = avro_record("Bet", key="string", outcome="string")
 JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "state": "state"}
 JOB["output"] = "out.jsonl"
-
-
-def lines(name="out.jsonl"):
-    return json_lines(Path(name).read_text())
 
 
 def plain_topic(address, registry, rows):
@@ -67,8 +63,8 @@ def test_three_formats_with_versions_and_references_on_one_topic(address, regist
     replay(topic.url, kafka={"registry": registry}, **JOB)
     topic.send(messages[60:])
     replay(topic.url, **JOB)  # which inherits the registry
-    assert lines() == EXPECTED
-    rejects = lines("state/rejects.jsonl")
+    assert read_json_lines("out.jsonl") == EXPECTED
+    rejects = read_json_lines("state/rejects.jsonl")
     assert [base64.b64decode(reject["text"][7:]) for reject in rejects] == bad
     assert "no schema 2147483647" in rejects[0]["reason"]
 
@@ -83,7 +79,7 @@ def test_arrays_are_exploded_in_json_and_avro(address, registry):
     replay(topic.url, **job)
     topic.send(avro_message(number, schema, change) for change in [*changes[15:], {"mc": []}])
     assert replay(topic.url, kafka={"registry": registry}, **job).filtered == 1
-    assert lines() == EXPECTED
+    assert read_json_lines("out.jsonl") == EXPECTED
 
 
 def test_a_key_that_has_a_schema(address, registry):
@@ -91,7 +87,7 @@ def test_a_key_that_has_a_schema(address, registry):
     key = avro_message(register(registry, topic.name, '"string"'), "string", "é")
     topic.send(['{"outcome": "H"}'], key=key)
     replay(topic.url, kafka={"registry": registry}, **JOB | {"key": "kafka.key"})
-    assert [row["key"] for row in lines()] == ["é"]
+    assert [row["key"] for row in read_json_lines("out.jsonl")] == ["é"]
 
 
 def test_avro_output_lasts_over_a_restart_and_rejects_stay_json(address, registry):
@@ -115,7 +111,7 @@ def test_avro_output_lasts_over_a_restart_and_rejects_stay_json(address, registr
 @pytest.fixture
 def gate(registry, monkeypatch):
     """A proxy before the registry. It can want a `login`, or answer with a `fault`."""
-    monkeypatch.setattr(client, "_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(registry_client, "_RETRY_SECONDS", 0.01)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -148,7 +144,7 @@ def test_a_registry_that_is_away_is_waited_for(address, registry, gate, caplog):
             if gate.fault == 429:
                 gate.fault = None
                 live.wait_for(120)
-    assert lines() == EXPECTED
+    assert read_json_lines("out.jsonl") == EXPECTED
     assert caplog.text.count("Cannot reach the schema registry") == 3
 
 

@@ -6,12 +6,11 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicCollection
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka import TopicCollection
 from msgspec.structs import replace
 
 from kafka import KafkaAdminClient
-from kafka_support import CLIENTS, Topic, both_clients, by_key
+from kafka_support import CLIENTS, Topic, both_clients, by_key, unbroken_rows
 from support import LABELS, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.checkpoints import format as checkpoint
@@ -66,7 +65,7 @@ def test_first_release_positions_go_on_with_the_other_client(address, client, de
     rewrite(sources=first_format(source, other), sinks={"kafka": position})
     source.send(EVENTS[100:])
     assert replay(source.url, output=sink.url, kafka={"client": client}, **JOB).accepted == 100
-    assert by_key(sink.rows()) == by_key(DirichletState(LABELS).update_many(EVENTS).to_pylist())
+    assert by_key(sink.rows()) == unbroken_rows(EVENTS)
     assert header().sinks["kafka"]["settings"]["delivery"] == delivery
 
 
@@ -89,15 +88,12 @@ def test_a_restart_inherits_the_settings_that_it_leaves_out(address, client):
     source.send(EVENTS[:10], partition=0)
     replay(source.url, output=sink.url, kafka=kafka, **JOB)
     before = header().sinks
-    source.admin.create_partitions([NewPartitions(source.name, 4)])[source.name].result()
-    wait_until(lambda: len(source.partitions()) == 4)
+    source.grow(4)
     for partition in range(4):
         source.send(EVENTS[: partition + 1], partition=partition)
     assert replay(source.url, output=sink.url, kafka={"client": client}, **JOB).accepted == 1 + 3
     assert header().sinks == before
-    asked = source.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(source.name)])
-    places = asked[source.name].result().topic_partitions
-    assert {place.partition: place.offset for place in places} == {0: 11, 2: 3}
+    assert source.group_offsets() == {0: 11, 2: 3}
 
 
 def test_a_log_that_was_cut_back_and_has_regrown(forgetful_broker, caplog):

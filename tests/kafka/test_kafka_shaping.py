@@ -1,7 +1,5 @@
-from pathlib import Path
-
 from kafka_support import Topic
-from support import ROOT, json_lines
+from support import ROOT, read_json_lines
 from urnstream import replay
 
 
@@ -14,5 +12,5 @@ def test_a_topic_is_shaped_as_a_file_is(address, client):
     topic.send(messages[2:])
     assert replay(topic.url, **job).filtered == 2
     replay(log, config=config, output="file.jsonl")
-    rows, expected = (json_lines(Path(name).read_text()) for name in ("topic.jsonl", "file.jsonl"))
+    rows, expected = (read_json_lines(name) for name in ("topic.jsonl", "file.jsonl"))
     assert (len(rows), rows) == (5, expected)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from kafka_support import Topic, both_clients, by_key, each_client_live
-from support import LABELS, Live, csv_text, stream, wait_until
-from urnstream import DirichletState, UrnstreamError, replay
+from kafka_support import Fault, Topic, both_clients, by_key, each_client_live, unbroken_rows
+from support import Live, append, csv_text, stream, wait_until
+from urnstream import UrnstreamError, replay
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.merging import merge_saved
 from urnstream_connectors.kafka.transactions import Transactions
@@ -17,17 +17,8 @@ EVENTS = stream(600, keys=7)
 
 
 @pytest.fixture
-def job(client):
-    columns = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
-    return {**columns, "state": "state", "checkpoint_every": "20ms", "kafka": {"client": client}}
-
-
-def uninterrupted(events=EVENTS):
-    return by_key(DirichletState(LABELS).update_many(events).to_pylist())
-
-
-class Fault(Exception):
-    pass
+def job(job):
+    return job | {"checkpoint_every": "20ms"}
 
 
 @pytest.mark.parametrize("delivery", ["exactly-once", "at-least-once"])
@@ -78,7 +69,7 @@ def test_a_failure_at_each_step_of_the_commit(address, job, moment, monkeypatch)
             replay(LOG, **job)
     assert len(sink.rows("read_uncommitted")) == 600
     assert replay(LOG, **job).accepted == (0 if moment == "after commit" else 500)
-    assert by_key(sink.rows()) == uninterrupted()
+    assert by_key(sink.rows()) == unbroken_rows(EVENTS)
     assert [reject["text"] for reject in rejects.rows()] == ["k0,?,0,1"]
 
 
@@ -89,7 +80,7 @@ def test_a_damaged_checkpoint_whose_rows_were_committed_is_refused(address, job)
     checkpoint.newest(Path("state")).write_bytes(b"PAR1")
     with pytest.raises(UrnstreamError, match="write them twice"):
         replay(LOG, output=sink.url, **job)
-    assert by_key(sink.rows()) == uninterrupted()
+    assert by_key(sink.rows()) == unbroken_rows(EVENTS)
 
 
 def test_a_restart_is_refused_if_the_record_of_commits_is_gone(address, job):
@@ -103,7 +94,7 @@ def test_a_restart_is_refused_if_the_record_of_commits_is_gone(address, job):
         replay(LOG, output=sink.url, **job)
     merge_saved([Path("state")], Path("copy"))
     replay(LOG, output=sink.url, **job | {"state": "copy"})
-    assert by_key(sink.rows()) == uninterrupted()
+    assert by_key(sink.rows()) == unbroken_rows(EVENTS)
 
 
 @both_clients
@@ -112,16 +103,15 @@ def test_a_restart_does_not_wait_for_a_killed_transaction_to_time_out(address, j
     LOG.write_text(csv_text(EVENTS[:100]))
     replay(LOG, output=sink.url, **job)
     position = checkpoint.read_header(checkpoint.newest(Path("state"))).sinks["kafka"]
-    ids = {"transactional.id": f"{position['id']}-a", "transaction.timeout.ms": 120_000}
+    # A restart that waited for this would outlast the test's own limit.
+    ids = {"transactional.id": f"{position['id']}-a", "transaction.timeout.ms": 900_000}
     killed = sink.producer(**ids)
     killed.init_transactions()
     killed.begin_transaction()
     killed.produce(position["topic"], str(position["number"] + 1), position["id"])
     assert killed.flush(30) == 0
     LOG.write_text(csv_text(EVENTS))
-    began = time.monotonic()
     assert replay(LOG, output=sink.url, **job).accepted == 500
-    assert time.monotonic() - began < 60
 
 
 @both_clients
@@ -140,7 +130,7 @@ def test_a_zombie_is_fenced(address, job):
         heir.wait_for(600)
         with pytest.raises(UrnstreamError, match="fenced"), zombie:
             pass
-    assert by_key(sink.rows()) == uninterrupted()
+    assert by_key(sink.rows()) == unbroken_rows(EVENTS)
 
 
 def test_the_broker_stops_and_starts_again(own_broker, job):
@@ -154,7 +144,7 @@ def test_the_broker_stops_and_starts_again(own_broker, job):
         source.send(EVENTS[300:])
         for live, _ in runs:
             live.wait_for(600)
-    assert [by_key(sink.rows()) for _, sink in runs] == [uninterrupted()] * 2
+    assert [by_key(sink.rows()) for _, sink in runs] == [unbroken_rows(EVENTS)] * 2
 
 
 @both_clients
@@ -166,8 +156,7 @@ def test_a_stalled_broker_holds_the_stream_back(own_broker, job, monkeypatch):
     with Live(LOG, **job) as live:
         live.wait_for(0)
         with own_broker.stalled():
-            with LOG.open("a") as log:
-                log.write("".join(f"{'k' * 100}{i % 9},H\n" for i in range(size)))
+            append(LOG, "".join(f"{'k' * 100}{i % 9},H\n" for i in range(size)))
             wait_until(lambda: live.summary.accepted)
             held = -1
             while held != live.summary.accepted:
@@ -176,8 +165,3 @@ def test_a_stalled_broker_holds_the_stream_back(own_broker, job, monkeypatch):
             assert held < size / 2
             live.stop()
     assert len(sink.messages()) == live.summary.accepted >= held
-
-
-def test_a_topic_is_never_fed_to_itself(job):
-    with pytest.raises(UrnstreamError, match="its own output"):
-        replay("kafka://127.0.0.1:1/a", output="kafka://127.0.0.1:1/a", **job)

@@ -2,29 +2,24 @@ import time
 from pathlib import Path
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions
-from confluent_kafka.admin import NewPartitions
 from kafka.errors import KafkaConnectionError, LogTruncationError
 from kafka.net.transport import KafkaSSLTransport
 
-from broker import PASSWORD, USER, free_ports
+from broker import PASSWORD, USER
 from kafka import KafkaConsumer
-from kafka_support import Topic, both_clients, by_key
-from support import LABELS, Live, assert_same_state, command, json_lines, stream, wait_until
+from kafka_support import EVENT, Topic, both_clients, by_key, unbroken_rows
+from support import LABELS, Live, assert_same_state, command, read_json_lines, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.checkpoints.merging import merge_saved
 
-EVENT = '{"key": "a", "outcome": "H"}'
-
 
 @pytest.fixture
-def job(client):
-    columns = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
-    return {**columns, "state": "state", "output": "out.jsonl", "kafka": {"client": client}}
+def job(job):
+    return job | {"output": "out.jsonl"}
 
 
 def written():
-    return json_lines(Path("out.jsonl").read_text())
+    return read_json_lines("out.jsonl")
 
 
 @both_clients
@@ -34,15 +29,13 @@ def test_a_replay_stops_at_the_end_and_goes_on_from_there(address, job):
     for part in (events[:400], events[400:], events[:0]):
         topic.send(part, topic.producer(**{"compression.type": "lz4"}))
         assert replay(topic.url, **job).accepted == len(part)
-    expected = DirichletState(sorted(LABELS)).update_many(events).to_pylist()
-    assert by_key(written()) == by_key(expected)
+    assert by_key(written()) == unbroken_rows(events, outcomes=sorted(LABELS))
 
 
 @both_clients
 def test_only_committed_input_counts_and_markers_end_a_replay(address, job):
     topic = Topic(address, partitions=1)
-    producer = topic.producer(**{"transactional.id": topic.name})
-    producer.init_transactions()
+    producer = topic.transactional_producer()
     for outcome, end in zip("HDAD", ["commit", "abort", "commit", "abort"], strict=True):
         producer.begin_transaction()
         topic.send([EVENT.replace("H", outcome)], producer)
@@ -69,11 +62,10 @@ def test_rejects_advance_the_position_and_the_group(address, job):
     topic.send([EVENT])
     with Live(topic.url, **job) as live:
         live.wait_for(1)
-    rejects = json_lines(Path("state/rejects.jsonl").read_text())
+    rejects = read_json_lines("state/rejects.jsonl")
     assert [r["position"] for r in rejects] == [f"{topic.name}/0@{offset}" for offset in range(5)]
     assert "tombstone" in rejects[0]["reason"]
-    asked = topic.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(topic.name)])
-    assert [place.offset for place in asked[topic.name].result().topic_partitions] == [6]
+    assert topic.group_offsets() == {0: 6}
 
 
 def test_fail_stops_just_before_the_bad_message(address, job):
@@ -107,8 +99,7 @@ def test_latest_skips_the_past_once_and_new_partitions_are_read_whole(address, j
     topic.send([EVENT])
     with Live(topic.url, **job) as live:
         live.wait_for(1)
-        topic.admin.create_partitions([NewPartitions(topic.name, 2)])[topic.name].result()
-        wait_until(lambda: len(topic.partitions()) == 2)
+        topic.grow(2)
         topic.send([EVENT] * 2, partition=1)
         live.wait_for(3)
     assert len(written()) == 3
@@ -131,8 +122,7 @@ def test_a_gap_is_named_and_can_be_accepted(address, job, gap):
     topic.send([EVENT] * 2)
     replay(topic.url, **job)
     if gap == "recreated":
-        topic.admin.delete_topics([topic.name])[topic.name].result()
-        wait_until(lambda: not topic.partitions())
+        topic.delete()
         topic.create(1)
         topic.send([EVENT] * 3)
     else:
@@ -149,8 +139,7 @@ def test_a_topic_recreated_under_a_running_engine_stops_it(address, job, watchfu
     topic.send([EVENT] * 2)
     live = Live(topic.url, **job)
     live.wait_for(2)
-    topic.admin.delete_topics([topic.name])[topic.name].result()
-    wait_until(lambda: not topic.partitions())
+    topic.delete()
     topic.create(1)
     topic.send([EVENT] * 5)
     with pytest.raises(UrnstreamError, match=r"recreated|has no topic"), live:
@@ -159,13 +148,12 @@ def test_a_topic_recreated_under_a_running_engine_stops_it(address, job, watchfu
 
 
 @both_clients
-def test_no_broker_or_no_topic_is_said_within_seconds(address, job, impatient):
-    began = time.monotonic()
+@pytest.mark.timeout(30, func_only=True)  # the clients' own limits are longer
+def test_no_broker_or_no_topic_is_said_without_a_long_wait(address, nowhere, job, impatient):
     with pytest.raises(UrnstreamError, match=r"Cannot reach Kafka at 127\.0\.0\.1"):
-        replay(f"kafka://127.0.0.1:{free_ports(1)[0]}/bets", **job)
+        replay(f"kafka://{nowhere}/bets", **job)
     with pytest.raises(UrnstreamError, match="has no topic 'absent'"):
         replay(f"kafka://{address}/absent", **job)
-    assert time.monotonic() - began < 30
 
 
 @both_clients
@@ -201,16 +189,16 @@ def test_a_refusal_that_arrives_with_the_hang_up_still_names_the_cause(own_broke
 @pytest.mark.parametrize(
     ("url", "table", "message"),
     [
-        ("kafka://me:secret@127.0.0.1:1/bets", {}, "KAFKA_SASL_PASSWORD"),
-        ("kafka://127.0.0.1:1/bets", {"sasl_password": "secret"}, "KAFKA_SASL_PASSWORD"),
-        ("kafka://127.0.0.1:1", {}, "kafka://host:port/topic"),
-        ("kafka://127.0.0.1:1/bets", {"partitions": "3/3"}, "partitions is '3/3'"),
-        ("kafka://127.0.0.1:1/bets", {"strat": "latest"}, "unknown field `strat`"),
+        ("kafka://me:secret@{}/bets", {}, "KAFKA_SASL_PASSWORD"),
+        ("kafka://{}/bets", {"sasl_password": "secret"}, "KAFKA_SASL_PASSWORD"),
+        ("kafka://{}", {}, "kafka://host:port/topic"),
+        ("kafka://{}/bets", {"partitions": "3/3"}, "partitions is '3/3'"),
+        ("kafka://{}/bets", {"strat": "latest"}, "unknown field `strat`"),
     ],
 )
-def test_bad_settings(url, table, message):
+def test_bad_settings(nowhere, url, table, message):
     with pytest.raises(UrnstreamError, match=message) as raised:
-        replay(url, outcome="outcome", kafka=table)
+        replay(url.format(nowhere), outcome="outcome", kafka=table)
     assert "secret" not in str(raised.value)
 
 
@@ -226,8 +214,7 @@ def test_a_fault_that_kafka_python_lets_out_loses_no_message(address, call, faul
         return real(*arguments)
 
     # The marker at the end is what makes the source ask for its position.
-    producer = topic.producer(**{"transactional.id": topic.name})
-    producer.init_transactions()
+    producer = topic.transactional_producer()
     producer.begin_transaction()
     topic.send([EVENT] * 3, producer, partition=0)
     producer.commit_transaction()

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from kafka_support import Topic, both_clients, by_key
-from support import LABELS, csv_text, json_lines, stream
-from urnstream import DirichletState, UrnstreamError, replay
+from kafka_support import Topic, both_clients, by_key, unbroken_rows
+from support import LABELS, csv_text, read_json_lines, stream
+from urnstream import UrnstreamError, replay
 
 EVENTS = stream(90, keys=2)
 ROWS = EVENTS.to_pylist()
@@ -55,8 +55,7 @@ def test_an_archive_and_then_the_topic(topic, client, kind):
     for accepted, kafka in ((30, {"start": start}), (0, {"start": moment(30)})):
         kafka["client"] = client
         assert replay(topic.url, output="out.jsonl", kafka=kafka, **JOB).accepted == accepted
-    expected = DirichletState(LABELS).update_many(EVENTS).to_pylist()
-    assert by_key(json_lines(Path("out.jsonl").read_text())) == by_key(expected)
+    assert by_key(read_json_lines("out.jsonl")) == unbroken_rows(EVENTS)
 
 
 @pytest.mark.parametrize(

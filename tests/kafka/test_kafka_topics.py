@@ -4,12 +4,11 @@ import json
 import random
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from kafka_support import Topic, both_clients
-from support import LABELS, Live, json_lines
+from support import LABELS, Live, read_json_lines
 from urnstream import UrnstreamError, replay
 from urnstream.contract import SourceRequest
 from urnstream_connectors.kafka import merge, reader
@@ -34,7 +33,7 @@ def fill(places, numbers):
 
 
 def kept(name):
-    return [row[name] for row in json_lines(Path("out.jsonl").read_text())]
+    return [row[name] for row in read_json_lines("out.jsonl")]
 
 
 @both_clients
@@ -125,7 +124,7 @@ def test_columns_from_the_message(address, client):
     replay(topic.url, keep="kafka.offset", kafka={"client": client}, **job)
     assert (kept("outcome"), kept("kafka.offset")) == (["H", "A"], ["0", "3"])
     assert kept("key") == [f"{topic.name}|1"] * 2
-    missing, binary = json_lines(Path("out.jsonl.rejects.jsonl").read_text())
+    missing, binary = read_json_lines("out.jsonl.rejects.jsonl")
     assert (missing["code"], binary["position"]) == ("missing", f"{topic.name}/1@2")
     assert "header 'won' is not UTF-8" in binary["reason"]
 
@@ -139,15 +138,14 @@ def test_lines_of_text_are_shaped_with_the_columns_of_their_messages(address):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "output", "message"),
-    [
-        (["a,b"], "b", "its own output"),
-        (["a"], "b,c", "one topic"),
-    ],
+    ("read", "written", "message"),
+    [("a", "a", "its own output"), ("a,b", "b", "its own output"), ("a", "b,c", "one topic")],
 )
-def test_bad_addresses(inputs, output, message):
-    *inputs, output = (f"kafka://127.0.0.1:1/{name}" for name in (*inputs, output))
+def test_an_output_is_one_topic_that_is_no_input(nowhere, job, read, written, message):
     with pytest.raises(UrnstreamError, match=message):
-        replay(inputs, **JOB | {"output": output})
+        replay(f"kafka://{nowhere}/{read}", output=f"kafka://{nowhere}/{written}", **job)
+
+
+def test_the_inputs_are_of_one_cluster(address, nowhere):
     with pytest.raises(UrnstreamError, match="one cluster"):
-        replay([*inputs, "kafka://127.0.0.1:2/a"], **JOB)
+        replay([f"kafka://{nowhere}/a", f"kafka://{address}/a"], **JOB)
