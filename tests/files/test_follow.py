@@ -20,6 +20,7 @@ from urnstream_connectors.files.source import overlaps
 
 LOG = Path("log.csv")
 HEADER = "key,outcome\n"
+SAME = "web,up\n"
 
 
 @pytest.fixture(autouse=True)
@@ -44,12 +45,14 @@ def add(text, path=LOG):
         file.write(text.encode() if isinstance(text, str) else text)
 
 
-def rotate(how):
+def rotate(how, keep_time=False):
     """As logrotate does, with its `delaycompress` for a way that ends in gz."""
     for old in sorted(Path().glob("log.csv.*"), key=lambda p: -int(p.name.split(".")[2])):
         new = f"log.csv.{int(old.name.split('.')[2]) + 1}"
         if how.endswith("gz") and old.suffix != ".gz":
             write(Path(f"{new}.gz"), gzip.compress(old.read_bytes()))
+            if keep_time:
+                shutil.copystat(old, f"{new}.gz")
             old.unlink()
         else:
             old.rename(new + ".gz" * (old.suffix == ".gz"))
@@ -152,6 +155,58 @@ def test_crashes_between_any_two_reads(seed):
         else:
             feed.step(rng.randrange(1, 4))
     feed.expect(keys(count))
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("how", ["rename", "copy"])
+def test_a_fresh_rotated_file_that_the_live_one_repeats_is_read(how, stopped, monkeypatch):
+    monkeypatch.setattr(succession, "_COPYING_NS", 3 * 10**8)
+    feed = Following(write(LOG, ""))
+    position = feed.stop() if stopped else None
+    time.sleep(0.02)
+    add(HEADER + SAME * 2)
+    rotate(how)
+    add(HEADER + SAME * 3)
+    if stopped:
+        feed.start(position)
+    feed.expect(["web"] * 5)
+
+
+def test_a_copy_whose_original_is_about_to_be_truncated_is_read_once():
+    feed = Following(write(LOG, ""))
+    position = feed.stop()
+    time.sleep(0.02)
+    add(HEADER + SAME * 2)
+    shutil.copy(LOG, "log.csv.1")
+    feed.start(position)
+    for _ in range(5):
+        feed.step()
+    write(LOG, "next,H\n")
+    feed.expect(["web", "web", "next"])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_renamed_files_of_identical_lines_are_each_read_once(seed, monkeypatch):
+    monkeypatch.setattr(succession, "_COPYING_NS", 5 * 10**7)
+    monkeypatch.setattr(succession, "RECENT_FILES", 4)
+    rng = random.Random(seed)
+    feed, count = Following(write(LOG, HEADER + SAME)), 1
+    feed.expect(["web"])
+    for _ in range(8):
+        position = feed.stop() if rng.random() < 0.5 else None
+        for _ in range(rng.randrange(1, 4)):
+            time.sleep(0.011)  # file times tick coarsely
+            more, first = rng.randrange(2), rng.randrange(1, 4)
+            add(SAME * more)
+            rotate("rename-gz" if seed else "rename", keep_time=True)
+            time.sleep(0.011)
+            add(HEADER + SAME * first)
+            count += more + first
+        for old in Path().glob("log.csv.[4-9]*"):
+            old.unlink()
+        if position:
+            feed.start(position)
+        feed.expect(["web"] * count)
 
 
 @pytest.mark.parametrize("names", ["log-2024010{}.csv", "log.csv.2024-01-0{}", "log.csv.{}"])

@@ -196,7 +196,7 @@ class Follower:
             return False
         assert self._tail
         found = self._next().version
-        return bool(found and found.inode != self._tail.status.st_ino)
+        return not found or found.inode != self._tail.status.st_ino
 
     def _watch_for_rotation(self) -> None:
         tail, live = self._tail, version(self._file)

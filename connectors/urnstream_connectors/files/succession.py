@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urnstream.base.durable import Location
 from urnstream.contract import Position
 from urnstream_connectors.files.fingerprint import EDGE_BYTES, Entry, Prefix, digest, leads
-from urnstream_connectors.files.identity import Link
+from urnstream_connectors.files.identity import Link, place
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Match, Start
 from urnstream_connectors.files.moving import relocated
@@ -100,8 +100,7 @@ class Succession:
             settled = abs(time.time_ns() - other.modified_ns) >= quiet_ns
             if changed and settled and other.inode != inode:
                 self._seen.add(other)
-                found = self._matches(other, self.mark["keys"])
-                sure = [match for match in found if match.proven or match.link == Link.INODE]
+                sure = [*filter(_is_sure, self._matches(other, self.mark["keys"]))]
                 if sure and sure[-1].key in keys and sure[-1].key != key:
                     return Next(other, Start(sure[-1].key, self._ledger.counted(sure[-1])))
         return None
@@ -149,37 +148,43 @@ class Succession:
 
     def _after(self, last: Version, others: Sequence[Version], live: Version | None) -> Next:
         family = series(last, others, self._file)
-        place = [other for _, other in family].index(last)
+        index = [other for _, other in family].index(last)
         later = [
             other
-            for _, other in family[place + 1 :]
+            for _, other in family[index + 1 :]
             if other.modified_ns > self.mark["since"] or not self._matches(other, self.mark["keys"])
         ]
         gap = f"the file that was rotated after {last.file.name} is missing, and its lines are lost"
-        return self._first(later, live, gap if family[place][0] else None)
+        return self._first(later, live, gap if family[index][0] else None)
 
     def _first(self, rotated: list[Version], live: Version | None, gap: str | None) -> Next:
-        # Between a copy and the truncation that follows it, the same lines are in both files.
-        fresh = len(rotated) == 1 and time.time_ns() - rotated[0].modified_ns < _COPYING_NS
-        if fresh and live and _begins_with(live, rotated[0]):
-            rotated = []
-        first = rotated[0] if rotated else live
-        start = self._ledger.find(_reader(first.file), self.mark["keys"]) if first else Start()
+        if len(rotated) == 1 and live and _may_be_copying(live, rotated[0]):
+            return Next(None, gap=gap)
+        if not (first := rotated[0] if rotated else live):
+            return Next(None, gap=gap)
+        # Only a replay can have read it already: the files that were followed came before it.
+        followed = [key for key, entry in self.position.items() if entry.get("opening") == ""]
+        start = self._ledger.find(_reader(first.file), {*followed, *self.mark["keys"]})
         return Next(first, start, gap)
 
     def _holder(self, key: str, others: Sequence[Version], live: Version | None) -> Version | None:
         """The file that an entry stands for. Several begin alike if little of it was read."""
         inode, since = self.mark["inode"], self.mark["since"]
-        live = live if live and self._matches(live, [key]) else None
+        matches = self._matches(live, [key]) if live else []
+        live, surely_live = live if matches else None, any(map(_is_sure, matches))
+        # The inode of a file that was compressed goes to a later one, so its birth must agree too.
+        born = self.position[key].get("born")
+        renamed = [v for v in others if v.inode == inode and place(v.file).get("born") == born]
         # A file changes only forwards in time, so it is the first to have changed since.
         for other in sorted(
             others,
-            key=lambda v: (v.inode != inode, v.modified_ns < since, abs(v.modified_ns - since)),
+            key=lambda v: (v not in renamed, v.modified_ns < since, abs(v.modified_ns - since)),
         ):
-            rotated = is_rotated(other.file.path, self._file.path) and other.modified_ns > since
-            rival = None if other.inode == inode else live
+            recent = other.modified_ns > since if surely_live else other.modified_ns >= since
+            rotated = recent and is_rotated(other.file.path, self._file.path)
+            rival = None if other in renamed else live
             holds = (rotated or not rival) and self._matches(other, [key])
-            if holds and not (rival and _begins_with(rival, other)):
+            if holds and not (rival and surely_live and _begins_with(rival, other)):
                 return other
         return live
 
@@ -214,3 +219,15 @@ def _head(other: Version) -> str:
 
 def _begins_with(longer: Version, shorter: Version) -> bool:
     return Prefix.of(_content(shorter)).begins(_content(longer))
+
+
+def _may_be_copying(live: Version, rotated: Version) -> bool:
+    """Between a copy and its truncation both files have the lines. So do two logs that begin alike.
+
+    Only waiting tells them apart.
+    """
+    return abs(time.time_ns() - rotated.modified_ns) < _COPYING_NS and _begins_with(live, rotated)
+
+
+def _is_sure(match: Match) -> bool:
+    return match.proven or match.link == Link.INODE
