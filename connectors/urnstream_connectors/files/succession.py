@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 
 from urnstream.base.durable import Location
 from urnstream.contract import Position
-from urnstream_connectors.files.fingerprint import EDGE_BYTES, Entry, Prefix, digest, leads
+from urnstream_connectors.files.fingerprint import (
+    EDGE_BYTES,
+    SAMPLE_RECORDS,
+    Entry,
+    Prefix,
+    digest,
+    leads,
+)
 from urnstream_connectors.files.identity import Link, place
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Match, Start
@@ -159,7 +166,10 @@ class Succession:
 
     def _first(self, rotated: list[Version], live: Version | None, gap: str | None) -> Next:
         if len(rotated) == 1 and live and _may_be_copying(live, rotated[0]):
-            return Next(None, gap=gap)
+            # Logs of a few lines, repeated, often begin alike. Only waiting tells those apart.
+            if len(set(_reader(rotated[0].file).sample)) < SAMPLE_RECORDS:
+                return Next(None, gap=gap)
+            rotated = []
         if not (first := rotated[0] if rotated else live):
             return Next(None, gap=gap)
         # Only a replay can have read it already: the files that were followed came before it.
@@ -222,11 +232,11 @@ def _begins_with(longer: Version, shorter: Version) -> bool:
 
 
 def _may_be_copying(live: Version, rotated: Version) -> bool:
-    """Between a copy and its truncation both files have the lines. So do two logs that begin alike.
-
-    Only waiting tells them apart.
-    """
-    return abs(time.time_ns() - rotated.modified_ns) < _COPYING_NS and _begins_with(live, rotated)
+    """Whether the live file may have been copied to this one, and not yet truncated."""
+    ours, theirs = (place(other.file).get("born") for other in (live, rotated))
+    renamed = bool(ours and theirs and theirs < ours)  # a copy is younger than its original
+    fresh = abs(time.time_ns() - rotated.modified_ns) < _COPYING_NS
+    return fresh and not renamed and _begins_with(live, rotated)
 
 
 def _is_sure(match: Match) -> bool:
