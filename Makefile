@@ -3,7 +3,7 @@ PORT ?= 8000
 BIN := .venv/bin
 LOWEST := .venv/lowest
 SEAWEEDFS := .venv/seaweedfs
-KERNEL_TESTS := --ignore tests/kernels/test_runtime.py tests/kernels \
+KERNEL_TESTS := --ignore tests/kernels/test_runtime.py tests/kernels tests/model \
 	tests/formats/test_text_rows.py tests/state/test_own_outcomes.py
 QUICK_TESTS := tests/formats/test_saved_forms.py tests/events/test_times.py tests/server \
 	tests/checkpoints/test_released_checkpoints.py tests/pipeline/test_ownership.py \

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -175,9 +176,18 @@ def test_a_number_may_begin_with_its_point():
 
 
 def test_context_may_repeat_and_one_that_tells_nothing_is_named():
-    Path("log.csv").write_text("a,b,c,o\n" + "x,y,home,H\nx,y,away,A\n" * 20)
+    Path("log.csv").write_text("a,b,c,o\n" + "x,y,home,H\nx,y,away,A\nx,y,away,D\n" * 20)
     job = ["--key", "a", "--outcome", "o", "--context", "c", "--context", "b", "--state", "state"]
     cli("replay", "log.csv", *job)
     assert DirichletState.load("state").model.context == ("c", "b")
     assert not cli("predict", "state", "--context", "c=home").stderr.count("c =")
     assert "learned of c = 'Home'" in cli("predict", "state", "--context", "c=Home").stderr
+
+
+@pytest.mark.parametrize("drifts", [False, True])
+def test_the_summary_of_a_default_run_says_when_keys_drift(drifts):
+    events = stream(5000)
+    events = events if drifts else events.take(np.random.default_rng(0).permutation(5000))
+    Path("log.csv").write_text(csv_text(events))
+    summary = cli("replay", "log.csv", *JOB).stderr
+    assert ("--adaptive" in summary) == drifts

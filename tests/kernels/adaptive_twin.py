@@ -1,4 +1,4 @@
-"""A slow, plain twin of `kernels.adaptive`, with the same constants and none of its layout."""
+"""A slow, plain twin of `counting/adaptive.py`, with the same constants and none of its layout."""
 
 import copy
 import math

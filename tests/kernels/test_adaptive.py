@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kernels.adaptive_twin import Twin
-from support import LABELS, START, assert_same_rows, command, csv_text, in_pieces, stream
+from support import LABELS, START, assert_same_rows, cells, cli, csv_text, in_pieces, stream
 from urnstream import DirichletState, UrnstreamError
 
 
@@ -14,12 +15,8 @@ def adaptive(**settings):
     return DirichletState(LABELS, adaptive=True, **settings)
 
 
-def probabilities(rows):
-    return np.column_stack([rows[f"p_{label}"] for label in LABELS])
-
-
 def log_loss(state, events):
-    p = probabilities(state.update_many(events, emit="before"))
+    p = cells(state.update_many(events, emit="before"))
     happened = [LABELS.index(label) for label in events["outcome"].to_pylist()]
     return -np.log(p[np.arange(len(p)), happened]).mean()
 
@@ -30,7 +27,7 @@ def test_the_kernel_matches_its_twin(time, shuffled):
     events, twin = stream(400, shuffled=shuffled), Twin([2, 1, 1])
     pauses, wrong = 10**5 * (np.arange(400) // 150), 10**7 * (np.arange(400) % 97 == 96)
     events = events.set_column(2, "time", [events["time"].to_numpy() + pauses + wrong])
-    p = probabilities(adaptive(prior=[2, 1, 1]).update_many(events, time=time, weight="weight"))
+    p = cells(adaptive(prior=[2, 1, 1]).update_many(events, time=time, weight="weight"))
     single = adaptive(prior=[2, 1, 1])
     for event, row in zip(events.to_pylist(), p, strict=True):
         seconds = event["time"] if time else math.nan
@@ -58,7 +55,7 @@ def test_events_at_one_time_see_none_of_each_other():
             {"key": ["k0", "k1", "new"] * 9, "outcome": [label] * 27, "time": [now] * 27}
         )
         rows = adaptive().update_many(pa.concat_tables([past, tied]), time="time", emit="before")
-        forecasts.append(probabilities(rows[500:]).tolist())
+        forecasts.append(cells(rows[500:]).tolist())
     assert forecasts[0] == forecasts[1] == forecasts[0][:3] * 9
 
 
@@ -71,7 +68,7 @@ def test_one_wrong_date_leaves_no_mark(days, keys, previous):
     events, p = {"key": place % keys, "outcome": np.concatenate(regimes)}, []
     for shift in (0, 86400 * days):
         times = {"time": START + 600 * place + shift * (place == 300)}
-        p += [probabilities(adaptive(previous=previous).update_many(events | times, time="time"))]
+        p += [cells(adaptive(previous=previous).update_many(events | times, time="time"))]
     assert abs(p[0] - p[1])[350:].max() < 0.02
 
 
@@ -105,8 +102,9 @@ def test_its_checkpoint_holds_its_dirichlet_and_outcomes_can_move():
 
 
 def test_the_summary_says_what_it_learned():
-    job = ["-", "--key", "key", "--outcome", "outcome", "--time", "time", "--adaptive"]
-    assert "Learned: " in command("replay", *job, input=csv_text(stream(500))).stderr
+    Path("log.csv").write_text(csv_text(stream(500)))
+    job = ["log.csv", "--key", "key", "--outcome", "outcome", "--time", "time", "--adaptive"]
+    assert "Learned: " in cli("replay", *job).stderr
 
 
 @pytest.mark.parametrize(("lasts", "share"), [(10, 1.0), (1000, 0.8)], ids=["bursts", "regimes"])

@@ -5,12 +5,8 @@ import pyarrow as pa
 import pytest
 
 from kernels.context_twin import ContextTwin
-from support import LABELS, START, stream
+from support import LABELS, START, cells, stream
 from urnstream import DirichletState
-
-
-def cells(rows, name="p"):
-    return np.column_stack([rows[f"{name}_{label}"] for label in LABELS])
 
 
 def log_loss(events, **settings):
@@ -68,14 +64,14 @@ def test_it_nears_the_truth_and_its_intervals_cover(effect):
     best, ours = (-np.log(p[happened]).mean() for p in (theta, cells(rows)))
     plain = log_loss(events, adaptive=True)
     assert ours - best < 0.2 * (plain - best)
-    assert ((cells(rows, "lower") <= theta) & (theta <= cells(rows, "upper"))).mean() > 0.93
-    assert (cells(rows, "upper") - cells(rows, "lower")).mean() < 0.3
+    assert ((cells(rows, "lower_{}") <= theta) & (theta <= cells(rows, "upper_{}"))).mean() > 0.93
+    assert (cells(rows, "upper_{}") - cells(rows, "lower_{}")).mean() < 0.3
 
     held = []
     for key in range(10):
         own = np.flatnonzero(events["key"] == key)
         so_far = np.r_[np.zeros((1, 3)), happened[own].cumsum(axis=0)]
-        low, high = (cells(rows, name)[own[:-49]] for name in ("count_lower", "count_upper"))
+        low, high = (cells(rows, name)[own[:-49]] for name in ("count_lower_{}", "count_upper_{}"))
         held += [(low <= (coming := so_far[50:] - so_far[:-50])) & (coming <= high)]
     assert np.concatenate(held).mean() > 0.93
 

@@ -129,3 +129,11 @@ def test_threads_can_fill_one_plan():
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(lambda _: bounds(a, b, plan=shared), range(4)):
             np.testing.assert_array_equal(result, alone)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "level", "upper"),
+    [(1e11, 1e13, 0.99, 0.009901070347340293), (0.001, 100, 0.95, 5.707738248137366e-14)],
+)
+def test_extreme_quantiles(a, b, level, upper):
+    assert abs(bounds(a, b, 1, level)[1][0] / upper - 1) < 1e-8

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.optimize import minimize
 
-from support import LABELS, command, json_lines, priced
+from support import LABELS, cli, json_lines, priced
 from urnstream import DirichletState, UrnstreamError, backtest, replay
 from urnstream.markets import kelly, quotes
 
@@ -22,7 +22,7 @@ def row_for(back, lay=None, prior=1.0, **options):
     return DirichletState(LABELS, prior).update_many(events, **options).to_pylist()[0]
 
 
-def cells(row, name):
+def values(row, name):
     return np.array([row[f"{name}_{label}"] for label in LABELS], float)
 
 
@@ -66,7 +66,7 @@ def test_an_inventory_key_that_never_comes_is_reported(caplog):
     ],
 )
 def test_formats(form, book):
-    assert cells(row_for(book, odds_format=form), "odds") == pytest.approx([1.25, 5, 20])
+    assert values(row_for(book, odds_format=form), "odds") == pytest.approx([1.25, 5, 20])
 
 
 @pytest.mark.parametrize("rows", [1, 500])
@@ -77,21 +77,21 @@ def test_formats(form, book):
 def test_a_feed_in_another_format_stops_with_no_stake(book, fits, rows):
     Path("log.csv").write_text("o,H,D,A\n" + f"H,{book}\n" * rows)
     job = ["log.csv", "--outcome", "o", "--outcomes", "H,D,A", "--odds", "H,D,A"]
-    done = command("replay", *job, ok=False)
+    done = cli("replay", *job, ok=False)
     assert f"They fit {fits}" in done.stderr
     assert not any(row["stake_H"] for row in json_lines(done.stdout))
 
 
 def test_mid_prices_a_little_under_one_are_no_arbitrage():
     row = row_for([0.495, 0.3, 0.2], prior=[495, 300, 200])
-    assert cells(row, "market") == pytest.approx(np.array([0.495, 0.3, 0.2]) / 0.995)
-    assert cells(row, "stake") == pytest.approx(0, abs=1e-9)
+    assert values(row, "market") == pytest.approx(np.array([0.495, 0.3, 0.2]) / 0.995)
+    assert values(row, "stake") == pytest.approx(0, abs=1e-9)
 
 
 def test_the_mid_is_the_market_and_quotes_stay_behind_the_book():
     book = {"back": [0.52, 0.31, 0.2], "lay": [0.48, 0.29, 0.2], "prior": [800, 100, 100]}
     row = row_for(**book, quotes=True, min_events=0)
-    assert cells(row, "market") == pytest.approx([0.5, 0.3, 0.2])
+    assert values(row, "market") == pytest.approx([0.5, 0.3, 0.2])
     assert (row["bid_H"], row["ask_D"]) == (0.51, 0.3)
     assert row_for(**book, quotes=True, min_events=0, cross=True)["bid_H"] > 0.75
     assert row["lay_edge_D"] == pytest.approx(0.9 / 0.71 - 1)
@@ -112,7 +112,7 @@ def test_kelly_on_both_sides_matches_an_optimiser(seed, commission):
         return growth(p, bought - bought @ ask - sold + sold @ bid, commission)
 
     row = row_for(list(ask), list(bid), prior=1000 * p, commission=commission)
-    ours = worth(cells(row, "stake") / ask, cells(row, "lay_stake") / (1 - bid))
+    ours = worth(values(row, "stake") / ask, values(row, "lay_stake") / (1 - bid))
     backs_only = worth(kelly(p, 1 / ask, commission=commission) / ask, np.zeros(3))
     for found, most_sold in ((ours, 9), (backs_only, 0)):
         bounds = [(0, 9)] * 3 + [(0, most_sold)] * 3
@@ -133,13 +133,13 @@ def test_predict_gives_the_signals_of_a_price_record():
     job.pop("outcomes")
     [expected] = state.update_many(pa.table(price), pending=True, quotes=True, **job).to_pylist()
     for odds in ("1.5,4.2,7", "A=7,H=1.5,D=4.2"):
-        [row] = json_lines(command("predict", "state", "k1", "--odds", odds, "--quotes").stdout)
+        [row] = json_lines(cli("predict", "state", "k1", "--odds", odds, "--quotes").stdout)
         assert row.pop("unquoted") is None
         assert row == pytest.approx({name: expected[name] for name in row})
         assert {"bid_H", "stake_A", "blend_D"} < set(row)
-    assert "Say which" in command("predict", "state", "k1", "--odds", "2,2", ok=False).stderr
+    assert "Say which" in cli("predict", "state", "k1", "--odds", "2,2", ok=False).stderr
     replay("log.parquet", state="plain", outcome="outcome", outcomes=LABELS)
-    assert "format" in command("predict", "plain", "--odds", "97,2,2", ok=False).stderr
+    assert "format" in cli("predict", "plain", "--odds", "97,2,2", ok=False).stderr
 
 
 def test_a_backtest_fills_the_quotes_that_the_market_crosses():

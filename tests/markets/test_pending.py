@@ -57,12 +57,12 @@ def test_scores_and_bets_are_those_of_the_joined_log():
     joined = priced(600, bias=0.1)
     split, common = split_feed(joined, ids=True), {"key": "key", "outcome": "outcome"}
     pending = common | {"pending": True, "event_id": "id"}
-    for more in ({}, {"quotes": True, "min_events": 0, "max_position": 1}):
-        last_prices = split_feed(joined, ids=True).filter(np.arange(len(split)) % 12 >= 6)
-        found = backtest(last_prices, odds=ODDS, **pending, **more).figures
-        if not more:
-            assert found == pytest.approx(backtest(joined, odds=ODDS, **common).figures)
-        assert found["bets"] > 50
+    last_prices = split.filter(np.arange(len(split)) % 12 >= 6)
+    found = backtest(last_prices, odds=ODDS, **pending).figures
+    assert found == pytest.approx(backtest(joined, odds=ODDS, **common).figures)
+    assert found["bets"] > 50
+    quoting = {"quotes": True, "min_events": 0, "max_position": 1}
+    assert backtest(last_prices, odds=ODDS, **pending, **quoting).figures["bets"] > 50
     assert (
         evaluate(split, **pending).to_dict()["scores"]
         == evaluate(joined, **common).to_dict()["scores"]

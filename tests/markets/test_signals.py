@@ -11,12 +11,15 @@ from support import (
     LABELS,
     START,
     Live,
+    append,
     assert_same_rows,
-    command,
+    cells,
+    cli,
     csv_text,
     in_pieces,
     json_lines,
     priced,
+    read_json_lines,
     stream,
 )
 from urnstream import DirichletState, UrnstreamError, markets, replay
@@ -31,10 +34,6 @@ def rows_of(events, **settings):
     return pq.read_table("out.parquet")
 
 
-def matrix(rows, name):
-    return np.column_stack([rows[name.format(label)] for label in LABELS])
-
-
 @pytest.mark.parametrize("emit", ["after", "before"])
 def test_columns_are_the_functions_and_odds_meet_the_earlier_forecast(emit):
     events = priced(600)
@@ -43,15 +42,15 @@ def test_columns_are_the_functions_and_odds_meet_the_earlier_forecast(emit):
         events, odds=ODDS, margin="shin", quotes=True, inventory=ODDS, risk_aversion=0.1, **settings
     )
     before = DirichletState(LABELS).update_many(events, time="time", emit="before")
-    alpha, own = (matrix(r, "p_{}") * (np.c_[r["n"]] + 3) for r in (before, rows))
-    book = matrix(events, "{}_odds")
+    alpha, own = (cells(r, "p_{}") * (np.c_[r["n"]] + 3) for r in (before, rows))
+    book = cells(events, "{}_odds")
     odds = markets.net_odds(1 / book, fee=0.03)
     expected = {"market": markets.implied(book, "shin"), "odds": odds}
     expected |= markets.edges(alpha, odds)._asdict()
-    expected |= {"stake": markets.kelly(matrix(before, "p_{}"), odds, 0.5)}
+    expected |= {"stake": markets.kelly(cells(before, "p_{}"), odds, 0.5)}
     expected |= markets.quotes(own, book, events=rows["n"], fee=0.03, risk_aversion=0.1)._asdict()
     for name, values in expected.items():
-        np.testing.assert_allclose(matrix(rows, name + "_{}"), values, atol=1e-9, err_msg=name)
+        np.testing.assert_allclose(cells(rows, name + "_{}"), values, atol=1e-9, err_msg=name)
 
 
 def test_the_long_layout_and_restarts_give_the_same_signals():
@@ -61,7 +60,7 @@ def test_the_long_layout_and_restarts_give_the_same_signals():
     wide = rows_of(events, **settings)
     long = rows_of(events, layout="long", **settings)
     for name in ("bid", "edge", "blend"):
-        np.testing.assert_array_equal(long[name], matrix(wide, name + "_{}").ravel())
+        np.testing.assert_array_equal(long[name], cells(wide, name + "_{}").ravel())
     for size in (1, 300, 301, 900):
         pieces = rows_of(events[:size], state="state", **settings)
     assert_same_rows(pieces, wide)
@@ -87,17 +86,8 @@ def test_a_stale_key_is_not_quoted():
     times = [("a", 0), ("a", 10), ("a", 500), ("a", 500), ("a", 510), *[("b", 900)] * 3, ("a", 520)]
     LOG.write_text("key,outcome,t\n" + "".join(f"{key},H,{START + t}\n" for key, t in times))
     replay(LOG, time="t", quotes=True, min_events=0, stale="1m", **JOB)
-    assert pq.read_table("out.parquet")["bid_H"].is_valid().to_pylist() == [
-        1,
-        1,
-        0,
-        0,
-        1,
-        1,
-        1,
-        1,
-        0,
-    ]
+    quoted = pq.read_table("out.parquet")["bid_H"].is_valid().to_pylist()
+    assert quoted == [1, 1, 0, 0, 1, 1, 1, 1, 0]
 
 
 @pytest.mark.parametrize("bias", [0, 0.12])
@@ -105,10 +95,10 @@ def test_the_blend_trusts_a_fair_market_and_finds_a_planted_bias(bias):
     events = priced(20_000, keys=10, bias=bias)
     rows = rows_of(events, odds=ODDS, market_prior="learn", time="time")
     happened = np.c_[rows["outcome"]] == LABELS
-    market, blend = (-np.log(matrix(rows, n)[happened]).mean() for n in ("market_{}", "blend_{}"))
+    market, blend = (-np.log(cells(rows, n)[happened]).mean() for n in ("market_{}", "blend_{}"))
     if bias:
         assert blend < market - 0.015
-        assert (matrix(rows, "blend_{}") - matrix(rows, "market_{}"))[-2000:, 0].mean() > 0.7 * bias
+        assert (cells(rows, "blend_{}") - cells(rows, "market_{}"))[-2000:, 0].mean() > 0.7 * bias
     else:
         assert blend < market + 0.001
 
@@ -124,7 +114,7 @@ def test_bad_odds_give_null_signals_and_the_event_still_counts():
     LOG.write_text(
         "o,B365H,B365D,B365A\n" + "".join(f"{'HDA'[i % 3]},{b}\n" for i, b in enumerate(books))
     )
-    done = command("replay", LOG, "--outcome", "o", "--odds", "B365H,B365D,B365A")
+    done = cli("replay", LOG, "--outcome", "o", "--odds", "B365H,B365D,B365A")
     rows = json_lines(done.stdout)
     assert [row["odds_H"] for row in rows] == [2, None, None, None, None, pytest.approx(1.9)]
     assert (rows[3]["stake_A"], rows[3]["confidence_D"], rows[-1]["seq"]) == (None, None, 6)
@@ -142,10 +132,9 @@ def test_the_inventory_file_is_followed(own):
     ) as live:
         live.wait_for(1)
         Path("held.csv").write_text("key,outcome,position\nk,H,3\nk,H,2\nother,A,9\n")
-        with LOG.open("a") as log:
-            log.write("k,A\n")
+        append(LOG, "k,A\n")
         live.wait_for(2)
-    rows = json_lines(Path("out.jsonl").read_text())
+    rows = read_json_lines("out.jsonl")
     assert [(row["seq"], row["label"]) for row in rows if row["bid"] is None] == [(2, "H")]
 
 

@@ -63,7 +63,8 @@ def test_a_mistyped_year_is_overruled(settings, places):
         )
         assert ours[cell][0] == pytest.approx(values[0], abs=0.025 * len(places))
     assert state.predict("k0").seq == len(dirty)
-    assert state.stray_dates == len(places) or places[0] == places[-1]
+    if len(set(places)) == len(places):  # two wrong dates in a row are each other's neighbours
+        assert state.stray_dates == len(places)
 
 
 @pytest.mark.parametrize("settings", TIMED, ids=str)

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from servers import saved
-from support import LABELS, START, assert_same_rows, command, csv_text, in_pieces, stream
+from support import LABELS, START, assert_same_rows, cli, csv_text, in_pieces, stream
 from urnstream import DirichletState, UrnstreamError, evaluate, replay
 from urnstream.checkpoints import store
 from urnstream.checkpoints.saving import header_of
@@ -49,9 +49,7 @@ def test_unique_ids_fill_only_their_own_share(small_table):
     assert state.predict("k0", context={"away": "D"}).p[1] > 2 * state.predict("k0").p[1]
 
 
-def test_checkpoints_of_some_keys_hold_the_values_that_they_need(small_table, monkeypatch):
-    monkeypatch.setattr(store, "_ALWAYS_WHOLE_KEYS", 10)
-    monkeypatch.setattr(store, "_CHECKPOINTS_PER_SWEEP", 5)
+def test_checkpoints_of_some_keys_hold_the_values_that_they_need(small_table, partial_checkpoints):
     events, state = matches(2000, keys=200), DirichletState(LABELS, **SETTINGS)
     state.update_many(events[:1000], time="time")
     with closing(store.Store(Path("state"))) as folder:
@@ -119,21 +117,12 @@ def test_sorting_and_rejects_keep_each_event_with_its_context():
 def test_the_summary_says_what_helped_and_predict_takes_a_context():
     Path("log.csv").write_text(csv_text(matches(2000)))
     job = ["log.csv", "--key", "key", "--outcome", "outcome", "--context", "away,id"]
-    summary = command("replay", *job, "--state", "state").stderr
+    summary = cli("replay", *job, "--state", "state").stderr
     state = DirichletState.load("state")
     gains = state.learned()["gains"]
     assert f"away {gains['columns']['away']:.4f}" in summary
-    row = json.loads(command("predict", "state", "k0", "--context", "away=D").stdout)
+    row = json.loads(cli("predict", "state", "k0", "--context", "away=D").stdout)
     assert row["p_D"] == state.predict("k0", context={"away": "D"}).p[state.outcomes.index("D")]
-
-
-@pytest.mark.parametrize("drifts", [False, True])
-def test_the_summary_of_a_default_run_says_when_keys_drift(drifts):
-    events = stream(5000)
-    events = events if drifts else events.take(np.random.default_rng(0).permutation(5000))
-    Path("log.csv").write_text(csv_text(events))
-    summary = command("replay", "log.csv", "--key", "key", "--outcome", "outcome").stderr
-    assert ("--adaptive" in summary) == drifts
 
 
 @pytest.mark.parametrize(
@@ -166,7 +155,7 @@ def test_a_pending_price_gets_the_forecast_for_its_own_context():
 def test_dropping_a_key_from_a_folder_keeps_what_the_columns_have_shown():
     Path("log.csv").write_text(csv_text(matches(500)))
     summary = replay("log.csv", key="key", outcome="outcome", state="state", **SETTINGS)
-    command("state", "drop", "state", "k1")
+    cli("state", "drop", "state", "k1")
     states = summary.state, DirichletState.load("state")
     assert_same_rows(*(state.predict_many(["k0"], context={"away": "D"}) for state in states))
 

@@ -13,12 +13,15 @@ from support import (
     LABELS,
     START,
     Live,
+    append,
     assert_same_rows,
-    command,
+    cli,
     csv_text,
     in_pieces,
     json_lines,
+    read_json_lines,
     stream,
+    wait_until,
 )
 from urnstream import DirichletState, UrnstreamError, replay
 
@@ -164,7 +167,7 @@ def test_rows_of_counts():
         assert (rows[-1]["seq"], rows[-1]["outcome"]) == (200, None)
         assert (rows[-1]["dispersion"] > 2) == widened
     Path("log.csv").write_text("k,yes,no,id\na,3,1,007\na,x,1,008\n")
-    done = command("replay", "log.csv", "--key", "k", "--counts", "yes,no", "--keep", "id")
+    done = cli("replay", "log.csv", "--key", "k", "--counts", "yes,no", "--keep", "id")
     assert [(row["p_yes"], row["id"]) for row in json_lines(done.stdout)] == [(4 / 6, "007")]
     assert "The count is 'x'" in done.stderr
 
@@ -177,14 +180,12 @@ def test_the_markets_file_is_followed():
     with Live(log, markets=table, **job) as live:
         live.wait_for(1, rejected=1)
         table.write_text("key,outcome,status\nvote,Bo,\nvote,Cy,\nrain,y,closed\nrain,n,\n")
-        while "Cy" not in live.summary.state.predict("vote").outcomes:
-            assert not live.result.done()
-        with log.open("a") as file:
-            file.write("vote,Cy\nvote,Ann\nrain,n\n")
+        wait_until(lambda: "Cy" in live.summary.state.predict("vote").outcomes)
+        append(log, "vote,Cy\nvote,Ann\nrain,n\n")
         live.wait_for(2, rejected=3)
-    rows = [(row["label"], row["p"]) for row in json_lines(Path("out.jsonl").read_text())]
+    rows = [(row["label"], row["p"]) for row in read_json_lines("out.jsonl")]
     assert rows == [("Ann", 2.5 / 4.5), ("Bo", 2 / 4.5), ("Bo", 0.5), ("Cy", 0.5)]
-    assert "Cy" in command("predict", "state", "vote").stdout
+    assert "Cy" in cli("predict", "state", "vote").stdout
 
 
 @pytest.mark.parametrize(
@@ -233,9 +234,9 @@ def test_open_mode_matches_named_outcomes_in_any_case_and_names_other_twins(capl
         state.add_outcome("all", "maybe")
 
 
-def test_sorting_keeps_labels_while_expired_keys_are_swept(monkeypatch):
+def test_sorting_keeps_labels_while_expired_keys_are_swept(batch_rows, monkeypatch):
     monkeypatch.setattr("urnstream.state.key_table._FIRST_SWEEP_NUMBERS", 0)
-    monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", 50)
+    batch_rows(50)
     events = labelled(1000, 40, 300)
     Path("log.csv").write_text(csv_text(events))
     job = {"key": "key", "outcome": "outcome", "time": "time", "top": 1, "output": "out.parquet"}
@@ -250,8 +251,7 @@ def test_a_changed_table_applies_to_the_events_that_follow_it():
     with Live(log, markets=table, key="key", outcome="outcome") as live:
         live.wait_for(1)
         table.write_text("key,outcome\ne,blue\nnew,a\n")
-        with log.open("a") as file:
-            file.write("e,red\nnew,a\n")
+        append(log, "e,red\nnew,a\n")
         live.wait_for(2, rejected=1)
     assert live.summary.state.predict("e").outcomes == ("blue",)
     assert "new" in live.summary.state
@@ -278,10 +278,8 @@ def test_columns_of_counts_do_not_swap_when_outcomes_move():
 )
 def test_single_updates_equal_tables_while_markets_change(settings, monkeypatch):
     monkeypatch.setattr("urnstream.state.key_table._FIRST_SWEEP_NUMBERS", 50)
-    rng, (single, batched) = (
-        np.random.default_rng(0),
-        [DirichletState(LABELS, **settings) for _ in "ab"],
-    )
+    rng = np.random.default_rng(0)
+    single, batched = (DirichletState(LABELS, **settings) for _ in range(2))
 
     def attempt(action, *arguments, **options):
         try:

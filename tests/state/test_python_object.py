@@ -74,10 +74,8 @@ def test_an_interruption_leaves_whole_keys(settings, step, monkeypatch):
 )
 def test_a_record_that_is_no_result_gets_a_forecast_and_changes_nothing(settings):
     state, twin = (DirichletState(LABELS, **settings) for _ in range(2))
-    seconds, kinds = (
-        START + np.array([0, 60, 3650, 9000, 120]),
-        [RESULT, RESULT, QUERY, QUERY, RESULT],
-    )
+    seconds = START + np.array([0, 60, 3650, 9000, 120])
+    kinds = [RESULT, RESULT, QUERY, QUERY, RESULT]
     events = Events(
         pa.array(["k"] * 5, pa.large_string()), np.zeros(5, np.int32), np.empty(0), seconds * 10**9
     )
