@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from kafka_support import Topic, both_clients, by_key, unbroken_rows
-from support import LABELS, csv_text, read_json_lines, stream
+from support import LABELS, Live, csv_text, read_json_lines, stream
 from urnstream import UrnstreamError, replay
 
 EVENTS = stream(90, keys=2)
@@ -83,3 +83,24 @@ def test_a_start_that_has_expired_is_a_gap(address):
         with pytest.raises(UrnstreamError, match=r"/0 .*--accept-gaps"):
             replay(topic.url, **job)
         assert replay(topic.url, accept_gaps=True, **job).accepted == 28
+
+
+@pytest.mark.parametrize("outcomes", [LABELS, None])
+def test_a_state_with_other_counts_must_be_told_where_to_start(topic, outcomes):
+    Path("archive.csv").write_text(csv_text(EVENTS[:30]))
+    job = JOB | {"outcomes": outcomes}
+    replay("archive.csv", **job)
+    with pytest.raises(UrnstreamError, match=r"may hold the same events.*kafka\.start=earliest"):
+        replay(topic.url, **job)
+    assert replay(topic.url, kafka={"start": "earliest"}, **job).accepted == 60
+    assert replay(topic.url, **job).accepted == 0
+
+
+def test_an_empty_topic_cannot_overlap_an_archive(address):
+    Path("archive.csv").write_text(csv_text(EVENTS[:30]))
+    replay("archive.csv", **JOB)
+    with Live((topic := Topic(address)).url, **JOB) as live:
+        live.wait_for(0)
+        topic.send(EVENTS[30:])
+        live.wait_for(60)
+    assert live.summary.accepted == 60

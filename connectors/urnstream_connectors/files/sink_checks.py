@@ -47,8 +47,7 @@ def resumable(
     if position["columns"] != columns:
         raise UrnstreamError(
             f"{path} has other columns than this run writes: the outcomes, the format, or an "
-            "option such as --emit, --layout, --keep or --quotes has changed, or a live run that "
-            "can requote has added `kind` and `revision`. "
+            "option such as --emit, --layout, --keep or --quotes has changed. "
             "Give a new output, and the state will carry on into it."
         )
     if request.state:

@@ -32,7 +32,10 @@ def row_settings(settings: Settings, model: Model) -> dict[str, Any]:
 
 def same_job(settings: Settings, saved: Header) -> bool:
     model = Model.checked(saved.settings)
-    changed = Model.checked(model.settings_with(settings.model()))
+    try:
+        changed = Model.checked(model.settings_with(settings.model()))
+    except UrnstreamError:  # they contradict each other, as a half-life and a window do
+        return False
     return changed == model and saved.job | inheritable(settings) == saved.job
 
 

@@ -17,8 +17,9 @@ from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import DamagedCheckpoint, Header
 from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
-from urnstream.contract import Position, Uncommitted
+from urnstream.contract import Position, Source, Uncommitted
 from urnstream.markets.position_stage import keys_with_positions
+from urnstream.pipeline import drops
 from urnstream.pipeline.destinations import lock_outputs, written_paths
 from urnstream.pipeline.feed import Feed
 from urnstream.pipeline.inheritance import (
@@ -118,6 +119,20 @@ def _require_repeatable(settings: Settings, earlier: Header, damage: UrnstreamEr
         )
 
 
+def _require_start(settings: Settings, source: Source) -> None:
+    """For a state whose counts came from elsewhere. An archive and its topic often overlap."""
+    if source.name != "kafka" or "start" in settings.connectors.get("kafka", {}):
+        return
+    source.open(None)
+    lag = getattr(source, "lag", lambda: None)()
+    if lag is None or lag.amount:
+        raise UrnstreamError(
+            f"{settings.state} has counted other input, and {listed(settings.inputs)} may hold the "
+            "same events. Say where the new ones begin, as in --set kafka.start=2026-03-01T00:00Z, "
+            "or give --set kafka.start=earliest if they are all new."
+        )
+
+
 def _open(
     settings: Settings,
     follow: bool,
@@ -153,6 +168,8 @@ def _open(
         feed, labels = bound(new_feed, saved) if bound else (new_feed(), [])
         opening.callback(feed.source.close)
         position = saved.sources.get(feed.source.name) if saved else None
+        if saved and saved.keys and not (position or bound):
+            _require_start(settings, feed.source)
 
         known = saved.settings["outcomes"] if saved else []
         finds = settings.finds_outcomes() and not (follow or (saved and saved.settings["markets"]))
@@ -176,7 +193,8 @@ def _open(
         schema = job.layout.schema.with_metadata({"urnstream": job.layout.fingerprint})
         if not finds:
             feed.reader.open(position)
-        outputs.declare(row_settings(settings, state.model))
+        dropped = drops.recorded(saved.drops if saved else [], feed.source.name)
+        outputs.declare(row_settings(settings, state.model) | {"drops": dropped})
         outputs.open(schema, saved.sinks if saved else {})
         sources = saved.sources if saved else {}
         outputs.check_input(sources | {feed.source.name: feed.reader.position()})
@@ -192,5 +210,6 @@ def _open(
         inputs=settings.inputs,
         sources=sources,
         sinks=saved.sinks if saved else {},
+        drops=saved.drops if saved else [],
     )
     return Recovered(job, state, feed, outputs, [markets, *job.stages.files], store, header)
