@@ -1,7 +1,7 @@
 """The one rule by which a replay and a follower know a file that was counted.
 
 A file that begins with the counted bytes is that file, if chance cannot explain the match.
-Otherwise the file system or the name must say so too. docs/input.md has the rule in full.
+Otherwise the file system or the name must say so too. docs/checkpoints.md has the rule.
 """
 
 import ctypes
