@@ -1,9 +1,13 @@
 """Reads a file source to its end, for tests."""
 
+import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from urnstream.contract import SourceRequest
 from urnstream_connectors.files.source import create
+
+HEADER = "key,outcome\n"
 
 
 @dataclass
@@ -56,3 +60,9 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def released_position(name, folder="."):
+    """A position that version 0.1 wrote, with its logs moved to the folder."""
+    text = (Path(__file__).parent / "files/released_positions.json").read_text()
+    return json.loads(text.replace("/logs", str(Path(folder).resolve())))[name]

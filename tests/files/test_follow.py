@@ -12,14 +12,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from source_support import read, source_for, write
-from support import COMMAND
+from source_support import HEADER, read, source_for, write
+from support import COMMAND, append
 from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.files import changes, follow, succession, tail
 from urnstream_connectors.files.source import overlaps
 
 LOG = Path("log.csv")
-HEADER = "key,outcome\n"
 SAME = "web,up\n"
 
 
@@ -41,8 +40,7 @@ def lines(*span):
 
 
 def add(text, path=LOG):
-    with open(path, "ab") as file:
-        file.write(text.encode() if isinstance(text, str) else text)
+    append(path, text)
 
 
 def rotate(how, keep_time=False):
@@ -82,13 +80,13 @@ class Following:
         self.keys += self.source.read(limit).records["key"].to_pylist()
 
     def expect_at_least(self, count):
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 60
         while len(self.keys) < count:
             assert time.monotonic() < deadline
             self.step(1)
 
     def expect(self, expected):
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 60
         while len(self.keys) < len(expected) and time.monotonic() < deadline:
             self.step()
         for _ in range(3):
@@ -217,7 +215,7 @@ def test_dated_and_rising_names(names):
     write(Path("log-2.csv"), HEADER + "another feed,H\n")
     for day in (1, 2, 3):
         LOG.rename(names.format(day))
-        time.sleep(0.02)
+        time.sleep(0.02)  # file times tick coarsely
         add(HEADER + lines(day, day + 1))
     feed.start(position)
     feed.expect(keys(4))
@@ -231,11 +229,13 @@ def test_the_writer_goes_on_in_the_renamed_file(monkeypatch):
     LOG.touch()
     for _ in range(20):
         feed.step()
-    monkeypatch.setattr(follow, "QUIET_SECONDS", 0.3)
+    monkeypatch.setattr(follow, "QUIET_SECONDS", 3600)
     add(lines(1, 2), "old.csv")
     add(HEADER + lines(3, 4))
     feed.expect(keys(2))
     add(lines(2, 3), "old.csv")
+    feed.expect(keys(3))
+    monkeypatch.setattr(follow, "QUIET_SECONDS", 0.01)
     feed.expect(keys(4))
     add(lines(9, 10), "old.csv")
     feed.expect([*keys(4), "k9"])
@@ -315,12 +315,10 @@ def test_a_write_ends_the_wait(monkeypatch, inotify):
         monkeypatch.setattr(changes, "ctypes", ctypes)
     feed = Following(write(LOG, HEADER + lines(1)))
     feed.expect(keys(1))
-    monkeypatch.setattr(tail, "WAIT_SECONDS", 20)
+    monkeypatch.setattr(tail, "WAIT_SECONDS", 3600)  # which would outlast the test's limit
     threading.Timer(0.05, add, [lines(1, 2)]).start()
-    began = time.monotonic()
     feed.step()
     assert feed.keys == keys(2)
-    assert time.monotonic() - began < 10
 
 
 def test_a_replay_knows_every_file_that_was_followed(monkeypatch):

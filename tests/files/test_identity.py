@@ -10,11 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import urnstream
-from source_support import read, source_for, write
+from source_support import HEADER, read, released_position, source_for, write
 from urnstream.base.errors import UrnstreamError
-
-HEADER = "key,outcome\n"
-RELEASED = json.loads((Path(__file__).parent / "released_positions.json").read_text())
 
 
 def lines(*span):
@@ -150,16 +147,11 @@ def test_the_summary_leaves_out_what_the_search_for_labels_read(bad):
     assert (summary.accepted, summary.already_counted) == (15, 610)
 
 
-def released(name):
-    """A position from version 0.1, with its folder moved to the working one."""
-    return json.loads(json.dumps(RELEASED[name]).replace("/logs", str(Path.cwd())))
-
-
 @pytest.mark.parametrize("name", ["log.csv", "renamed.csv"])
 def test_a_released_replay_resumes(name):
     write(Path(name), HEADER + '"a\nb",H\n\n' + lines(5))
     write(Path("log.jsonl"), '{"key":"a"}\n{"key":"b"}\n')
-    result = read(name, "log.jsonl", position=released("replay"))
+    result = read(name, "log.jsonl", position=released_position("replay"))
     assert result.rows == [("k3", "H"), ("k4", "D"), ("b", None)]
     assert result.already_counted == 5
 
@@ -167,16 +159,18 @@ def test_a_released_replay_resumes(name):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 def test_a_released_position_resumes_in_any_encoding(encoding):
     write(Path("log.csv"), (HEADER + "café,H\n" * 9 + "tea,H\n").encode("cp1252"))
-    assert read("log.csv", position=released("cp1252"), encoding=encoding).rows == [("tea", "H")]
+    assert read("log.csv", position=released_position("cp1252"), encoding=encoding).rows == [
+        ("tea", "H")
+    ]
 
 
 def test_a_released_position_still_shows_an_edit():
     with pytest.raises(UrnstreamError, match="already counted"):
-        read(write(Path("log.csv"), HEADER + lines(5)), position=released("replay"))
+        read(write(Path("log.csv"), HEADER + lines(5)), position=released_position("replay"))
 
 
 def test_a_released_follower_resumes_after_a_rotation():
-    position = released("follow")
+    position = released_position("follow")
     write(Path("log.csv.1"), HEADER + lines(4))
     write(Path("log.csv"), lines(4, 6))
     source, keys = source_for("log.csv", follow=True), []

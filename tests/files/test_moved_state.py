@@ -1,6 +1,5 @@
 """A project's folder is copied or moved, with its logs and its state."""
 
-import json
 import shutil
 import threading
 from pathlib import Path
@@ -8,10 +7,9 @@ from pathlib import Path
 import pytest
 
 import urnstream
-from source_support import read, write
+from source_support import read, released_position, write
 
 JOB = {"key": "k", "outcome": "o", "outcomes": "a,b", "state": "s", "output": "o.csv"}
-RELEASED = json.loads((Path(__file__).parent / "released_positions.json").read_text())
 
 
 def log(count):
@@ -72,9 +70,7 @@ def test_a_follower_goes_on_in_a_copy(monkeypatch):
 @pytest.mark.parametrize(("state", "rows"), [("copy/s", 1), ("s", 10)])
 def test_a_released_position_goes_with_its_state(state, rows):
     text = ("key,outcome\n" + "café,H\n" * 9).encode("cp1252")
-    position = json.loads(
-        json.dumps(RELEASED["cp1252"]).replace("/logs", str(Path("first").resolve()))
-    )
+    position = released_position("cp1252", "first")
     write(Path("first/log.csv"), text)
     path = write(Path("copy/log.csv"), text + b"tea,H\n")
     result = read(path, position=position, encoding="cp1252", state=Path(state))

@@ -1,6 +1,5 @@
 """An output is removed, emptied or renamed under a live run."""
 
-import json
 import shutil
 import threading
 import time
@@ -13,6 +12,7 @@ import pytest
 
 import urnstream
 from source_support import write
+from support import append, read_json_lines
 from urnstream.base.errors import UrnstreamError
 
 JOB = {"key": "k", "outcome": "o", "outcomes": "a,b", "state": "s", "rejects": "bad.jsonl"}
@@ -47,8 +47,7 @@ def follow(output, meddle, **settings):
             if next(looks) and summary.commits.open_since is None:
                 meddle()
                 meddled.set()
-                with log.open("a") as file:
-                    file.write("k2,a\nk3,?\n")
+                append(log, "k2,a\nk3,?\n")
 
     job = JOB | {"output": output, "checkpoint_every": "0.01s"} | settings
     return urnstream.run(log, stop=stop, watch=watch, **job)
@@ -56,7 +55,7 @@ def follow(output, meddle, **settings):
 
 def keys(path):
     if path.suffix == ".jsonl":
-        return [json.loads(line)["text"][:2] for line in path.read_text().splitlines()]
+        return [reject["text"][:2] for reject in read_json_lines(path)]
     return (pq.read_table if path.is_dir() else pyarrow.csv.read_csv)(path)["key"].to_pylist()
 
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from source_support import drain, read, source_for, write
-from support import COMMAND
+from support import command
 from urnstream.base.errors import UrnstreamError
 
 
@@ -147,8 +147,8 @@ def test_standard_input_and_files_need_neither_pandas_nor_polars(tmp_path):
             print(*batch.records["key"].to_pylist())
         print(*{"pandas", "polars"} & set(sys.modules))
     """
-    command = [sys.executable, "-c", script, tmp_path, "-"]
-    output = subprocess.check_output(command, input='{"key": 1.10}', text=True)
+    arguments = [sys.executable, "-c", script, tmp_path, "-"]
+    output = subprocess.check_output(arguments, input='{"key": 1.10}', text=True)
     assert output.split() == ["a", "None", "c", "1.10"]
 
 
@@ -262,5 +262,5 @@ def test_pandas_periods_in_parquet_are_refused(tmp_path):
     period = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq": "M"}'}
     schema = pa.schema([pa.field("key", pa.int64(), metadata=period), ("outcome", pa.string())])
     pq.write_table(pa.table([[600], ["H"]], schema=schema), path := tmp_path / "log.parquet")
-    command = [COMMAND, "replay", path, "--key=key", "--outcome=outcome"]
-    assert "pandas periods" in subprocess.run(command, capture_output=True, text=True).stderr
+    done = command("replay", path, "--key=key", "--outcome=outcome", ok=False)
+    assert "pandas periods" in done.stderr

@@ -1,16 +1,19 @@
 """A log as people really save it gives the rows of the clean one, or a message with the remedy."""
 
 import json
+import os
 import time
 import unicodedata
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import assert_same_rows, json_lines
+from support import assert_same_rows, read_json_lines
 from urnstream import UrnstreamError, backtest, evaluate, replay
 
 JOB = {"key": "key", "outcome": "outcome", "time": "time", "weight": "weight"}
@@ -29,6 +32,16 @@ def rows_of(name, content, **settings):
     summary = replay(name, output="out.parquet", **JOB | settings)
     assert summary.rejected == 0
     return pq.read_table("out.parquet")
+
+
+@contextmanager
+def machine_in(zone):
+    try:
+        with patch.dict(os.environ, TZ=zone):
+            time.tzset()
+            yield
+    finally:
+        time.tzset()
 
 
 def european(text):
@@ -68,14 +81,11 @@ def european(text):
         ),
     ],
 )
-def test_forms_give_the_clean_rows(name, content, settings, monkeypatch):
+def test_forms_give_the_clean_rows(name, content, settings):
     expected = rows_of("clean.csv", CLEAN)
     assert expected["key"].to_pylist() == [row[0] for row in ROWS]
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "Asia/Tokyo")
-        time.tzset()
+    with machine_in("Asia/Tokyo"):
         assert_same_rows(rows_of(name, content, **settings), expected)
-    time.tzset()
 
 
 @pytest.mark.parametrize(
@@ -96,7 +106,7 @@ def test_parquet_types_nulls_and_partitions():
     table = {"city": ["Oslo", "Rio", "Rio"], "id": [7, 2**62 + 1, None], "won": [True, False, True]}
     pq.write_to_dataset(pa.table(table), "log", partition_cols=["city"])
     summary = replay("log", key="city,id", outcome="won", keep="id", output="out.jsonl")
-    rows = json_lines(Path("out.jsonl").read_text())
+    rows = read_json_lines("out.jsonl")
     assert [(row["key"], row["outcome"]) for row in rows] == [
         ("Oslo|7", "true"),
         (f"Rio|{2**62 + 1}", "false"),

@@ -10,7 +10,6 @@ import pytest
 
 from urnstream_connectors.formats import text_rows
 
-RNG = np.random.default_rng(0)
 TEXT = pa.large_string()
 
 
@@ -22,23 +21,25 @@ def spelled(values):
     return joined(text_rows.csv(pa.table({"x": values}), header=False, separator=",")).splitlines()
 
 
-@pytest.mark.parametrize(
-    "values",
-    [
-        RNG.random(50_000),
-        10 ** RNG.uniform(-307, 16, 50_000),
-        np.round(RNG.normal(0, 1000, 20_000), 3),
-        RNG.integers(1 << 49, 1 << 53, 20_000) / 4,  # ties between two last digits
-        2.0 ** np.arange(-1019, 53),
-        np.nextafter(10.0 ** np.arange(-300, 16), [[0], [np.inf]]).ravel(),
-    ],
-)
-def test_floats_have_the_digits_that_python_gives(values):
+FLOATS = {
+    "probabilities": lambda rng: rng.random(50_000),
+    "any size": lambda rng: 10 ** rng.uniform(-307, 16, 50_000),
+    "few digits": lambda rng: np.round(rng.normal(0, 1000, 20_000), 3),
+    "ties between two last digits": lambda rng: rng.integers(1 << 49, 1 << 53, 20_000) / 4,
+    "powers of 2": lambda _: 2.0 ** np.arange(-1019, 53),
+    "beside powers of 10": lambda _: np.nextafter(10.0 ** np.arange(-300, 16), [[0], [np.inf]]),
+}
+
+
+@pytest.mark.parametrize("kind", FLOATS)
+def test_floats_have_the_digits_that_python_gives(kind):
+    values = FLOATS[kind](np.random.default_rng(0)).ravel()
     assert [*map(Decimal, spelled(values))] == [Decimal(repr(x)) for x in values.tolist()]
 
 
 def test_any_float_reads_back():
-    bits = np.r_[RNG.integers(0, 0x7FF << 52, 100_000), RNG.integers(0, 1 << 52, 5000), 1]
+    rng = np.random.default_rng(0)
+    bits = np.r_[rng.integers(0, 0x7FF << 52, 100_000), rng.integers(0, 1 << 52, 5000), 1]
     values = np.r_[bits.view(float), -bits.view(float), 2.0 ** np.arange(-1074, 1024)]
     assert [*map(float, spelled(values))] == values.tolist()
 
@@ -49,22 +50,25 @@ def test_spellings():
 
 
 def test_integers():
+    rng = np.random.default_rng(0)
     near = [sign * (10**i + step) for i in range(19) for step in (-1, 0) for sign in (1, -1)]
-    values = [*near, -(2**63), 2**63 - 1, *RNG.integers(0, 10**8, 10_000).tolist()]
+    values = [*near, -(2**63), 2**63 - 1, *rng.integers(0, 10**8, 10_000).tolist()]
     assert spelled(values) == [*map(str, values)]
     assert spelled(pa.array([-(2**31), 7], pa.int32())) == ["-2147483648", "7"]
 
 
 def mixed(rows, alphabet):
-    def holed(values, kind):
-        return pa.array([None if RNG.random() < 0.2 else value for value in values], kind)
+    rng = np.random.default_rng(0)
 
-    texts = ["".join(RNG.choice(alphabet, size)) for size in RNG.integers(1, 40, rows)]
+    def holed(values, kind):
+        return pa.array([None if rng.random() < 0.2 else value for value in values], kind)
+
+    texts = ["".join(rng.choice(alphabet, size)) for size in rng.integers(1, 40, rows)]
     columns = {
         'a "key", é': holed(texts, TEXT),
-        "x": holed(RNG.normal(size=rows), pa.float64()),
-        "count": holed(RNG.integers(0, 200, rows), pa.int32()),
-        "alarm": holed(RNG.random(rows) < 0.5, pa.bool_()),
+        "x": holed(rng.normal(size=rows), pa.float64()),
+        "count": holed(rng.integers(0, 200, rows), pa.int32()),
+        "alarm": holed(rng.random(rows) < 0.5, pa.bool_()),
     }
     return pa.concat_tables([pa.table(columns)[3:], pa.table(columns)[:0], pa.table(columns)[1:5]])
 

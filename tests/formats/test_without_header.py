@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from support import Live, command, json_lines
+from support import Live, command, json_lines, read_json_lines
 from urnstream import UrnstreamError, replay
 
 
 def pairs(name, **settings):
     replay(name, key="k", outcome="o", output="rows.jsonl", **settings)
-    return [(row["key"], row["outcome"]) for row in json_lines(Path("rows.jsonl").read_text())]
+    return [(row["key"], row["outcome"]) for row in read_json_lines("rows.jsonl")]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_lines_are_taken_whole():
     derive = ["k='<' || line || '>'", "o=right(line, 1)"]
     found = pairs("log.gz", input_format="lines", derive=derive, rejects="bad.jsonl")
     assert found == [('<{"a", x>', "x"), ('<  b,"y>', "y"), ("< c>", "c")]
-    assert [row["position"] for row in json_lines(Path("bad.jsonl").read_text())] == ["log.gz:3"]
+    assert [row["position"] for row in read_json_lines("bad.jsonl")] == ["log.gz:3"]
     with pytest.raises(UrnstreamError, match="only column is 'line'"):
         pairs("log.gz", input_format="lines")
 
