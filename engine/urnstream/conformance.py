@@ -69,17 +69,17 @@ def check_source(
     append(records)
     read: list[Row] = []
     with opened(None) as source:
-        marks = [(0, source.position(), _stored(source.position()))]
+        resume_points = [(0, source.position(), _stored(source.position()))]
         for batch in batches(source):
             read += batch.records.to_pylist()
             size = len(batch.records)
-            for unread in {0, size // 2, size} if size and len(marks) < 7 else ():
+            for unread in {0, size // 2, size} if size and len(resume_points) < 7 else ():
                 position = source.position(unread)
-                marks.append((len(read) - unread, position, _stored(position)))
+                resume_points.append((len(read) - unread, position, _stored(position)))
         end = _stored(source.position())
     _same(read, records, "a first reading")
     _require(bool(end), "the position has no entry for what was read")
-    for count, position, copy in marks:
+    for count, position, copy in resume_points:
         _require(position == copy, "a position changed after it was told")
         _same(read[:count] + rest(copy), records, f"resuming after {count} records")
     with _closed_twice(create(replace(request, reread=True))) as source:

@@ -156,11 +156,24 @@ def test_a_run_refuses_a_drop_and_allows_a_look():
         facts = json.loads(cli("state", "info", STATE, "--json").stdout)
     assert live.summary.state.drop("k0") == ["k0"]
     assert (facts["keys"], facts["settings"]["half_life"]) == (5, 9)
-    assert facts["sinks"]["file:../out.csv"]["size"] == Path("out.csv").stat().st_size
+    assert facts["read"] == [{"name": str(LOG.resolve()), "records": 50}]
+    output = Path("out.csv").resolve()
+    assert facts["wrote"] == [{"name": str(output), "bytes": output.stat().st_size}]
     assert 0 <= facts["age_seconds"] <= time.time() - began + 1
     text = cli("state", "info", STATE).stdout
-    assert f"{LOG.resolve()}: records 50" in text
+    assert f"{LOG.resolve()}: 50 records" in text
     assert f"{sum(file.stat().st_size for file in STATE.glob('checkpoint-*')):,} bytes" in text
+
+
+def test_info_gives_the_settings_as_flags_and_parquet_in_rows():
+    LOG.write_text(csv_text(stream(50)))
+    Path("markets.csv").write_text("key,outcome\nk9,H\nk9,A\n")
+    replay(LOG, output="out.parquet", intervals=False, markets="markets.csv", **JOB)
+    lines = [line.split(maxsplit=1) for line in cli("state", "info", STATE).stdout.splitlines()]
+    settings = {text for heading, text in lines if heading == "setting"}
+    assert {"--no-intervals", "--markets markets.csv", "--key key", "--prior 1"} < settings
+    assert not any("--previous" in text for text in settings)
+    assert lines[-1] == ["wrote", f"{Path('out.parquet').resolve()}: 150 rows"]
 
 
 def test_the_manuals_query_gives_each_key_once(partial_checkpoints):

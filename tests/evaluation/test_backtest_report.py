@@ -41,17 +41,19 @@ def test_a_thinned_curve_keeps_the_exact_drawdown(monkeypatch, seed):
 
 
 @pytest.mark.parametrize(
-    ("bias", "settings", "headline"),
+    ("bias", "settings", "verdict", "headline"),
     [
-        (0.12, {}, r"Yes: they made [\d,.]+ ± [\d.]+ stakes"),
-        (0.12, {"kelly": 0.01}, r"Yes: they made .* bankrolls"),
-        (0, {"commission": 0.1}, "No: they lost"),
-        (0, {"min_edge": 50}, "There were no bets"),
-        (0, {"quotes": True, "min_spread": 0.9}, "There were no fills"),
+        (0.12, {}, "profit", r"Yes: they made [\d,.]+ ± [\d.]+ stakes"),
+        (0.12, {"kelly": 0.01}, "profit", r"Yes: they made .* bankrolls"),
+        (0, {"commission": 0.1}, "loss", "No: they lost"),
+        (0, {"min_edge": 50}, "no_trades", "There were no bets"),
+        (0, {"quotes": True, "min_spread": 0.9}, "no_trades", "There were no fills"),
     ],
 )
-def test_it_opens_with_its_answer(bias, settings, headline):
-    backtest(priced(8000, bias=bias), **JOB, **settings)
+def test_it_opens_with_its_answer(bias, settings, verdict, headline):
+    found = backtest(priced(8000, bias=bias), **JOB, **settings).to_dict()
+    assert found["verdict"] == verdict
+    assert re.match(headline, found["headline"])
     assert re.match(headline, words())
 
 
@@ -61,6 +63,7 @@ def test_a_profit_that_rests_on_rejects_is_not_believed():
     lost = lost.set_column(3, "H_odds", pc.if_else(np.arange(3000) < 90, None, lost["H_odds"]))
     result = backtest(lost, **JOB, outcomes=LABELS)
     assert result.figures["return"] > 0.1
+    assert result.verdict == "incomplete"
     rejected, unusable = result.summary.rejected, result.summary.unusable_odds
     first = rf"Read this first\s+{rejected:,} of 3,000 records.*\s+{unusable} events .*"
     assert re.match(first + r"\s+This log cannot tell", words())

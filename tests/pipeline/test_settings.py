@@ -22,3 +22,11 @@ def test_the_adaptive_model_cannot_be_turned_off_under_a_context(learned):
     with pytest.raises(UrnstreamError, match=refusal):
         replay("log.csv", state="state", adaptive=False)
     assert replay("log.csv", state="state").state.predict("a").seq == 2
+
+
+@pytest.mark.parametrize("columns", ["odds", "fill"])
+@pytest.mark.parametrize("cost", ["fee", "commission"])
+def test_a_cost_is_a_share(columns, cost):
+    Path("log.csv").write_text("team,result,H,A\na,H,2,2\n")
+    with pytest.raises(UrnstreamError, match=f"{cost} is 2.0. Give a number from 0 to 1"):
+        replay("log.csv", **JOB, **{columns: "H,A", cost: 2})

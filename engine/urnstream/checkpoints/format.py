@@ -42,7 +42,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     clocks: list[int] = []
     pool: list[int] = []
     stages: dict[str, list[int]] = {}
-    """These four are the state's `Shared`."""
+    """With the three before it, what the keys share: the state's `Shared`."""
     counted: bool = True
     """False while a run has yet to count its first event."""
     base: int | None = None

@@ -28,23 +28,23 @@ def header_from_1(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def block_from_1(block: pa.RecordBatch, settings: dict[str, Any], job: dict[str, Any]) -> Any:
-    columns, model = (
-        dict(zip(block.schema.names, block.columns, strict=True)),
-        Model.checked(settings),
-    )
+    columns = dict(zip(block.schema.names, block.columns, strict=True))
+    model = Model.checked(settings)
     sizes = np.zeros(len(block)) if job.get("counts") else _event_sizes(block, model)
     columns["size"] = _lists(np.column_stack([sizes, 0 * sizes]))
+    prefixes = [""]  # and `held_`, for each record as it stood before its latest timestamp
     if (held := columns.pop("held_time", None)) is not None:
+        prefixes.append("held_")
         time = np.asarray(held.cast(pa.int64()).fill_null(0)).view(np.float64)
         columns["held_head"] = _lists(np.column_stack([np.asarray(held.is_valid()), time, time]))
         columns["held_size"] = columns["size"]
-    for prefix in ("", "held_")[: 1 + (held is not None)] if model.window else ():
+    for prefix in prefixes if model.window else ():
         memory = columns.pop(f"{prefix}memory")
         offsets = np.r_[0, np.cumsum(pc.list_value_length(memory))]
         values = np.insert(np.asarray(memory.flatten()), np.repeat(offsets[:-1] + 4, 2), 0.0)
         offsets += 2 * np.arange(len(offsets))
         columns[f"{prefix}window"] = pa.ListArray.from_arrays(offsets.astype(np.int32), values)
-    for prefix in ("", "held_")[: 1 + (held is not None)] if model.adaptive else ():
+    for prefix in prefixes if model.adaptive else ():
         memory = np.asarray(columns[f"{prefix}memory"].flatten())
         memory = memory.reshape(len(block), _KEY_MEMORY + 11 * len(model.outcomes))
         columns[f"{prefix}memory"] = _lists(np.insert(memory, [_KEY_MEMORY] * 2, 0.0, axis=1))

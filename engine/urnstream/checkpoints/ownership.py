@@ -122,6 +122,16 @@ def sink_name(output: Location, state: Location) -> str:
     return f"file:{_relative(output.resolve(), state.resolve())}"
 
 
+def output_named(name: str, state: Location) -> Location | None:
+    """The file that `sink_name` gave this name, or None for another kind of sink."""
+    return _absolute(name.removeprefix("file:"), state) if name.startswith("file:") else None
+
+
+def _absolute(name: str, start: Location) -> Location:
+    """The opposite of `_relative`."""
+    return (location(name) if is_object(name) or os.path.isabs(name) else start / name).resolve()
+
+
 def _relative(path: Location, start: Location) -> str:
     """In full, unless both are on disk or in one bucket."""
     if isinstance(path, Path) and isinstance(start, Path):
@@ -201,8 +211,7 @@ def _named_owner(output: Location) -> Location | None:
 def _last_writer(output: Location) -> Location | None:
     with suppress(OSError):
         if name := os.fsdecode(_owner_file(output).read_bytes()):
-            in_full = is_object(name) or os.path.isabs(name)
-            return (location(name) if in_full else output.parent / name).resolve()
+            return _absolute(name, output.parent)
     return None
 
 

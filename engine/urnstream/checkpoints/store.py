@@ -44,8 +44,9 @@ class Store:
             raise UrnstreamError(
                 f"Another process is using the state {folder}. Stop it, or give another --state."
             ) from None
+        # Of checkpoints: the newest, the oldest that it needs, and the one that began the sweep.
         self._number = self._base = self._sweep_start = 0
-        self._sweep = range(0)
+        self._sweep = range(0)  # the slots that the sweep has yet to write
         if isinstance(self._lock, Lease) and self._lock.taken_over:
             try:
                 self._fence()
@@ -70,7 +71,7 @@ class Store:
         self._number = checkpoint.number_of(path) if path else 0
         self._base = header.base if header and header.base else self._number
         paths = self.newest_first()
-        self.confirm()  # so all that was seen until now was from before any later holder
+        self.confirm()  # or these could be the checkpoints of a process that has taken over
         for later in paths:
             if checkpoint.number_of(later) <= self._number:
                 break

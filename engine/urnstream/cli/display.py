@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -115,14 +115,12 @@ def _learned(state: DirichletState) -> str:
     shares = sorted(zip(learned["mean"] or (), state.outcomes, strict=False), reverse=True)
     mean = ", ".join(f"{label} {share:.1%}" for share, label in shares[:_SHOWN_OUTCOMES])
     life, pool_life = learned["half_life"], learned["pool_half_life"]
-    if life and learned["half_life_unit"] == "seconds":
+    if not life:
+        forgets = "no forgetting"
+    elif learned["half_life_unit"] == "seconds":
         forgets = f"a half-life of about {timedelta(seconds=round(life)) or f'{life:.2g} s'}"
     else:
-        forgets = (
-            f"a half-life of about {life:,.0f} {learned['half_life_unit']}"
-            if life
-            else "no forgetting"
-        )
+        forgets = f"a half-life of about {life:,.0f} {learned['half_life_unit']}"
     drifts = f", which moves with a half-life of about {pool_life:,.0f} events" if pool_life else ""
     return (
         f"Learned: {forgets}, and a prior worth about {learned['strength']:g} events around the "
@@ -132,7 +130,9 @@ def _learned(state: DirichletState) -> str:
 
 def warn_of_context(state: DirichletState, keys: list[str], given: dict[str, str]) -> None:
     """A value that is misspelt, like one that is left out, tells the forecast nothing."""
-    for name in state.model.context if keys else ():
+    if not keys:
+        return
+    for name in state.model.context:
         others = {column: value for column, value in given.items() if column != name}
         if name not in given:
             log.warning("The forecast is for an unknown %s. Give --context %s=VALUE.", name, name)
@@ -203,16 +203,32 @@ def _lines(rows: list[dict[str, Any]], most: int) -> Iterator[list[str]]:
     for row in rows:
         first = row is rows[0]
         line = [row["key"], f"{row['seq']:,}"] if first else ["", ""]
-        line += [row["label"] or "(unseen)", _percent(row["p"])]
+        line += [row["label"] or "(unseen)", f"{row['p']:.1%}"]
         if "lower" in row:
             line += [
-                f"{_percent(row['lower'])} – {_percent(row['upper']):>5}",
+                f"{row['lower']:.1%} – {row['upper']:>5.1%}",
                 f"{row['count_lower']:,} – {row['count_upper']:>3,}",
                 f"{row['dispersion']:.2f}×" if first else "",
             ]
         yield line
     if hidden:
         yield ["", "", f"{hidden:,} more"]
+
+
+def show_tables(tables: Iterable[tuple[str, list[list[str]]]]) -> None:
+    """Print titled rows of text, whose first row holds the headings."""
+    for title, ((first, *headings), *rows) in tables:
+        columns = (Column(name, justify="right", no_wrap=True) for name in headings)
+        table = Table(
+            Column(first, overflow="fold"),
+            *columns,
+            title=title,
+            box=box.HORIZONTALS,
+            pad_edge=False,
+        )
+        for row in rows:
+            table.add_row(*map(printable, row))
+        stdout.print(table)
 
 
 def signal_lines(rows: pa.Table) -> list[list[str]]:
@@ -223,7 +239,3 @@ def signal_lines(rows: pa.Table) -> list[list[str]]:
         ["" if row[name] is None else format(row[name], shown[name]) for name in names]
         for row in rows.select(names).to_pylist()
     ]
-
-
-def _percent(p: float) -> str:
-    return f"{p:.1%}"

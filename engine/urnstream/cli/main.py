@@ -189,7 +189,7 @@ def predict(
         job = open_newest(path, read_header).job
         rows = signals_for(loaded.table, job, keys or None, given, *asked, at, values)
         if for_people:
-            quality.show_tables([("", display.signal_lines(rows))])
+            display.show_tables([("", display.signal_lines(rows))])
         else:
             write_once(rows, output or "-", gather({"output_format": output_format}))
     elif not for_people:

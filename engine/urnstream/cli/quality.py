@@ -3,12 +3,11 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
 
-from urnstream.base.errors import listed, printable
+from urnstream.base.errors import listed
 from urnstream.cli.options import Assignments, Config, Inputs, settings_from, settings_options
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
@@ -46,7 +45,7 @@ def evaluate(
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:
-        show_tables(result.tables(_SHOWN_KEYS))
+        display.show_tables(result.tables(_SHOWN_KEYS))
     for note in result.notes:
         log.warning("%s", note)
     display.show_counts(result.summary)
@@ -90,7 +89,8 @@ def backtest(
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:
-        show_tables(result.tables())
+        display.show_tables(result.tables())
+        display.stdout.print(result.question, result.headline)
     for doubt in provenance.doubts(result.summary):
         log.warning("%s", doubt)
     display.show_counts(result.summary)
@@ -141,24 +141,3 @@ def fit(
         sys.stdout.buffer.write(result.to_toml().encode())
     else:
         log.info("Use it with: urnstream replay -c %s", output)
-
-
-def show_tables(tables: Iterable[tuple[str, list[list[str]]]]) -> None:
-    """Print titled rows of text, whose first row holds the headings."""
-    from rich import box
-    from rich.table import Column, Table
-
-    from urnstream.cli.display import stdout
-
-    for title, ((first, *headings), *rows) in tables:
-        columns = (Column(name, justify="right", no_wrap=True) for name in headings)
-        table = Table(
-            Column(first, overflow="fold"),
-            *columns,
-            title=title,
-            box=box.HORIZONTALS,
-            pad_edge=False,
-        )
-        for row in rows:
-            table.add_row(*map(printable, row))
-        stdout.print(table)

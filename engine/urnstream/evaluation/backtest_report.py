@@ -8,20 +8,14 @@ import numpy as np
 
 from urnstream.base.arrays import Floats
 from urnstream.evaluation import page, provenance
-from urnstream.evaluation.ledger import Backtest, Ledger
+from urnstream.evaluation.backtest_result import Backtest
+from urnstream.evaluation.ledger import Ledger
 from urnstream.evaluation.page import axis
 from urnstream.evaluation.profit_curve import EXPECTED, LOSS_SAVED, NUMBER, PROFIT, SQUARES, TIME
 from urnstream.evaluation.provenance import counted
 from urnstream.evaluation.verdicts import NOISE, side_of_zero
 
 _FEW_TRADES = 100
-_HEADLINES = {
-    "above": "Yes: they made {size}, which is more than noise.",
-    "below": "No: they lost {size}, which is more than noise.",
-    "noise": "They {verb} {size}, but that is within noise, and may be luck.",
-    "unknown": "They {verb} {size}, but are too few to tell skill from luck.",
-    "same": "No: they broke even.",
-}
 _UNITS = {
     "stakes": "Each bet stakes 1, on an outcome whose edge, or expected profit for each 1 staked, "
     "is over --min-edge.",
@@ -46,18 +40,14 @@ def write_backtest_report(
     dated = np.ptp(points[:, TIME]) > 0 and not ledger.order.runs_backwards
     zone = provenance.zone_of(result.summary) if dated else None
     x_axis = axis(f"time in {zone}") if zone else axis("events with odds", hoverformat=",d")
+    fall = ledger.curve.worst_fall
     sections = [
-        *(
-            [_profits(result, points, ledger.curve.worst_fall, zone, x_axis)]
-            if result.trades
-            else []
-        ),
+        *([_profits(result, points, fall, zone, x_axis)] if result.trades else []),
         _losses(points, zone, x_axis),
         *(page.table(*table) for table in result.tables()),
         provenance.what_was_run(inputs, result.summary, options),
     ]
-    title = f"Would these {'quotes' if result.quotes else 'bets'} have paid?"
-    page.write(path, title, _answer(result, ledger), sections, [*_doubts(result, ledger)])
+    page.write(path, result.question, _answer(result, ledger), sections, [*_doubts(result, ledger)])
 
 
 def _doubts(result: Backtest, ledger: Ledger) -> Iterator[str]:
@@ -83,9 +73,9 @@ def _doubts(result: Backtest, ledger: Ledger) -> Iterator[str]:
 
 def _answer(result: Backtest, ledger: Ledger) -> Iterator[str]:
     figures = {name: value or 0.0 for name, value in result.figures.items()}
-    events, trades = counted(ledger.means.rows, "event"), counted(result.trades, result.trade)
+    events, trades = counted(ledger.priced_events, "event"), counted(result.trades, result.trade)
     if result.trades:
-        yield _headline(result, ledger.most_staked)
+        yield result.headline
         yield (
             f"In {events} with odds, the forecasts that stood before them led to {trades}. "
             f"{_UNITS[result.unit]} After fees, the return on what was staked "
@@ -110,26 +100,9 @@ def _answer(result: Backtest, ledger: Ledger) -> Iterator[str]:
     yield f"{NOISE} {flatters} Past results promise no profit."
 
 
-def _headline(result: Backtest, most_staked: float) -> str:
-    profit, error = result.figures["profit"] or 0.0, result.figures["profit_se"]
-    size = f"{abs(profit):,.2f}{'' if error is None else f' ± {error:,.2f}'} {result.unit}"
-    verb = "made" if profit > 0 else "lost"
-    side, summary = side_of_zero(profit, error), result.summary
-    rejected = summary.rejected + summary.tallies["unsettled_prices"]
-    rejected += provenance.filtered_by_outcome(summary)
-    # Whether a record is set aside can depend on its result, so each may have been a lost stake.
-    if side == "above" and side_of_zero(profit - rejected * most_staked, error) != side:
-        return (
-            f"This log cannot tell. They made {size} on the records that were accepted, but "
-            f"may have lost on the {rejected:,} that were not."
-        )
-    headline = _HEADLINES[side].format(verb=verb, size=size)
-    return headline + " That is on the accepted records alone." * bool(rejected)
-
-
-def _with_error(result: Backtest, name: str, form: str) -> str:
+def _with_error(result: Backtest, name: str, spec: str) -> str:
     value, error = result.figures[name], result.figures[f"{name}_se"]
-    return format(value, form) + ("" if error is None else f" ± {error:{form.lstrip('+')}}")
+    return format(value, spec) + ("" if error is None else f" ± {error:{spec.lstrip('+')}}")
 
 
 def _x(points: Floats, zone: str | None) -> Any:
@@ -159,7 +132,7 @@ def _profits(
         traces.append({"name": "drawdown", **ends, **look})
         caption += " Dots mark the worst drawdown."
     if error:
-        # The band ends at two standard errors, and grows as the variance came.
+        # The band ends at two standard errors, and widens with the running sum of squares.
         luck = (2 * error * np.sqrt(points[:, SQUARES] / points[-1, SQUARES])).round(4)
         edge = {"x": np.r_[x, x[::-1]], "y": np.r_[luck, -luck[::-1]], "hoverinfo": "skip"}
         look = {"mode": "none", "fill": "toself", "fillcolor": "#7d879433"}
@@ -170,11 +143,4 @@ def _profits(
 
 def _losses(points: Floats, zone: str | None, x_axis: dict[str, Any]) -> str:
     line = {"x": _x(points, zone), "y": points[:, LOSS_SAVED].round(3), "mode": "lines"}
-    return page.chart(
-        "Log loss saved",
-        "The running total of the market's log loss less the model's, in nats, the unit of −ln p. "
-        "While the line rises, the model is the better.",
-        [line | {"name": "against the market"}],
-        x_axis,
-        axis("nats", hoverformat="+,.1f"),
-    )
+    return page.loss_saved("the market", [line | {"name": "against the market"}], x_axis)

@@ -1,6 +1,5 @@
 """A backtest: bet on each event from the forecast that stood before it."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +7,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from urnstream.base.errors import UrnstreamError
-from urnstream.checkpoints.ownership import Kind
 from urnstream.evaluation import page
 from urnstream.evaluation.backtest_report import write_backtest_report
+from urnstream.evaluation.backtest_result import Backtest as Backtest
 from urnstream.evaluation.forecasts import OUT_OF_ORDER, scoring, settings_of
-from urnstream.evaluation.ledger import Backtest as Backtest
 from urnstream.evaluation.ledger import Ledger
 from urnstream.evaluation.strategies import Betting, MarketMaking
 from urnstream.kernels.pricing.books import ENTRY
 from urnstream.kernels.pricing.lists import LENGTH
 from urnstream.markets.quoting import Terms
 from urnstream.pipeline.config import gather
-from urnstream.pipeline.destinations import require_writable
 from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
-from urnstream.pipeline.settings import Settings, check_combination, in_panels
+from urnstream.pipeline.settings import Settings, check_combination, given_for, in_panels
 
 MIN_EDGE = 0.05
 
@@ -41,7 +38,7 @@ def backtest(
 
 
 def with_quotes(given: dict[str, Any], quotes: bool) -> dict[str, Any]:
-    """A config's quotes are for its runs, but terms given here must be meant for this backtest."""
+    """Refuse terms of quoting that are given without `quotes`. A config's are for its live runs."""
     if not quotes:
         check_combination(gather({name: given.get(name) for name in in_panels("Quotes")}))
     return given | {"quotes": quotes or None}
@@ -58,16 +55,14 @@ def backtest_with(
     if not settings.odds or settings.counts:
         raise UrnstreamError("A backtest needs single events and their odds. Give --odds COL,….")
     if report:
-        page.require_plotly()
-        require_writable(report, Kind.REPORT, settings, config)
+        page.require_possible(report, settings, config)
     commission = float(settings.commission or 0)
     strategy: Betting | MarketMaking = Betting(min_edge, settings.kelly is not None, commission)
-    terms = {f.name: getattr(settings, f.name) for f in fields(Terms)} if quotes else {}
+    quoting: dict[str, Any] = {}
     if quotes:
-        strategy = MarketMaking(
-            Terms(**{n: v for n, v in terms.items() if v is not None}), commission
-        )
-        terms |= {"quotes": True, "stale": settings.stale}
+        terms = given_for(Terms, settings)
+        strategy = MarketMaking(Terms(**terms), commission)
+        quoting = terms | {"quotes": True, "stale": settings.stale}
     ledger = Ledger(strategy, bool(settings.market_prior))
 
     def on_batch(summary: Summary) -> None:
@@ -77,14 +72,13 @@ def backtest_with(
             raise UrnstreamError(OUT_OF_ORDER)
         watch(summary)
 
-    unpriced = scoring(settings)
     summary = drive(
-        replace(unpriced, odds=settings.odds, intervals=False, **terms),
+        replace(scoring(settings), odds=settings.odds, intervals=False, **quoting),
         follow=False,
         watch=on_batch,
         take=ledger.add,
     )
-    if not ledger.means.rows:
+    if not ledger.priced_events:
         raise UrnstreamError(
             "No event has usable odds. Check the columns of --odds, and --odds-format. "
             "Where prices come before their results, give --pending."
@@ -92,7 +86,7 @@ def backtest_with(
     if settings.pending and (unsettled := _unsettled(summary)):
         summary.tallies["unsettled_prices"] = unsettled
     unit = "units" if quotes else "stakes" if settings.kelly is None else "bankrolls"
-    result = Backtest(ledger.figures(), summary, quotes, unit)
+    result = Backtest(ledger.figures(), summary, quotes, unit, ledger.most_staked)
     if report:
         options = {} if quotes else {"min_edge": min_edge}
         write_backtest_report(Path(report), settings.inputs, result, ledger, options)

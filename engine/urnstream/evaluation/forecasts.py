@@ -30,7 +30,7 @@ from urnstream.state.forecasts import ForecastBatch
 
 _TABLE = "(table).parquet"
 OUT_OF_ORDER = "The events are out of time order, so forecasts would see the future. Give --sort."
-Taker = TypeVar("Taker", bound="_Takes")
+Consumer = TypeVar("Consumer", bound="_Consumer")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Cells:
     shown: Int64s
     """Two rows: the number of each cell's (key, label) pair, and of its label."""
     counted: Int64s
-    """Like `shown`, but where an unseen outcome happened, the numbers of its real label."""
+    """Like `shown`, but where the unseen outcome happened, the numbers of the label that came."""
     happened: NDArray[np.bool_]
     """Whether it was the event's outcome, whatever the weight."""
     column: Callable[[str], NDArray[Any]]
@@ -54,7 +54,7 @@ class Cells:
 
 
 class CellReader:
-    """Numbers keys and labels in order of first sight, which a state's sweeps do not disturb."""
+    """Numbers keys and labels in order of first sight, since slots change when keys expire."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -111,7 +111,7 @@ class TimeOrder:
         self.runs_backwards |= bool((times[1:] < times[:-1]).any())
 
 
-class _Takes(Protocol):
+class _Consumer(Protocol):
     def take(self, reader: CellReader, cells: Cells) -> None: ...
 
 
@@ -146,15 +146,15 @@ def scoring(settings: Settings) -> Settings:
 
 
 def read_forecasts(
-    settings: Settings, make: Callable[[], Taker], watch: Watch
-) -> tuple[Taker, CellReader, Summary, bool]:
+    settings: Settings, make: Callable[[], Consumer], watch: Watch
+) -> tuple[Consumer, CellReader, Summary, bool]:
     """Replay into what `make` gives, and say whether the events had to be sorted.
 
     A forecast made after a later event would flatter the score. So at the first time that runs
     backwards, this starts again with the events in time order.
     """
     settings = replace(scoring(settings), **dict.fromkeys(in_panels("Odds")))
-    taker, order, reader = make(), TimeOrder(), None
+    consumer, order, reader = make(), TimeOrder(), None
 
     def take(model: Model, batch: ForecastBatch) -> None:
         nonlocal reader
@@ -162,7 +162,7 @@ def read_forecasts(
         if order.runs_backwards:
             raise _Unsorted
         reader = reader or CellReader(model)
-        taker.take(reader, reader.read(batch))
+        consumer.take(reader, reader.read(batch))
 
     try:
         summary = drive(settings, follow=False, watch=watch, take=take)
@@ -172,4 +172,4 @@ def read_forecasts(
         return *read_forecasts(replace(settings, sort=True), make, watch)[:3], True
     if summary.accepted and not summary.forecast:
         raise UrnstreamError("No key has a second value, so there are no moves. Check --key.")
-    return taker, reader or CellReader(summary.state.model), summary, False
+    return consumer, reader or CellReader(summary.state.model), summary, False

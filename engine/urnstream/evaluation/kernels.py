@@ -11,25 +11,27 @@ LOG_LOSS, BRIER, RANKED = 3, 6, 9
 COVERED, WIDTH, WINKLER = 12, 14, 16
 COLUMNS = 18
 
-_COUNT, _HELD, _MOMENT = range(3)
-_HIT = 4
+# A moment is a run of events that share a timestamp, and so must not see each other.
+# A tally is a count, what that was before the last moment that added to it, and that moment.
+_COUNT, _EARLIER, _MOMENT = range(3)
+_HIT = 4  # in an entry of `score_intervals`
 
 
 @inlined
 def _past(tallies: Floats, at: int, moment: int) -> float:
     """A count without what the present moment has added to it."""
-    return float(tallies[at, _HELD] if tallies[at, _MOMENT] == moment else tallies[at, _COUNT])
+    return float(tallies[at, _EARLIER] if tallies[at, _MOMENT] == moment else tallies[at, _COUNT])
 
 
 @inlined
 def _tally(tallies: Floats, at: int, moment: int, amount: float) -> None:
-    tallies[at, _HELD], tallies[at, _MOMENT] = _past(tallies, at, moment), moment
+    tallies[at, _EARLIER], tallies[at, _MOMENT] = _past(tallies, at, moment), moment
     tallies[at, _COUNT] += amount
 
 
 @inlined
-def _tick(clocks: Int64s, at: int, times: Int64s, event: int) -> int:
-    """Advance a clock of (events, time, moment). Events in a row at one time share a moment."""
+def _advance(clocks: Int64s, at: int, times: Int64s, event: int) -> int:
+    """Move on a clock of (events, time, moment), and give the event's moment."""
     clocks[at, 0] += 1
     if len(times) == 0 or clocks[at, 0] == 1 or clocks[at, 1] != times[event]:
         clocks[at, 2] = clocks[at, 0]
@@ -59,7 +61,8 @@ def fill_baselines(
     the labels that the key has not had. `ordinals` numbers each key's events from 1.
     """
     for event in range(len(keys)):
-        now, moment = _tick(clocks, 0, times, event), _tick(clocks, keys[event] + 1, times, event)
+        now = _advance(clocks, 0, times, event)
+        moment = _advance(clocks, keys[event] + 1, times, event)
         ordinals[event] = clocks[keys[event] + 1, 0]
         others = _past(pooled, 0, now)
         for cell in range(offsets[event], offsets[event + 1]):
@@ -119,7 +122,7 @@ def score_intervals(
     penalty: float,
     out: Floats,
 ) -> None:
-    """Keep each cell's intervals in its ring, and score those whose horizon this event completes.
+    """Keep each cell's intervals in a ring buffer, and score each once its horizon has passed.
 
     An entry is the model's two bounds, the multinomial's, and 1 if the outcome happened.
     Winkler's score is the width, plus `penalty` times the distance by which the count missed.

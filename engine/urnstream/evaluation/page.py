@@ -11,6 +11,10 @@ import msgspec
 
 from urnstream.base.durable import replacing
 from urnstream.base.errors import UrnstreamError, printable
+from urnstream.checkpoints.ownership import Kind
+from urnstream.pipeline.destinations import require_writable
+from urnstream.pipeline.loop import PathLike
+from urnstream.pipeline.settings import Settings
 from urnstream.web import assets
 
 REFERENCE = {"mode": "lines", "line": {"color": "#7d8794", "dash": "dash", "width": 1}}
@@ -22,9 +26,11 @@ _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inl
 _UNREADABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def require_plotly() -> None:
+def require_possible(report: PathLike, settings: Settings, config: PathLike | None) -> None:
+    """Refuse, before any work is done, a report that could not be written."""
     if find_spec("plotly") is None:
         raise UrnstreamError("A report needs plotly. In a clone, run: pip install '.[report]'")
+    require_writable(report, Kind.REPORT, settings, config)
 
 
 def readable(value: str) -> str:
@@ -80,6 +86,15 @@ def chart(
     layout |= {"xaxis": x, "yaxis": y, "showlegend": True}
     figure = f"<figure {content({'traces': traces, 'layout': layout})}></figure>"
     return section(title, caption, figure)
+
+
+def loss_saved(rival: str, traces: list[dict[str, Any]], x: dict[str, Any]) -> str:
+    """The chart that both reports have."""
+    caption = (
+        f"The running total of {rival}'s log loss less the model's, in nats, the unit of −ln p. "
+        "While a line rises, the model is the better."
+    )
+    return chart("Log loss saved", caption, traces, x, axis("nats", hoverformat="+,.1f"))
 
 
 def axis(title: str, **details: Any) -> dict[str, Any]:

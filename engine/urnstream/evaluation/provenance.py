@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 
 from urnstream.base.arrays import Int64s, values_of
 from urnstream.evaluation import page
+from urnstream.pipeline.describing import in_effect, spelled
 from urnstream.pipeline.loop import Summary
-
-_LISTED = 12
 
 
 def counted(count: int, noun: str) -> str:
@@ -65,29 +64,16 @@ def what_was_run(inputs: Sequence[str], summary: Summary, more: Mapping[str, Any
     names = ["standard input" if name == "-" else Path(name).name for name in inputs]
     kinds = ", ".join(f"{code}: {count:,}" for code, count in summary.reject_counts.items())
     rows = [
-        ("inputs", _spelled(names)),
+        ("inputs", spelled(names)),
         ("records accepted", f"{summary.accepted:,}"),
         *[("records filtered out", f"{summary.filtered:,}")] * bool(summary.filtered),
         ("records set aside", f"{summary.rejected:,} ({kinds})" if kinds else "none"),
     ]
     if summary.job.get("odds"):
         rows.append(("events with unusable odds", f"{summary.unusable_odds:,}"))
-    settings = {**summary.state.model.settings(), **summary.job, **more, "emit": None}
-    rows += [
-        ("--" + name.replace("_", "-"), _spelled(value))
-        for name, value in settings.items()
-        if value is not None and value is not False and value != []
-    ]
+    flags = in_effect({**summary.job, **more, "emit": None}, summary.state.model.settings())
+    rows += [(flag, spelled(value)) for flag, value in flags.items()]
     return page.facts("What was run", rows)
-
-
-def _spelled(value: Any) -> str:
-    if isinstance(value, Mapping):
-        value = [f"{name}={item}" for name, item in value.items()]
-    if isinstance(value, list | tuple):
-        rest = len(value) - _LISTED
-        return ", ".join(map(_spelled, value[:_LISTED])) + f" and {rest:,} more" * (rest > 0)
-    return "yes" if value is True else f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def zone_of(summary: Summary) -> str:

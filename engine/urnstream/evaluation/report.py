@@ -108,11 +108,4 @@ def _losses(means: RunningMeans) -> str:
         }
         for i in (1, 2)
     ]
-    return page.chart(
-        "Log loss saved",
-        "The running total of a baseline's log loss less the model's, in nats, the unit of −ln p. "
-        "While a line rises, the model is the better.",
-        traces,
-        axis("events", hoverformat=",d"),
-        axis("nats", hoverformat=",.1f"),
-    )
+    return page.loss_saved("a baseline", traces, axis("events", hoverformat=",d"))

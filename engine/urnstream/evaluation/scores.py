@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from urnstream.base.arrays import Floats
 from urnstream.base.errors import UrnstreamError
-from urnstream.checkpoints.ownership import Kind
 from urnstream.evaluation import kernels, page
 from urnstream.evaluation.forecasts import read_forecasts, settings_of
 from urnstream.evaluation.kernels import CHECKS, EVENTS, WEIGHT
@@ -18,7 +17,6 @@ from urnstream.evaluation.means import RunningMeans
 from urnstream.evaluation.report import write_report
 from urnstream.evaluation.result import FORECASTERS, Evaluation, Scores
 from urnstream.evaluation.scorer import Scorer
-from urnstream.pipeline.destinations import require_writable
 from urnstream.pipeline.loop import PathLike, Watch
 from urnstream.pipeline.settings import Settings
 
@@ -57,8 +55,7 @@ def evaluate_with(
             "and leave out --open."
         )
     if report:
-        page.require_plotly()
-        require_writable(report, Kind.REPORT, settings, config)
+        page.require_possible(report, settings, config)
     make = partial(Scorer, intervals=not settings.counts, traced=bool(report))
     scorer, reader, summary, was_sorted = read_forecasts(settings, make, watch)
     means, columns = scorer.means, dict[str, Any]()
@@ -66,7 +63,7 @@ def evaluate_with(
         raise UrnstreamError("Every event has a weight of 0, so nothing can be scored.")
 
     asked = {name: column for name, column in _SCORES.items() if ordered or name != "rps"}
-    scores = _gathered(means, asked, FORECASTERS, WEIGHT, columns)
+    scores = _mean_scores(means, asked, FORECASTERS, WEIGHT, columns)
     scores["calibration_error"] = {
         who: {"value": float(abs(bins[:, 1] - bins[:, 2]).sum() / bins[:, 0].sum())}
         for who, bins in zip(FORECASTERS, scorer.bins, strict=True)
@@ -79,16 +76,12 @@ def evaluate_with(
         )
     intervals, notes = {}, []
     if means.mean(CHECKS, EVENTS):
-        intervals = _gathered(means, _INTERVALS, ("model", "multinomial"), CHECKS, columns)
+        intervals = _mean_scores(means, _INTERVALS, ("model", "multinomial"), CHECKS, columns)
     elif reader.model.intervals:
-        notes.append(
-            "Count intervals were not checked: "
-            + (
-                "rows of counts do not say which events came next."
-                if settings.counts
-                else f"no key has {2 * reader.model.horizon:,} events. Give a shorter --horizon."
-            )
-        )
+        cause = f"no key has {2 * reader.model.horizon:,} events. Give a shorter --horizon."
+        if settings.counts:
+            cause = "rows of counts do not say which events came next."
+        notes.append(f"Count intervals were not checked: {cause}")
     if was_sorted:
         notes.append("The events were out of time order, so they were scored as with --sort.")
     events = means.by_key[:, EVENTS].astype(np.int64)
@@ -100,7 +93,7 @@ def evaluate_with(
     return result
 
 
-def _gathered(
+def _mean_scores(
     means: RunningMeans,
     columns: dict[str, int],
     forecasters: Sequence[str],

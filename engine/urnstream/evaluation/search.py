@@ -1,4 +1,4 @@
-"""The fixed prior and half-life under which some events were best foreseen."""
+"""The fixed prior and half-life that give some events the lowest log loss."""
 
 import math
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ _GRID_POINTS = 9
 
 
 @kernel
-def _pasts(
-    keys: Int64s, times: Int64s, amounts: Floats, kept: float, halvings: float, out: Floats
+def _fill_past_counts(
+    keys: Int64s, times: Int64s, amounts: Floats, decay: float, halvings: float, out: Floats
 ) -> None:
     """For each amount, the count of its outcome and of all outcomes that its forecast stood on.
 
-    Events come key by key. This follows the engine: `kept` of the counts survives each event,
+    Events come key by key. As in the engine, each event multiplies the counts by `decay`,
     they halve `halvings` times a nanosecond, and events in a row at one time share a forecast.
     """
     counts, shown = np.zeros(amounts.shape[1]), np.zeros(amounts.shape[1])
@@ -44,23 +44,25 @@ def _pasts(
                 shown[i] = counts[i] = counts[i] * aged if counts[i] > 1e-200 else 0.0
                 total += shown[i]
         for i in range(len(counts)):
-            counts[i] = counts[i] * kept + weight * amounts[event, i]
+            counts[i] = counts[i] * decay + weight * amounts[event, i]
             if amounts[event, i]:
                 out[0, entry], out[1, entry] = shown[i], total
                 entry += 1
 
 
 @kernel
-def _loss(prior: Floats, outcomes: Int64s, weights: Floats, pasts: Floats, slope: Floats) -> float:
-    """−Σ w ln((prior + count) / (Σ prior + Σ count)), with its gradient put in `slope`."""
+def _loss(
+    prior: Floats, outcomes: Int64s, weights: Floats, pasts: Floats, gradient: Floats
+) -> float:
+    """−Σ w ln((prior + count) / (Σ prior + Σ count)), with its gradient put in `gradient`."""
     strength, loss, shared = prior.sum(), 0.0, 0.0
     for entry in range(len(outcomes)):
         own, total = prior[outcomes[entry]] + pasts[0, entry], strength + pasts[1, entry]
         loss -= weights[entry] * math.log(own / total)
-        slope[outcomes[entry]] -= weights[entry] / own
+        gradient[outcomes[entry]] -= weights[entry] / own
         shared += weights[entry] / total
-    for i in range(len(slope)):
-        slope[i] += shared
+    for i in range(len(gradient)):
+        gradient[i] += shared
     return loss
 
 
@@ -102,15 +104,16 @@ class Search:
             shortest = float(np.quantile(gaps[gaps > 0], 0.1)) / 2
             found.append(self._best_half_life(shortest, 2 * np.ptp(self.times / 1e9), timed=True))
         forgetful, steady = min(found, key=lambda c: c.log_loss), self._best_prior(None)
-        # Forgetting everything would slip past the cap, so it must also beat ignoring the keys.
+        # A very short half-life leaves only the prior, as a strength beyond the cap would. So
+        # forgetting must also beat one fixed forecast for all keys.
         keyless = entr(np.bincount(self._outcomes, self._weights)).sum()
         gain = (min(steady.log_loss, keyless) - forgetful.log_loss) * self._draws
         return forgetful if gain > _NATS_TO_FORGET else steady
 
     def _count(self, half_life: Span | None) -> None:
-        kept = 2 ** (-1 / half_life.length) if half_life and not half_life.timed else 1.0
+        decay = 2 ** (-1 / half_life.length) if half_life and not half_life.timed else 1.0
         halvings = 1e-9 / half_life.length if half_life and half_life.timed else 0.0
-        _pasts(self.keys, self.times, self.amounts, kept, halvings, self._past)
+        _fill_past_counts(self.keys, self.times, self.amounts, decay, halvings, self._past)
 
     def _best_half_life(self, shortest: float, longest: float, *, timed: bool) -> Candidate:
         tried = []
@@ -133,13 +136,13 @@ class Search:
 
         def objective(point: Floats) -> tuple[float, Floats]:
             prior = prior_at(point)
-            slope, mean = np.zeros_like(prior), prior / prior.sum()
-            loss = _loss(prior, self._outcomes, self._weights, self._past, slope)
-            slope *= prior
+            gradient, mean = np.zeros_like(prior), prior / prior.sum()
+            loss = _loss(prior, self._outcomes, self._weights, self._past, gradient)
+            gradient *= prior
             # Half a draw of each outcome on the mean, so that one that never came stays possible.
             pull = 0.5 / self._draws
-            by_mean = slope - mean * slope.sum() - pull * (1 - len(mean) * mean)
-            return loss - pull * np.log(mean).sum(), np.r_[slope.sum(), by_mean]
+            by_mean = gradient - mean * gradient.sum() - pull * (1 - len(mean) * mean)
+            return loss - pull * np.log(mean).sum(), np.r_[gradient.sum(), by_mean]
 
         self._count(half_life)
         bounds = [np.log([_MIN_STRENGTH, MAX_STRENGTH]), *[(-40, 40)] * self.amounts.shape[1]]

@@ -53,6 +53,7 @@ class MarketMaking:
 
     def trade(self, batch: ForecastBatch) -> Floats:
         before, columns, rows = batch.before, batch.columns, rows_of(batch)
+        # An event is a (key, id) pair, which is numbered as the text of its 16 bytes.
         pairs = np.column_stack([self._keys.numbers(batch.events.keys, add=True), rows.events])
         ends = pa.py_buffer(np.arange(len(pairs) + 1) * pairs[0].nbytes)
         texts = pa.Array.from_buffers(TEXT, len(pairs), [None, ends, pa.py_buffer(pairs)])

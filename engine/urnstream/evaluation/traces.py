@@ -10,8 +10,8 @@ from urnstream.evaluation.forecasts import Cells
 
 MOST_POINTS = 400
 FEWEST_POINTS = 8
-_LEADERS = 100
-_CELLS_OF_A_LEADER = 10_000
+_BUSIEST = 100
+_CELLS_OF_A_BUSY_KEY = 10_000
 _CELLS_OF_THE_REST = 1_000_000
 
 Trace = dict[str, NDArray[Any]]
@@ -22,7 +22,7 @@ class Traces:
 
     def __init__(self) -> None:
         self._pieces: list[Trace] = []
-        self._widest, self._room = 1, 0
+        self._widest, self._cells_until_thinning = 1, 0
         self.happened: set[int] = set()
         """The numbers of labels that have happened. It stops growing at two."""
 
@@ -35,20 +35,23 @@ class Traces:
         strides = self._strides(events)
 
         def wanted(keys: Int64s, numbers: Int64s) -> NDArray[np.bool_]:
+            """A key's first event, and each that is a whole number of strides after it."""
             return np.asarray((strides[keys] > 0) & ((numbers - 1) & (strides[keys] - 1) == 0))
 
         picked = np.flatnonzero(np.repeat(wanted(cells.keys, ordinals), sizes))
         event = np.searchsorted(cells.offsets, picked, "right") - 1
         new = {"key": cells.keys[event], "event": ordinals[event], "label": cells.shown[1, picked]}
         new |= {"time": cells.times[event]} if len(cells.times) else {}
-        new |= {n: cells.column(n)[picked] for n in ("p", "lower", "upper")[: 3 if banded else 1]}
+        for name in ("p", "lower", "upper") if banded else ("p",):
+            new[name] = cells.column(name)[picked]
         self._pieces.append(new)
-        self._room -= len(picked)
-        if self._room < 0:  # thinning takes a pass over everything, so it waits for enough to do
+        self._cells_until_thinning -= len(picked)
+        # Thinning takes a pass over everything, so it waits until there is enough to do.
+        if self._cells_until_thinning < 0:
             whole = self._whole()
             kept = wanted(whole["key"], whole["event"])
             self._pieces = [{name: column[kept] for name, column in whole.items()}]
-            self._room = int(kept.sum()) // 4
+            self._cells_until_thinning = int(kept.sum()) // 4
 
     def _strides(self, events: Floats) -> Int64s:
         """Keep every so many events of each key, or none for 0."""
@@ -56,7 +59,7 @@ class Traces:
         strides = np.zeros(len(events), np.int64)
         for count, cells in (
             (followed, _CELLS_OF_THE_REST // max(followed, 1)),
-            (min(len(events), _LEADERS), _CELLS_OF_A_LEADER),
+            (min(len(events), _BUSIEST), _CELLS_OF_A_BUSY_KEY),
         ):
             keys = np.argpartition(-events, count - 1)[:count]
             points = np.clip(cells // self._widest, FEWEST_POINTS, MOST_POINTS)

@@ -17,6 +17,13 @@ _BASELINES = {
 _ROUNDING = 1e-9
 
 Side = Literal["below", "above", "noise", "same", "unknown"]
+_INTERVAL_HEADLINES: dict[Side | None, str] = {
+    "above": " The intervals held.",
+    "same": " The intervals held.",
+    "noise": " The intervals held, to within noise.",
+    "below": " The intervals were too narrow.",
+    "unknown": " The intervals fell short, on too few events to be sure.",
+}
 
 
 def side_of_zero(value: float, error: float | None) -> Side:
@@ -35,8 +42,8 @@ def answer(result: Evaluation, coverage_error: float | None, one_outcome: bool) 
     losses = result.scores["log_loss"]
     gaps = {who: (losses[who]["difference"] or 0.0, losses[who]["se"]) for who in _BASELINES}
     sides = {who: side_of_zero(*gap) for who, gap in gaps.items()}
-    held = _coverage_side(result, coverage_error) if result.intervals else None
-    headline = _against_baselines(sides) + _INTERVAL_HEADLINES.get(held, "")
+    coverage_side = _coverage_side(result, coverage_error) if result.intervals else None
+    headline = _against_baselines(sides) + _INTERVAL_HEADLINES.get(coverage_side, "")
     if result.summary.rejected:
         headline = f"On the accepted records alone: {headline[0].lower()}{headline[1:]}"
     yield "This log cannot tell." if one_outcome else headline
@@ -58,15 +65,6 @@ def answer(result: Evaluation, coverage_error: float | None, one_outcome: bool) 
             f"{coverage['multinomial']['value']:.1%} of the time."
         )
     yield " ".join([*result.notes, NOISE])
-
-
-_INTERVAL_HEADLINES: dict[Side | None, str] = {
-    "above": " The intervals held.",
-    "same": " The intervals held.",
-    "noise": " The intervals held, to within noise.",
-    "below": " The intervals were too narrow.",
-    "unknown": " The intervals fell short, on too few events to be sure.",
-}
 
 
 def _coverage_side(result: Evaluation, error: float | None) -> Side:

@@ -18,6 +18,10 @@ from urnstream.state.forecasts import ForecastBatch
 from urnstream.state.stage_states import StageStates
 
 STRENGTH = 100.0  # the test is keenest for departures of a few percentage points
+EVENTS_PER_LEVEL = 10_000
+"""For `--alarm change`, the level is the false alarms to expect in so many of a key's events."""
+_COLUMNS = {"alarm_log_factor": pa.float64(), "alarm_p": pa.float64(), "alarm": pa.bool_()}
+_ONLY_NULL = 1.0  # a digest, where the null hypothesis cannot change
 
 
 class Alarm(NamedTuple):
@@ -38,21 +42,19 @@ def alarm(
     >>> alarm([0] * 40, [0.5, 0.5]).raised.argmax().item()
     35
     """
-    [null] = checks.positive("p", checks.probabilities("p", checks.rows(p=p)[1][0][:1]))
+    _, [rows] = checks.rows(p=p)
+    if len(rows) != 1:
+        raise UrnstreamError(f"p has {len(rows):,} rows. Give one probability for each outcome.")
+    [null] = checks.positive("p", checks.probabilities("p", rows))
     given = np.asarray(outcomes)
     if given.ndim != 1 or not np.isin(given, range(len(null))).all():
         raise UrnstreamError(f"The outcomes must be a list of indices from 0 to {len(null) - 1}.")
     slots, seq = np.zeros(len(given), np.int32), np.arange(1, len(given) + 1)
     log_factors, p_values = np.empty((2, len(given)))
-    test = 1.0, null, checks.within("strength", strength, 1e-6, 1e15)
+    test = _ONLY_NULL, null, checks.within("strength", strength, 1e-6, 1e15)
     state, indices = np.zeros((1, DRAWS + len(null))), given.astype(np.int64)
     fill_alarm(state, *test, slots, seq, indices, seq[:0], False, log_factors, p_values)
     return Alarm(log_factors, p_values, p_values <= checks.within("The alarm's level", level, 0, 1))
-
-
-_COLUMNS = {"alarm_log_factor": pa.float64(), "alarm_p": pa.float64(), "alarm": pa.bool_()}
-EVENTS_PER_LEVEL = 10_000
-"""For `--alarm change`, the level is the false alarms to expect in so many of a key's events."""
 
 
 class AlarmStage:
@@ -68,7 +70,8 @@ class AlarmStage:
         self._null = np.array([checks.within("alarm", given.values[i], 1e-12, 1) for i in places])
         self._order = np.r_[np.argsort(places), -1]
         checks.probabilities("alarm", self._null[None])
-        self._name = zlib.crc32(repr((given.labels, self._null.tolist())).encode()) + 1.0
+        # A key's test starts again when this changes. It is never 0, which a new key has.
+        self._digest = zlib.crc32(repr((given.labels, self._null.tolist())).encode()) + 1.0
 
     def step(self, batch: ForecastBatch) -> Callable[[], Mapping[str, Any]]:
         shown, events, k = batch.after, batch.events, len(self._null)
@@ -82,7 +85,7 @@ class AlarmStage:
         log_factors, p_values = np.empty((2, len(events)))
         fill_alarm(
             batch.states.of_keys("alarm", DRAWS + k),
-            self._name,
+            self._digest,
             self._null,
             STRENGTH,
             batch.slots,
@@ -93,13 +96,13 @@ class AlarmStage:
             log_factors,
             p_values,
         )
-        values = (
+        values = [
             np.where(tested, x, np.nan) for x in (log_factors, p_values, p_values <= self._level)
-        )
-        return dict(zip(self.row_columns, values, strict=True)).copy
+        ]
+        return lambda: dict(zip(_COLUMNS, values, strict=True))
 
     def raised(self, states: StageStates) -> int:
-        """For how many keys."""
+        """The number of keys whose alarm stands."""
         return int((np.exp(-states.field("alarm", HIGHEST)) <= self._level).sum())
 
 
@@ -128,7 +131,7 @@ class ChangeStage:
             logs,
         )
         p = np.minimum(1, EVENTS_PER_LEVEL * np.exp(-logs))
-        return dict(zip(_COLUMNS, (logs, p, logs >= np.log(self._threshold)), strict=True)).copy
+        return lambda: dict(zip(_COLUMNS, (logs, p, logs >= np.log(self._threshold)), strict=True))
 
     def raised(self, states: StageStates) -> int:
         return int(np.count_nonzero(states.field("change", change.UNTIL_STEADY)))

@@ -15,6 +15,11 @@ from urnstream.model.settings import Model
 from urnstream.state.forecasts import ForecastBatch, Forecasts
 
 
+def labels_of(given: Sequence[object]) -> list[str]:
+    """From the items of `H=a,D=b,A=c`. Those of `a,b,c` have empty ones."""
+    return [str(item).rpartition("=")[0].strip() for item in given]
+
+
 def values_of(given: Sequence[object]) -> list[str]:
     """From the items of `a,b,c` or `H=a,D=b,A=c`."""
     return [str(item).rpartition("=")[2].strip() for item in given]
@@ -31,7 +36,7 @@ class ByOutcome:
         self, setting: str, given: Sequence[object], model: Model, named: bool, columns: bool = True
     ) -> None:
         self.values, outcomes = values_of(given), model.outcomes
-        labels = [str(item).rpartition("=")[0].strip() for item in given]
+        labels = labels_of(given)
         self._by_name = columns and not any(labels)
         self._places = {label: place for place, label in enumerate(labels) if label}
         found = {self.place(label) for label in outcomes} - {-1}

@@ -49,10 +49,10 @@ def require_fit(states: StageStates) -> None:
         raise _misfit(int(feed[FORMAT]), int(feed[LIKELIER]))
 
 
-def _misfit(form: int, likelier: int) -> UrnstreamError:
+def _misfit(taken: int, likelier: int) -> UrnstreamError:
     if likelier == SWAPPED:
         return UrnstreamError("Most books are crossed. Swap the columns of --odds and --lay.")
-    read_as = f"the format {FORMATS[form]}" if form else "only decimal odds, or only prices"
+    read_as = f"the format {FORMATS[taken]}" if taken else "only decimal odds, or only prices"
     remedy = f"They fit {FORMATS[likelier]}." if likelier else "Check the columns of --odds."
     return UrnstreamError(
         f"Most of the odds do not fit {read_as}. {remedy} "

@@ -21,7 +21,7 @@ class Edges(NamedTuple):
 
 
 def read_books(offsets: Int64s, back: Floats, lay: Floats, method: str) -> Floats:
-    """The probabilities without the margin. `fill_implied` also mends the prices in place."""
+    """The probabilities without the margin. `fill_implied` may change the prices in place."""
     number = METHODS.index(check_choice(str(method).lower(), "The margin's method", *METHODS))
     fill_implied(number, offsets, back, lay, np.empty_like(back), p := np.empty_like(back))
     return p

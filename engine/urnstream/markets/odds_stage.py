@@ -41,8 +41,6 @@ class OddsStage:
     def __post_init__(self) -> None:
         if self.market_prior not in (None, "learn"):
             checks.within("market_prior, unless it is 'learn',", self.market_prior, 1e-6, 1e15)
-        for name in ("kelly", "fee", "commission"):
-            checks.within(name, getattr(self, name), 0, 1)
 
     @property
     def cell_columns(self) -> list[str]:

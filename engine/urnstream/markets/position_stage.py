@@ -10,7 +10,6 @@ import pyarrow as pa
 from urnstream.base.arrays import Floats
 from urnstream.kernels.pricing.books import Trades, fill_positions
 from urnstream.kernels.pricing.lists import LENGTH
-from urnstream.markets import checks
 from urnstream.markets.columns import ByOutcome, cells_of, outcome_hashes, rows_of
 from urnstream.markets.quote_stage import QuoteStage
 from urnstream.markets.quoting import Terms
@@ -29,22 +28,15 @@ class PositionStage:
     cell_columns, looks_back = ("position",), False
     row_columns: ClassVar[Mapping[str, pa.DataType]] = {"profit": pa.float64()}
 
-    def __post_init__(self) -> None:
-        for name in ("fee", "commission"):
-            checks.within(name, getattr(self, name), 0, 1)
-
     def step(self, batch: ForecastBatch) -> Callable[[], Mapping[str, Any]]:
         states, shown = batch.states, batch.after
         quantities = np.nan_to_num(cells_of(batch, "fill", self.columns))
         prices, inventory = self._prices(batch, quantities), np.empty(0)
         if self.quoting and np.isnan(prices[quantities != 0]).any():
-            inventory = self.quoting.other_inventory(batch)
-        positions, realised, held = (
-            np.empty(len(shown.p)),
-            np.empty(len(shown)),
-            states.lists("positions"),
-        )
-        held.run(
+            inventory = self.quoting.other_inventory(batch, self.quoting.inventory)
+        positions, realised = np.empty(len(shown.p)), np.empty(len(shown))
+        open_positions = states.lists("positions")
+        open_positions.run(
             fill_positions,
             len(shown),
             states.of_keys("profit", 1),
@@ -58,16 +50,18 @@ class PositionStage:
             positions,
             realised,
         )
-        states.of_keys(PINNED, 1)[batch.slots, 0] = held.places[batch.slots, LENGTH]
-        batch.columns |= {"position": positions, "profit": realised}
-        return dict
+        # A key must not expire while it has a position to settle.
+        states.of_keys(PINNED, 1)[batch.slots, 0] = open_positions.places[batch.slots, LENGTH]
+        return lambda: {"position": positions, "profit": realised}
 
     def _prices(self, batch: ForecastBatch, quantities: Floats) -> Floats:
         """The record's own price, or else the market's latest. A sale prefers the side to lay."""
         prices, traded = np.full(len(quantities), np.nan), np.flatnonzero(quantities)
         own = np.zeros(len(traded), np.bool_)
-        for prefix in ("", "own_") if "own_back" in batch.columns else ():
-            back, lay = (batch.columns[prefix + side] for side in ("back", "lay"))
+        # `OddsStage` leaves the event's latest book, and the record's own, which overrides it.
+        books = [("back", "lay"), ("own_back", "own_lay")] if "own_back" in batch.columns else []
+        for sides in books:
+            back, lay = (batch.columns[side] for side in sides)
             sold = (quantities[traded] < 0) & (lay[traded] > 0) if len(lay) else False
             price = np.where(sold, (lay if len(lay) else back)[traded], back[traded])
             prices[traded], own = np.where(price > 0, price, prices[traded]), price > 0

@@ -23,8 +23,8 @@ REASONS = ("closed", "settled", "stale", "too few events", "no price", "no inven
 _REASON_TEXTS = text_array(REASONS)
 
 # A key's state in a live run: whether its last row had quotes, and whether those must be renewed;
-# when its last record came by the wall clock, and that record's time; and `listing` for that row.
-STANDING, OUTDATED, ARRIVED, TIME, LISTING, LIVE_FIELDS = range(6)
+# when its last record came by the wall clock, and that record's time; and `digest` for that row.
+STANDING, OUTDATED, ARRIVED, TIME, DIGEST, LIVE_FIELDS = range(6)
 
 
 @dataclass
@@ -37,6 +37,7 @@ class QuoteStage:
     around_blend: bool
     """Then a row with no price has no quotes, since the counts alone are not trusted."""
     behind_book: bool
+    """Whether quotes stay short of the other side of the book."""
     live: bool
     pending: bool
     explains: bool
@@ -49,38 +50,32 @@ class QuoteStage:
         return {"unquoted": TEXT} if self.explains else {}
 
     def step(self, batch: ForecastBatch) -> Callable[[], Mapping[str, Any]]:
-        shown, events, file = (
-            batch.before if self.before else batch.after,
-            batch.events,
-            self.inventory,
-        )
-        against = self.hindrances(batch)
+        shown, events = batch.before if self.before else batch.after, batch.events
+        file = self.inventory  # which may be read again before `finish` runs
+        withheld = self.reasons_not_to_quote(batch)
         if self.live:
-            self.remember(batch, batch.states.of_keys("quotes", LIVE_FIELDS), batch.slots, against)
+            self.remember(batch, batch.states.of_keys("quotes", LIVE_FIELDS), batch.slots, withheld)
 
         def finish() -> Mapping[str, Any]:
             columns, (a, b) = batch.columns, (shown.a, shown.b)
             if self.around_blend:
                 a, b = (columns.get(name, np.full(len(a), np.nan)) for name in "ab")
-                against["no price"] = np.isnan(a[shown.offsets[:-1]])
+                withheld["no price"] = np.isnan(a[shown.offsets[:-1]])
             held = self.other_inventory(batch, file)
             if len(held) and not file:
-                against["no inventory"] = ~np.isfinite(shown.sums(held))
-                batch.tallies["unusable_inventory"] += int(against["no inventory"].sum())
+                withheld["no inventory"] = ~np.isfinite(shown.sums(held))
+                batch.tallies["unusable_inventory"] += int(withheld["no inventory"].sum())
             if "position" in columns:
                 held = held + columns["position"] if len(held) else columns["position"]
             reasons = np.full(len(events), -1)
-            for reason in reversed([name for name in REASONS if name in against]):
-                reasons[against[reason]] = REASONS.index(reason)
+            for reason in reversed([name for name in REASONS if name in withheld]):
+                reasons[withheld[reason]] = REASONS.index(reason)
             counts = np.bincount(reasons + 1)[1:].tolist()
             batch.tallies.update(
                 {f"unquoted: {r}": n for r, n in zip(REASONS, counts, strict=False)}
             )
-            book = (
-                (columns["back"], columns["lay"])
-                if self.behind_book and "lay" in columns
-                else NO_BOOK
-            )
+            has_book = self.behind_book and "lay" in columns
+            book = (columns["back"], columns["lay"]) if has_book else NO_BOOK
             quotes = self.terms.quote(shown.offsets, reasons < 0, a, b, held, book)
             found: dict[str, Any] = {"quoted": reasons < 0, **quotes._asdict()}
             if self.explains:
@@ -89,15 +84,15 @@ class QuoteStage:
 
         return finish
 
-    def other_inventory(self, batch: ForecastBatch, file: Inventory | None = None) -> Floats:
-        """What is held in each cell apart from the fills, or nothing."""
-        if file := file or self.inventory:
+    def other_inventory(self, batch: ForecastBatch, file: Inventory | None) -> Floats:
+        """The position in each cell apart from the fills. It is empty if none is given."""
+        if file:
             return file.of(batch.events.keys, batch.after)
         if self.inventory_columns or "inventory" in batch.events.numbers:
             return cells_of(batch, "inventory", self.inventory_columns)
         return np.empty(0)
 
-    def hindrances(self, batch: ForecastBatch) -> dict[str, NDArray[np.bool_]]:
+    def reasons_not_to_quote(self, batch: ForecastBatch) -> dict[str, NDArray[np.bool_]]:
         """Those of the REASONS that the key's own record and history give."""
         events, shown = batch.events, batch.before if self.before else batch.after
         seen: Any = shown.seq
@@ -105,14 +100,14 @@ class QuoteStage:
             seen = seen - (events.kinds == RESULT if len(events.kinds) else 1)
         if events.weights.ndim > 1 or (len(events.kinds) and events.kinds[0] == QUERY):
             seen = np.maximum(seen, shown.sums(shown.counts))  # a row of counts is many events
-        against = {"too few events": seen < self.terms.min_events}
+        withheld = {"too few events": seen < self.terms.min_events}
         if len(batch.closed):
-            against["closed"] = batch.closed
+            withheld["closed"] = batch.closed
         if "settled" in events.numbers:
-            against["settled"] = events.numbers["settled"].ravel() != 0
+            withheld["settled"] = events.numbers["settled"].ravel() != 0
         if self.stale_seconds:
-            against["stale"] = self._stale(batch, self.stale_seconds)
-        return against
+            withheld["stale"] = self._stale(batch, self.stale_seconds)
+        return withheld
 
     def _stale(self, batch: ForecastBatch, seconds: float) -> NDArray[np.bool_]:
         events, ages = batch.events, np.zeros(len(batch.events))
@@ -132,10 +127,10 @@ class QuoteStage:
         if self.live and len(events.kinds):
             arrived = batch.states.field("quotes", ARRIVED)[batch.slots]
             silent = (arrived > 0) & (time.time() - arrived > seconds)
-            stale |= silent & (events.kinds >= REQUOTE) & ~self._heard(batch)
+            stale |= silent & (events.kinds >= REQUOTE) & ~self._from_feed(batch)
         return stale
 
-    def _heard(self, batch: ForecastBatch) -> NDArray[np.bool_]:
+    def _from_feed(self, batch: ForecastBatch) -> NDArray[np.bool_]:
         """Which records came from the feed. A repeated result did, though it is a requote."""
         events = batch.events
         if not len(events.kinds) or "settled" in events.numbers:
@@ -143,19 +138,20 @@ class QuoteStage:
         return events.kinds < REQUOTE
 
     def remember(
-        self, batch: ForecastBatch, state: Floats, slots: NDArray[Any], against: Mapping[str, Any]
+        self, batch: ForecastBatch, state: Floats, slots: NDArray[Any], withheld: Mapping[str, Any]
     ) -> None:
-        events, heard = batch.events, self._heard(batch)
-        state[slots, STANDING] = ~np.logical_or.reduce([*against.values()])
-        state[slots, LISTING] = self.listing(batch)
+        """Note in the keys' live state what their rows are about to quote."""
+        events, from_feed = batch.events, self._from_feed(batch)
+        state[slots, STANDING] = ~np.logical_or.reduce([*withheld.values()])
+        state[slots, DIGEST] = self.digest(batch)
         # A result uses up the price that its row was quoted around.
         used_up = self.pending and self.around_blend and events.kinds == RESULT
         state[slots, OUTDATED] = state[slots, STANDING] * used_up
-        state[slots[heard], ARRIVED] = time.time()
+        state[slots[from_feed], ARRIVED] = time.time()
         if len(events.times):
-            state[slots[heard], TIME] = events.times[heard].view(np.float64)
+            state[slots[from_feed], TIME] = events.times[from_feed].view(np.float64)
 
-    def listing(self, batch: ForecastBatch) -> Floats:
+    def digest(self, batch: ForecastBatch) -> Floats:
         """A digest of the key's outcomes and inventory, which may change between its records."""
         shown = batch.after
         if shown.shares_outcomes and not self.inventory:

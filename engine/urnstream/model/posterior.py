@@ -1,7 +1,7 @@
 """What one key's counts say about its outcome probabilities θ."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from urnstream.base.arrays import Floats, Int32s
 from urnstream.base.errors import UrnstreamError
 from urnstream.kernels.distributions.intervals import fill_intervals, interval_plan
 from urnstream.model.predictive import Predictive, Seed, Size, generator
+from urnstream.model.settings import check_level
 
 
 class Posterior:
@@ -92,11 +93,9 @@ class Posterior:
         return Predictive(self, m)
 
     def _bounds(self, horizon: int, level: float) -> tuple[Floats, Floats, Int32s, Int32s]:
-        if not (isinstance(level, Real) and 0 < float(level) < 1):
-            raise UrnstreamError(f"The level is {level!r}. Give one between 0 and 1, such as 0.95.")
         lower, upper = np.empty((2, self.alpha.size))
         count_lower, count_upper = np.empty((2, self.alpha.size), np.int32)
-        plan = interval_plan(horizon, float(level))
+        plan = interval_plan(horizon, check_level(level))
         fill_intervals(plan, self.alpha, self.others, lower, upper, count_lower, count_upper)
         return lower, upper, count_lower, count_upper
 

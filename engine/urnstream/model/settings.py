@@ -99,10 +99,8 @@ class Model:
         spans: dict[str, Any] = {
             n: None if given[n] is None else Span.parse(given[n], n) for n in _SPANS
         }
-        context, previous = (
-            check_context(given.get("context")),
-            check_previous(given.get("previous")),
-        )
+        context = check_context(given.get("context"))
+        previous = check_previous(given.get("previous"))
         model = cls(
             outcomes=outcomes,
             prior=check_prior(given["prior"], outcomes),
@@ -177,8 +175,10 @@ class Model:
 
     def require_same_counting(self, other: "Model") -> None:
         """Refuse counts that were kept under `other` if they would mean something else here."""
-        names = "half_life", "window", "context", "previous", "adaptive", "open"
-        for name in (*names, *["markets"] * other.markets):
+        names = ["half_life", "window", "context", "previous", "adaptive", "open"]
+        if other.markets:  # a state may gain markets, but cannot give them up
+            names.append("markets")
+        for name in names:
             if getattr(other, name) != getattr(self, name):
                 theirs, ours = (model.settings()[name] or "none" for model in (other, self))
                 raise UrnstreamError(

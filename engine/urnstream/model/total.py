@@ -12,6 +12,7 @@ from urnstream.model.settings import check_level
 
 MOST_WORK = 2_000_000_000
 _MOST_CELLS = 10_000_000
+_LEAST_CELLS = 2000  # a draw costs about as much as these, however few totals there are
 
 
 class Total:
@@ -28,9 +29,7 @@ class Total:
         distinct, group = np.unique(whole, return_inverse=True)
         step = max(int(np.gcd.reduce(distinct - distinct[0])), 1)
         shifts = ((distinct - distinct[0]) // step).tolist()
-        cells = len(shifts) * max(
-            m * shifts[-1], 2000
-        )  # a draw costs some microseconds in any case
+        cells = len(shifts) * max(m * shifts[-1], _LEAST_CELLS)
         if m * cells > most_work or cells > _MOST_CELLS:
             raise UrnstreamError(
                 f"{m:,} draws of values from {distinct[0]:,} to {distinct[-1]:,} have too many "

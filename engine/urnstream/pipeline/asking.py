@@ -15,7 +15,7 @@ from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.events.decoder import numbers
 from urnstream.events.numbers import hashes, number_lists
 from urnstream.events.outcomes import Outcomes
-from urnstream.markets.columns import label_hashes, values_of
+from urnstream.markets.columns import label_hashes, labels_of, values_of
 from urnstream.markets.feed_format import format_of, with_prices
 from urnstream.markets.position_stage import realised_profit
 from urnstream.pipeline.config import gather
@@ -25,6 +25,8 @@ from urnstream.pipeline.stages import Stages
 from urnstream.state.forecasts import ForecastBatch
 from urnstream.state.key_table import KeyTable
 from urnstream.state.rows import RowLayout
+
+_ASKED = "asked"  # stands for the columns of odds, which a question gives as numbers
 
 log = logging.getLogger("urnstream")
 
@@ -37,7 +39,7 @@ class Asker:
         self.table = table
         saved = gather({**job, "outcomes": job.get("outcomes") if job else table.model.outcomes})
         settings = continued(saved, given) if given else saved
-        check_combination(replace(settings, odds=settings.odds or "asked"))
+        check_combination(replace(settings, odds=settings.odds or _ASKED))
         time = settings.time or ("time" if table.model.timed else None)
         self.settings = replace(settings, time=time, emit=None)
         # Positions in the events' own columns are not part of the state.
@@ -63,9 +65,8 @@ class Asker:
         for file in self._stages(sides_of(odds, lay)).files:
             file.refresh()
         if odds:
-            books = self._books(batch, "odds", odds) | (
-                self._books(batch, "lay", lay) if lay else {}
-            )
+            books = self._books(batch, "odds", odds)
+            books |= self._books(batch, "lay", lay) if lay else {}
             events = dataclasses.replace(batch.events, numbers=books)
             batch.events = with_prices(events, batch.states, self.settings.odds_format, False)
         [rows] = layout.staged([batch], layout.rows)
@@ -89,7 +90,7 @@ class Asker:
         settings = self.settings
         if sides:
             settings = replace(
-                settings, odds="asked", lay="asked" if sides > 1 else None, pending=None
+                settings, odds=_ASKED, lay=_ASKED if sides > 1 else None, pending=None
             )
         elif not settings.pending or self.table.model.context:  # a question has its own context
             settings = replace(settings, odds=None)
@@ -115,7 +116,7 @@ class Asker:
     def _books(self, batch: ForecastBatch, setting: str, given: Names) -> dict[str, Floats]:
         """The same odds for each key, as if from an object of label to odds."""
         items, forecasts, model = split(given) or [], batch.after, self.table.model
-        labels = [str(item).rpartition("=")[0].strip() for item in items]
+        labels = labels_of(items)
         texts, fractional = text_array(values_of(items)), self.settings.odds_format == "fractional"
         parse = partial(numbers, name=setting)
         lists = number_lists(setting, [texts], parse, is_object=False, fractional=fractional)
@@ -141,6 +142,7 @@ class Asker:
 
 
 def sides_of(odds: Names, lay: Names) -> int:
+    """How many sides of a book a question gives."""
     if lay and not odds:
         raise UrnstreamError("lay needs odds. Give those too.")
     return bool(odds) + bool(lay)

@@ -17,7 +17,7 @@ from urnstream.pipeline.recovery import Recovered
 _DEFAULT_SECONDS = 1.0
 _LONGEST_SECONDS = 30.0
 _SHARE_OF_TIME = 0.05
-_SHARE_WHILE_AWAITED = 0.2  # where readers see no row until it is committed
+_SHARE_WHEN_HURRIED = 0.2  # for a sink whose readers see no row until it is committed
 
 
 @dataclass
@@ -40,7 +40,9 @@ def commit(
     counted: bool,
     lasting: bool,
 ) -> None:
-    """The steps, for sinks that were cut at the position. `counted` is about this run's events.
+    """The steps, for sinks that were cut at the position.
+
+    `counted` says that this run has counted an event. A `lasting` one is live or has a state.
 
     The checkpoint's rename is the point of no return. A crash before it leaves rows past the last
     checkpoint, which the sinks drop on opening. A crash between it and a sink's own commit leaves a
@@ -75,8 +77,11 @@ class Committer:
         self._opened, self._lasting = opened, follow or opened.store is not None
         self._thread = thread
         self._every = None if every is None else Span.duration(every, "checkpoint_every")
-        paid_for = opened.store and isinstance(opened.store.folder, ObjectPath)
-        self._awaited = opened.outputs.usual_cut_seconds if follow and not paid_for else math.inf
+        # Each commit to a bucket is paid for, so those are never hurried.
+        in_bucket = opened.store and isinstance(opened.store.folder, ObjectPath)
+        self._sink_seconds = (
+            opened.outputs.usual_cut_seconds if follow and not in_bucket else math.inf
+        )
         self._began = time.monotonic()
         self._cost_seconds = 0.0
         self._running: Future[None] | None = None
@@ -90,9 +95,11 @@ class Committer:
         if self._running and not self._running.done():
             return False
         self.wait()
-        hurried = self._awaited < _DEFAULT_SECONDS and not behind
+        hurried = self._sink_seconds < _DEFAULT_SECONDS and not behind
         usual, share = (
-            (self._awaited, _SHARE_WHILE_AWAITED) if hurried else (_DEFAULT_SECONDS, _SHARE_OF_TIME)
+            (self._sink_seconds, _SHARE_WHEN_HURRIED)
+            if hurried
+            else (_DEFAULT_SECONDS, _SHARE_OF_TIME)
         )
         every = self._every or max(usual, min(self._cost_seconds / share, _LONGEST_SECONDS))
         return time.monotonic() - self._began >= min(

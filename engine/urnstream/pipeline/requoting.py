@@ -11,7 +11,7 @@ from urnstream.events.fields import Events
 from urnstream.kernels.counting.event import REQUOTE
 from urnstream.markets.quote_stage import (
     ARRIVED,
-    LISTING,
+    DIGEST,
     LIVE_FIELDS,
     OUTDATED,
     STANDING,
@@ -33,7 +33,7 @@ class Requoter:
         self.tables_changed = True
         """Set it when the markets or the inventory are read, as they are at each start."""
         with table.lock:
-            self._adopt()
+            self._take_over_from_replay()
 
     def due(self) -> Events | None:
         """A requote for each key whose last row no longer holds."""
@@ -49,7 +49,7 @@ class Requoter:
             if self.tables_changed:
                 self.tables_changed = False
                 for slots, batch in self._forecasts(np.flatnonzero(state[:, ARRIVED])):
-                    due[slots] |= self._stage.listing(batch) != state[slots, LISTING]
+                    due[slots] |= self._stage.digest(batch) != state[slots, DIGEST]
             return self._requotes(np.flatnonzero(due)) if due.any() else None
 
     def _state(self) -> Floats:
@@ -60,11 +60,11 @@ class Requoter:
             some = slots[start : start + _KEYS_PER_LOOK]
             yield some, self._table.ask(self._table.all_keys().take(to_arrow(some)), Wanted())
 
-    def _adopt(self) -> None:
-        """Keys that only a replay has quoted count as heard from now."""
+    def _take_over_from_replay(self) -> None:
+        """A key that only a replay has quoted is treated as if its last record came just now."""
         state = self._state()
         for slots, batch in self._forecasts(np.flatnonzero(state[:, ARRIVED] == 0)):
-            self._stage.remember(batch, state, slots, self._stage.hindrances(batch))
+            self._stage.remember(batch, state, slots, self._stage.reasons_not_to_quote(batch))
             state[slots, ARRIVED] = time.time() * (batch.after.seq > 0)
             state[slots, TIME] = batch.events.times.view(np.float64)
             state[slots, STANDING] *= batch.after.seq > 0

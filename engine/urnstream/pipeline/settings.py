@@ -1,5 +1,6 @@
 """The settings of a replay or a run. Flags, config files and Python all give these same names."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -342,7 +343,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def model(self) -> dict[str, Any]:
         """The arguments of `DirichletState` that were given."""
         given = {name: getattr(self, name) for name in DECLARED if DECLARED[name]["model"]}
-        given |= {"outcomes": split(self.outcomes or self.counts), "prior": _prior(self.prior)}
+        given |= {"outcomes": split(self.outcomes or self.counts), "prior": by_label(self.prior)}
         if self.moves:
             from urnstream.events.fields import MOVES  # `--help` must not wait for the engine
 
@@ -362,6 +363,12 @@ DECLARED: dict[str, dict[str, Any]] = {name: h.__metadata__[0].extra for name, h
 def in_panels(*panels: str) -> dict[str, Any]:
     """The names and annotations of the settings that the command line shows in these panels."""
     return {name: hint for name, hint in HINTS.items() if DECLARED[name]["panel"] in panels}
+
+
+def given_for(kind: Any, settings: Settings) -> dict[str, Any]:
+    """The settings that were given, among the fields of a dataclass."""
+    given = {field.name: getattr(settings, field.name, None) for field in dataclasses.fields(kind)}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def unmet_need(settings: Settings, name: str) -> str | None:
@@ -391,8 +398,12 @@ def split(names: Names) -> list[Any] | None:
     return names
 
 
-def _prior(prior: Any) -> Any:
-    if isinstance(prior, str) and "=" in prior:
-        pairs = (part.rpartition("=") for part in prior.split(","))
+def by_label(given: Any) -> Any:
+    """
+    >>> by_label("H=4,D=3"), by_label("4,3"), by_label("4")
+    ({'H': '4', 'D': '3'}, ['4', '3'], '4')
+    """
+    if isinstance(given, str) and "=" in given:
+        pairs = (part.rpartition("=") for part in given.split(","))
         return {label.strip(): value for label, _, value in pairs}
-    return split(prior) if isinstance(prior, str) and "," in prior else prior
+    return split(given) if isinstance(given, str) and "," in given else given

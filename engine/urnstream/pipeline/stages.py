@@ -1,9 +1,7 @@
 """The stages that the settings call for."""
 
-import dataclasses
 import logging
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +9,7 @@ from urnstream.base.arrays import Int32s
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.events.fields import Events, is_object
 from urnstream.kernels.counting.event import RESULT
+from urnstream.markets import checks
 from urnstream.markets.alarms import AlarmStage, ChangeStage
 from urnstream.markets.columns import ByOutcome
 from urnstream.markets.feed_format import with_prices
@@ -21,7 +20,7 @@ from urnstream.markets.position_stage import PositionStage
 from urnstream.markets.quote_stage import QuoteStage
 from urnstream.markets.quoting import Terms
 from urnstream.model.settings import Model, Span
-from urnstream.pipeline.settings import Settings, split
+from urnstream.pipeline.settings import Settings, given_for, split
 from urnstream.pipeline.side_files import WatchedFile, read_table
 from urnstream.state.key_table import KeyTable
 from urnstream.state.rows import Stage
@@ -66,9 +65,9 @@ class Stages:
             kinds = KindStage()
         if settings.odds:
             sides = self._columns("odds"), self._columns("lay")
-            odds = OddsStage(*sides, bool(settings.lay), **self._arguments(OddsStage))
+            odds = OddsStage(*sides, bool(settings.lay), **given_for(OddsStage, settings))
         if settings.fill:
-            costs = self._arguments(PositionStage)
+            costs = given_for(PositionStage, settings)
             positions = PositionStage(self._columns("fill"), self.quotes, **costs)
         stages = kinds, odds, positions, self.quotes, self.alarm
         self.in_order: list[Stage] = [stage for stage in stages if stage]
@@ -105,15 +104,10 @@ class Stages:
             return None
         return ByOutcome(setting, given, self._model, self._named)
 
-    def _arguments(self, kind: Any) -> dict[str, Any]:
-        """The settings that were given, among a dataclass's fields."""
-        given = {f.name: getattr(self._settings, f.name, None) for f in dataclasses.fields(kind)}
-        return {name: value for name, value in given.items() if value is not None}
-
     def _quote_stage(self, before: bool) -> QuoteStage:
         settings = self._settings
         stage = QuoteStage(
-            terms=Terms(**self._arguments(Terms)),
+            terms=Terms(**given_for(Terms, settings)),
             inventory_columns=self._columns("inventory"),
             stale_seconds=Span.duration(settings.stale, "stale") if settings.stale else None,
             timed=settings.time is not None,
@@ -136,6 +130,8 @@ def _read_inventory(stage: QuoteStage, encoding: str, model: Model, path: str) -
 
 def _check(settings: Settings, model: Model, wall_clock: bool) -> None:
     """What depends on the model or on a setting's value, and so cannot be declared with it."""
+    for name in ("kelly", "fee", "commission"):
+        checks.within(name, getattr(settings, name) or 0, 0, 1)
     fixed_alarm = settings.alarm and split(settings.alarm) != ["change"]
     for name in ("odds", "fill", "alarm") if model.open else ():
         if fixed_alarm if name == "alarm" else getattr(settings, name):

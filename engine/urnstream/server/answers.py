@@ -16,7 +16,7 @@ from urnstream.base.labels import TEXT
 from urnstream.events.context import parse_pairs
 from urnstream.model.predictive import MOST_DRAWS
 from urnstream.pipeline.asking import Asker, sides_of
-from urnstream.pipeline.settings import split
+from urnstream.pipeline.settings import by_label
 from urnstream.server.questions import Draws, OneKey, Options, Search
 from urnstream.state.dirichlet import DirichletState
 from urnstream.state.key_table import KeyTable
@@ -72,7 +72,7 @@ class Answerer:
             draws = self.state.predictive(asked.key, asked.m)
             answer: Answer = {"key": asked.key, "seen": self.state.predict(asked.key).seq > 0}
         answer |= {"m": draws.m, "dispersion": draws.dispersion}
-        line, values = asked.more_than, _values(asked.values)
+        line, values = asked.more_than, by_label(asked.values)
         level = asked.level or self.state.model.level
         if values is None:
             _check_cost(len(draws.outcomes), max(draws.m, 1))
@@ -81,10 +81,12 @@ class Answerer:
                 draws.outcomes, means.tolist(), lowers.tolist(), uppers.tolist(), strict=True
             )
             rows = [dict(zip(("label", "mean", "lower", "upper"), p, strict=True)) for p in parts]
-            for row in rows if line is not None else ():
-                row["probability"] = draws.sf(row["label"], line or 0)
+            if line is not None:
+                rows = [row | {"probability": draws.sf(row["label"], line)} for row in rows]
             return answer | {"rows": rows}
-        total = draws.total(values, most_work=MAX_TOTAL_WORK)
+        total = draws.total(
+            [values] if isinstance(values, str) else values, most_work=MAX_TOTAL_WORK
+        )
         lower, upper = total.interval(level)
         answer |= {"mean": total.mean(), "lower": lower, "upper": upper}
         if line is not None:
@@ -127,13 +129,6 @@ class Answerer:
             yield self.state.table
         finally:
             self.state.lock.release()
-
-
-def _values(given: str | None) -> Any:
-    """From `0,1,4`, or from `four=4,six=6`."""
-    if given and "=" in given:
-        return {label.strip(): n for label, _, n in (p.rpartition("=") for p in given.split(","))}
-    return split(given)
 
 
 def _check_cost(cells: int, horizon: int) -> None:

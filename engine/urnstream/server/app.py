@@ -13,7 +13,6 @@ from starlette.types import ASGIApp
 from urnstream.base.errors import UrnstreamError
 from urnstream.server.engine import Engine
 from urnstream.server.history import History
-from urnstream.server.lanes import Lane
 from urnstream.server.lookups import Lookups
 from urnstream.server.metrics import registry_of
 from urnstream.server.page_files import FILES, page_file
@@ -27,6 +26,7 @@ from urnstream.server.questions import (
     Subscription,
 )
 from urnstream.server.subscriptions import Subscriptions
+from urnstream.server.workers import Worker
 
 _ERROR = {"type": "object", "properties": {"detail": {"type": "string"}}}
 
@@ -42,15 +42,15 @@ def create_app(engine: Engine, history: History, closing: Callable[[], bool]) ->
             "4XX": {"description": "Refused", "content": {"application/json": {"schema": _ERROR}}}
         },
     )
-    # Costly questions wait in a lane of their own, so that they hold up no plain lookup.
-    quick, slow = Lane(engine, "lookup", 256), Lane(engine, "query", 32)
+    # Costly questions have a worker of their own, so that they hold up no plain lookup.
+    quick, slow = Worker(engine, "lookup", 256), Worker(engine, "query", 32)
     subscriptions, registry = Subscriptions(engine, closing), registry_of(engine)
 
     @app.get("/forecast")
     async def forecast(asked: Annotated[OneKey, Query()]) -> Response:
         """The fields of the key's output row, or its long `rows`, and whether it was `seen`."""
-        lane = slow if asked.horizon or asked.level or asked.odds else quick
-        return await lane.ask(lambda answerer: _json(answerer.forecasts([asked.key], asked)[0]))
+        worker = slow if asked.horizon or asked.level or asked.odds else quick
+        return await worker.ask(lambda answerer: _json(answerer.forecasts([asked.key], asked)[0]))
 
     @app.post("/forecasts")
     async def forecasts(asked: ManyKeys) -> Response:

@@ -108,7 +108,8 @@ class History:
         """The points that stood at or after a time. From now on the key counts as watched."""
         now = time.time()
         with self._lock:
-            self._watched[key] = self._watched.pop(key, None)
+            self._watched.pop(key, None)
+            self._watched[key] = None  # and so it goes last
             if len(self._watched) > MAX_WATCHED:
                 del self._watched[next(iter(self._watched))]
             past, after = self._pasts.get(key, _Past()), max(after, now - SPAN_SECONDS)

@@ -18,17 +18,17 @@ class Running(Engine):
         super().__init__()
         self._summary: Summary | None = None
         self._rejects = RecentRejects()
-        self._began = self._beat = time.monotonic()
+        self._began = self._heartbeat = time.monotonic()
         self._latency_seconds: float | None = None
 
     def watch(self, summary: Summary) -> None:
         if self.answerer is None:
             self._summary, self.answerer = summary, Answerer(summary.state, summary.job)
             self._sample()
-        self._beat, self.accepted = time.monotonic(), summary.accepted
+        self._heartbeat, self.accepted = time.monotonic(), summary.accepted
         if (due := self._sample()) or len(summary.state.table) < _FEW_KEYS:
             self.totals = self.answerer.asker.totals()
-        if due or not summary.state.model.expire:  # with expiry, counting takes a pass
+        if due or not summary.state.model.expire:  # with expiry, `len` visits every key
             self.keys = len(summary.state)
         while summary.latencies:
             self._latency_seconds = summary.latencies.popleft()
@@ -40,7 +40,7 @@ class Running(Engine):
             return super().health()
         now, commit = time.monotonic(), self._summary.commits.open_since
         # A quiet source still returns from each read, so silence means that the loop is held up.
-        if (silent := now - self._beat) > STUCK_SECONDS:
+        if (silent := now - self._heartbeat) > STUCK_SECONDS:
             return Health(False, "stuck", f"The loop has not come round for {silent:.0f} s.")
         if commit is not None and now - commit > STUCK_SECONDS:
             detail = f"A commit has not succeeded in {now - commit:.0f} s."

@@ -12,8 +12,8 @@ from starlette.types import Receive, Scope, Send
 
 from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine
-from urnstream.server.lanes import RETRY, Lane
 from urnstream.server.questions import Subscription
+from urnstream.server.workers import RETRY, Worker
 
 MAX_SUBSCRIBERS = 64
 _PAUSE_SECONDS = 0.2
@@ -23,7 +23,7 @@ _IDLE_SECONDS = 2.0  # markets and inventories can change without an event
 class Subscriptions:
     def __init__(self, engine: Engine, closing: Callable[[], bool]) -> None:
         self._engine, self._closing, self._count = engine, closing, 0
-        self._lane = Lane(engine, "events", 2 * MAX_SUBSCRIBERS)
+        self._worker = Worker(engine, "events", 2 * MAX_SUBSCRIBERS)
 
     async def open(self, asked: Subscription) -> StreamingResponse:
         events = self._events(asked)
@@ -45,21 +45,22 @@ class Subscriptions:
                 if sent.get(answer["key"]) != hash(text := msgspec.json.encode(answer)):
                     sent[answer["key"]] = hash(text)
                     chunks.append(b"data: %b\n\n" % text)
-            return b"".join(chunks) or b":\n\n"  # a comment finds out a vanished client
+            # With no change a comment is sent, which fails if the client has gone.
+            return b"".join(chunks) or b":\n\n"
 
         if self._count >= MAX_SUBSCRIBERS:
             raise HTTPException(429, f"There are {MAX_SUBSCRIBERS} subscribers already.", RETRY)
         self._count += 1
         try:
             version, looked = self._engine.accepted, time.monotonic()
-            yield await self._lane.ask(changes)
+            yield await self._worker.ask(changes)
             while not self._closing():
                 # More subscribers get fewer updates each, so that together they cost little.
                 await asyncio.sleep(_PAUSE_SECONDS * max(1, self._count / 16))
                 if self._engine.accepted != version or time.monotonic() - looked > _IDLE_SECONDS:
                     version, looked = self._engine.accepted, time.monotonic()
                     with suppress(HTTPException):
-                        yield await self._lane.ask(changes)
+                        yield await self._worker.ask(changes)
         finally:
             self._count -= 1
 

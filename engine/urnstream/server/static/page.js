@@ -9,7 +9,7 @@ const LONG_KEY = 24;
 const POLL_MS = 700;
 
 const engine = new Freshness(), listing = new Freshness();
-let status = null, view = readView(), cards = new Map(), rows = new Map();
+let status = null, view = readView(), cards = new Map(), rows = new Map(), range = "";
 let opensBusiest = !location.hash;
 
 function readView() {
@@ -94,7 +94,7 @@ async function showKeys() {
   arrange($("keys"), [...rows.values()]);
   $("keys").parentNode.classList.toggle("folds", keys.some((key) => key.length > LONG_KEY));
   markRows();
-  listing.range = found.total ? `${whole(offset + 1)}–${whole(offset + keys.length)} of ${counted(found.total, "key")}` : "No keys";
+  range = found.total ? `${whole(offset + 1)}–${whole(offset + keys.length)} of ${counted(found.total, "key")}` : "No keys";
   [$("previous").disabled, $("next").disabled] = [page === 1, page === last];
   if (opensBusiest && keys.length) {
     opensBusiest = false;
@@ -116,7 +116,7 @@ function showHealth() {
   $("login").hidden = !locked;
   $("tiles").classList.toggle("stale", Boolean(trouble));
   $("list").classList.toggle("stale", !well || Boolean(listing.trouble));
-  put($("range"), listing.trouble || (listing.range ?? ""));
+  put($("range"), listing.trouble || range);
   for (const card of cards.values()) card.showTrouble(well);
 }
 

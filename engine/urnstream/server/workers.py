@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 RETRY = {"Retry-After": "1"}
 
 
-class Lane:
+class Worker:
     """One thread, and a bounded queue for it."""
 
     def __init__(self, engine: Engine, name: str, room: int) -> None:
