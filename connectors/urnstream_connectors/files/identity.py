@@ -18,17 +18,21 @@ from operator import ne
 from urnstream_connectors.files.fingerprint import SAMPLE_RECORDS, Entry, records_of
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.rotation import is_rotated, plain_name
+from urnstream_connectors.files.surprise import bits_of_order
 from urnstream_connectors.formats.partitions import partitions_of
 
 LONG_RECORDS = 200
 LONG_REPETITIVE_RECORDS = 5000
 _LEAST_CHANGES = 8
+_LEAST_DATED, _LEAST_TO_THE_SECOND = 8, 2
+_LEAST_BITS = 40  # a state may compare a million pairs of files
 _CLOCK_TICK_NS = 20_000_000
 
 _EPOCH = rb"(?<![\d.])1\d{9}(\d{3}){0,3}(?!\d)"
 _DATE = rb"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4}|\d\d?\.\d\d?\.\d{4}"
 DATED = re.compile(rb"%b|%b" % (_DATE, _EPOCH))
 TIMED = re.compile(rb"(%b)[T ,;\t]\d\d?:\d\d|%b" % (_DATE, _EPOCH))
+_SECONDS = re.compile(rb"\d:\d\d:(?!00)\d\d|%b" % _EPOCH)
 
 _STATX = getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
 _AT_FDCWD, _STATX_BTIME, _STATX_BYTES, _BTIME_OFFSET = -100, 0x800, 256, 80
@@ -105,6 +109,16 @@ def beyond_chance(entry: Entry, sample: Sequence[bytes]) -> bool:
     varied = count >= LONG_RECORDS and sum(map(ne, shared, shared[1:])) >= _LEAST_CHANGES
     timed = count >= SAMPLE_RECORDS and mostly(TIMED, shared)
     return varied or timed or count >= LONG_REPETITIVE_RECORDS
+
+
+def hardly_repeated(entry: Entry, sample: Sequence[bytes]) -> bool:
+    """Whether another log would hardly have a short entry's records, though it could."""
+    shared = sample[: records_of(entry) + 1]
+    dated = {record: found[0] for record in shared if (found := DATED.search(record))}
+    least = _LEAST_TO_THE_SECOND if mostly(_SECONDS, shared) else _LEAST_DATED
+    # Dates out of order are not the events' own, and may be the same in tomorrow's file.
+    in_order = [*dated.values()] == sorted(dated.values())
+    return (in_order and len(dated) >= least) or bits_of_order(shared) >= _LEAST_BITS
 
 
 def mostly(pattern: re.Pattern[bytes], sample: Sequence[bytes]) -> bool:

@@ -23,6 +23,7 @@ from urnstream_connectors.files.identity import (
     TIMED,
     Link,
     beyond_chance,
+    hardly_repeated,
     in_other_partition,
     mostly,
 )
@@ -107,8 +108,11 @@ class Ledger:
                 self._encodings.add(entry.get("encoding", "utf-8"))
 
     def finish(self, key: str, position: Position, reader: Reader) -> None:
-        """A short file of this run accounts for no other, so later ones need not meet it."""
-        self.update(position, [key] if beyond_chance(position[key], reader.sample) else [])
+        """Later files of this run need not be compared with one that any log might repeat."""
+        telling = any(
+            test(position[key], reader.sample) for test in (beyond_chance, hardly_repeated)
+        )
+        self.update(position, [key] if telling else [])
 
     def with_entry(self, key: str | None, entry: Entry) -> tuple[str, Position]:
         """The entry's key, and the position in which its file has taken over its path."""
@@ -129,9 +133,15 @@ class Ledger:
         return None
 
     def matches(
-        self, reader: Reader, keys: Collection[str] | None = None, once: str | None = None
+        self, reader: Reader, keys: Collection[str], once: str | None = None
     ) -> list[Match]:
         """The entries that the file may stand for, the best last. All were `once` at that path."""
+        return [found for found in self._alike(reader, keys, once) if found.link or found.proven]
+
+    def _alike(
+        self, reader: Reader, keys: Collection[str] | None = None, once: str | None = None
+    ) -> list[Match]:
+        """The entries that the file begins with, if only by chance."""
         if not self._by_lead:
             return []
         file, now, found = reader.file, identity.place(reader.file), {}
@@ -145,7 +155,7 @@ class Ledger:
                 if link < Link.PATH and (file.is_copy or elsewhere):
                     continue
                 proven = beyond_chance(entry, reader.sample)
-                if (link or proven) and key not in found:
+                if key not in found:
                     found[key] = Match(records_of(entry), link, key, proven, encoding)
         return sorted(found.values())
 
@@ -156,8 +166,10 @@ class Ledger:
 
     def find(self, reader: Reader, without: Collection[str] = ()) -> Start:
         """Where to go on in a file. Some entries may be known to stand for other files."""
-        matches = [match for match in self.matches(reader) if match.key not in without]
-        for match in reversed(matches):
+        return self._start(reader, [m for m in self._alike(reader) if m.key not in without])
+
+    def _start(self, reader: Reader, alike: list[Match]) -> Start:
+        for match in reversed([match for match in alike if match.link or match.proven]):
             own = match.link == Link.INODE or not self._lies_elsewhere(match.key, reader.file)
             if own or match.proven:
                 return Start(match.key if own else None, self.counted(match))
@@ -165,9 +177,15 @@ class Ledger:
 
     def find_or_refuse(self, reader: Reader, inputs: Iterable[Input]) -> Start:
         """As `find`, but a file that only looks like a counted one is not taken as new."""
-        file, start = reader.file, self.find(reader)
+        file, alike = reader.file, self._alike(reader)
+        start = self._start(reader, alike)
         if start.key or file.is_copy:
             return start
+        longest = self.position[alike[-1].key] if alike and not start.entry else None
+        if longest and hardly_repeated(longest, reader.sample):
+            raise _refusal(
+                file, f"begins with all that was already counted from {longest['path']}", ""
+            )
         for key in self._at(file.path):
             if not start.entry or records_of(start.entry) < records_of(self.position[key]):
                 self._refuse_edit(reader, key, inputs)
@@ -176,9 +194,9 @@ class Ledger:
         similar = {self._by_run.get(run) for run in fingerprint.runs(reader.sample)}
         for key in sorted(filter(None, similar)):
             entry = self.position[key]
-            alike = bool(fingerprint.shared_places(entry, reader.sample, dated=False))
-            alike &= entry["path"] != file.path and not in_other_partition(entry, file.path)
-            if alike and beyond_chance(entry, reader.sample):
+            shares = bool(fingerprint.shared_places(entry, reader.sample, dated=False))
+            shares &= entry["path"] != file.path and not in_other_partition(entry, file.path)
+            if shares and beyond_chance(entry, reader.sample):
                 original = self._original(key, file)
                 if original and (part := _earlier_copy(reader, original, entry)):
                     return Start(None, part)
@@ -202,7 +220,7 @@ class Ledger:
             # The likeness may be chance, if the counted file is another input under a new name.
             others = (self._reader(other) for other in inputs if other != file and other.size)
             if mostly(TIMED, sample) or not any(self.matches(other, [key]) for other in others):
-                raise _edited(file, "has changed in the part that was already counted")
+                raise _refusal(file, "has changed in the part that was already counted")
 
     def _at(self, path: str) -> list[str]:
         """The entry of the last file that was read at a path. Older checkpoints have several."""
@@ -279,11 +297,11 @@ def _earlier_copy(reader: Reader, original: Reader, entry: Entry) -> Entry | Non
 
 def _repeated(file: Input, entry: Entry) -> UrnstreamError:
     cause = f"repeats records that were already counted from {entry['path']}"
-    return _edited(file, f"{cause}, but is not a copy of it")
+    return _refusal(file, f"{cause}, but is not a copy of it")
 
 
-def _edited(file: Input, cause: str) -> UrnstreamError:
+def _refusal(file: Input, cause: str, mend: str = "restore it or ") -> UrnstreamError:
     return UrnstreamError(
-        f"{file.name} {cause}; restore it or leave it out, start again with a new state, or, if "
+        f"{file.name} {cause}; {mend}leave it out, start again with a new state, or, if "
         f"its records are all new, give --set {shlex.quote(f'file.new={file.name}')}"
     )

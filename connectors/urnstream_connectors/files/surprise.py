@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise, zip_longest
+from itertools import groupby, pairwise, zip_longest
 
 SAMPLED_RECORDS = 1024
 _LEAST_BITS = 20  # one chance in a million
@@ -43,6 +43,17 @@ def is_surprising(shared: Sequence[Row], log: Sequence[Row]) -> bool:
             values = (row[place] for row in shared if place < len(row))
             bits += sum(math.log2(len(column) / (counts[value] or 1)) for value in values)
     return bits > min(_LEAST_BITS, _LEAST_BITS_PER_RECORD * len(shared))
+
+
+def bits_of_order(records: Sequence[bytes]) -> float:
+    """How much chance there is in which record follows which.
+
+    A list of hosts and their states has none, sorted or in rounds, so it may well be repeated.
+    """
+    runs = Counter(record for record, _ in groupby(records))
+    steps = Counter(step for step in pairwise(records) if runs[step[0]] > 1)
+    firsts = Counter(records[:-1])
+    return sum(count * math.log2(firsts[first] / count) for (first, _), count in steps.items())
 
 
 def _share(column: Sequence[str], values: int) -> float:
