@@ -6,7 +6,7 @@ SEAWEEDFS := .venv/seaweedfs
 KERNEL_TESTS := --ignore tests/kernels/test_runtime.py tests/kernels tests/model \
 	tests/formats/test_text_rows.py tests/state/test_own_outcomes.py
 QUICK_TESTS := tests/formats/test_saved_forms.py tests/events/test_times.py tests/server \
-	tests/checkpoints/test_released_checkpoints.py tests/pipeline/test_ownership.py \
+	tests/checkpoints/test_released_checkpoints.py tests/checkpoints/test_ownership.py \
 	tests/formats/test_framing.py
 
 .PHONY: demo kafka-demo seaweedfs test test-checked test-lowest lint bench clean

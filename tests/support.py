@@ -133,7 +133,8 @@ def cli(*arguments, ok=True):
     finally:
         log.removeHandler(MESSAGES)
         log.setLevel(logging.NOTSET)
-    if not isinstance(done.exception, UrnstreamError | SystemExit | None):
+    expected = SystemExit if ok else SystemExit | UrnstreamError
+    if not isinstance(done.exception, expected | None):
         raise done.exception
     stderr = done.stderr + str(done.exception or "")
     assert (done.exit_code == 0) == ok, stderr

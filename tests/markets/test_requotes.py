@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from support import Live, json_lines, wait_until
+from support import Live, append, json_lines, wait_until
 from urnstream import replay
 
 FEED, ROWS = Path("feed.csv"), Path("rows.jsonl")
@@ -31,8 +31,7 @@ def test_a_dead_feed_is_withdrawn_once_by_the_wall_clock(time):
     assert (quoted["bid_y"] > 0, withdrawn["bid_y"], withdrawn["seq"]) == (True, None, 1)
     with Live(FEED, **job) as live:
         live.wait_for(0)
-        with FEED.open("a") as feed:
-            feed.write("k,2020-01-01,y\n")
+        append(FEED, "k,2020-01-01,y\n")
         assert [row["kind"] for row in rows(3)[:3]] == ["result", "requote", "result"]
         assert rows(3)[2]["bid_y"] > 0
 
@@ -97,19 +96,23 @@ def test_a_replay_and_a_run_go_on_with_each_others_file(name, read, replay_first
     held.write_text("key,outcome,position\n")
 
     def add(key):
-        with FEED.open("a") as feed:
-            feed.write(f"{key},y\n")
+        append(FEED, f"{key},y\n")
 
     def replayed():
         add("a")
         replay(FEED, **job)
+
+    def counted_rows():
+        if name.endswith("csv"):
+            return Path(name).exists() and Path(name).read_text().count("\n") - 1
+        return sum(len(read(part.read_bytes())) for part in Path(name).glob("part-*"))
 
     def followed():
         add("b")
         with Live(FEED, **job) as live:
             live.wait_for(1)
             held.write_text("key,outcome,position\nb,y,500\n")
-            wait_until(lambda: Path(name).exists() and len(read(name)) == 2 + replay_first)
+            wait_until(lambda: counted_rows() == 2 + replay_first)
 
     for step in (replayed, followed) if replay_first else (followed, replayed):
         step()

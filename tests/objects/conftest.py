@@ -1,10 +1,10 @@
-import os
 from contextlib import ExitStack
 
 import pytest
 
 from faulty_proxy import faulty_proxy
 from object_store import NoStore, any_store
+from support import skip_unless_required
 
 
 @pytest.fixture(scope="package")
@@ -13,7 +13,7 @@ def store():
         try:
             found = stack.enter_context(any_store())
         except NoStore as reason:
-            (pytest.fail if os.environ.get("REQUIRE_S3") else pytest.skip)(str(reason))
+            skip_unless_required("REQUIRE_S3", reason)
         yield found
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from soak import stored_rows
-from support import LABELS, Live, assert_same_state, command, csv_text, stream, wait_until
+from support import LABELS, Live, assert_same_state, cli, csv_text, stream, wait_until
 from urnstream import DirichletState, UrnstreamError, evaluate, replay
 from urnstream.base.durable import location
 from urnstream.checkpoints.dropping import drop_saved
@@ -28,12 +28,12 @@ def test_save_load_merge_predict_and_info(store, prefix):
     DirichletState(LABELS).save(f"{prefix}/b.parquet")
     second.save(f"{prefix}/b.parquet")
     assert_same_state(DirichletState.load(f"{prefix}/b.parquet"), second)
-    command("merge", f"{prefix}/a", f"{prefix}/b.parquet", "-o", f"{prefix}/both")
-    command("predict", f"{prefix}/both", "-o", f"{prefix}/now.parquet")
+    cli("merge", f"{prefix}/a", f"{prefix}/b.parquet", "-o", f"{prefix}/both")
+    cli("predict", f"{prefix}/both", "-o", f"{prefix}/now.parquet")
     rows = pq.read_table(f"{prefix[5:]}/now.parquet", filesystem=store.files)
     assert rows.to_pylist() == first.merge(second).predict_many().to_pylist()
     assert replay("a.csv", state=f"{prefix}/both", **JOB).already_counted == 300
-    facts = json.loads(command("state", "info", f"{prefix}/both", "--json").stdout)
+    facts = json.loads(cli("state", "info", f"{prefix}/both", "--json").stdout)
     assert (facts["keys"], facts["inputs"]) == (5, ["a.csv"])
 
 

@@ -4,7 +4,8 @@ import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -12,7 +13,7 @@ import pytest
 
 from faulty_proxy import Request
 from soak import MODEL, Bucket, soak, stored_rows
-from support import Live, assert_same_rows, assert_same_state, wait_until
+from support import Live, append_records, assert_same_rows, assert_same_state, wait_until
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.base import buckets, objects
 from urnstream.base.durable import location
@@ -24,6 +25,7 @@ from urnstream.contract import SinkRequest
 from urnstream_connectors.files import parquet_sink, sink
 
 LOG = Path("log.csv")
+add = partial(append_records, LOG)
 BUSY, REFUSED = (503, {}, b"<Code>SlowDown</Code>"), (400, {}, b"")
 
 
@@ -36,14 +38,6 @@ def short_lease(monkeypatch):
 def _parts(request, monkeypatch):
     if request.param == "full parts":
         monkeypatch.setattr(parquet_sink, "_ROW_GROUP_BYTES", 1)
-
-
-def add(start, stop):
-    """Every tenth record is bad."""
-    with LOG.open("a") as file:
-        file.write("" if file.tell() else "key,outcome\n")
-        for i in range(start, stop):
-            file.write(f"k{i % 7},{f'bad{i}' if i % 10 == 9 else 'HDA'[i * i % 11 % 3]}\n")
 
 
 def places(prefix):
@@ -195,9 +189,8 @@ def test_a_race_for_a_new_state_has_one_winner(store, monkeypatch):
     with ThreadPoolExecutor(4) as threads:
         [winner] = filter(None, threads.map(opened, [location(store.new_prefix())] * 4))
     winner.close()
-    began = time.monotonic()
-    with closing(Store(winner.folder)):
-        assert time.monotonic() - began < lease.SECONDS, "a clean stop leaves nothing to wait for"
+    monkeypatch.setattr(lease, "SECONDS", 3600)  # a clean stop leaves nothing to wait for
+    Store(winner.folder).close()
 
 
 @pytest.mark.usefixtures("_parts", "short_lease")

@@ -1,6 +1,5 @@
 """Topic to topic, with the state in a bucket: a job with no disk at all."""
 
-import os
 from itertools import count
 
 import pyarrow as pa
@@ -8,7 +7,7 @@ import pytest
 
 from broker import NoBroker, any_broker
 from kafka_support import Topic, by_key
-from support import LABELS, assert_same_rows, stream
+from support import LABELS, assert_same_rows, skip_unless_required, stream
 from urnstream import DirichletState, UrnstreamError, replay
 
 JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
@@ -20,7 +19,7 @@ def address(store):
         with any_broker() as (found, _):
             yield found
     except NoBroker as reason:
-        (pytest.fail if os.environ.get("REQUIRE_KAFKA") else pytest.skip)(str(reason))
+        skip_unless_required("REQUIRE_KAFKA", reason)
 
 
 @pytest.mark.parametrize("sort", [{}, {"time": "time", "sort": True}], ids=["as read", "sorted"])

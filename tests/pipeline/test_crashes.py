@@ -5,13 +5,14 @@ import itertools
 import os
 import resource
 import signal
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 from soak import FLAGS, MODEL, Files, counted, differences, running, soak, stored_rows, wait_for
-from support import Live, assert_same_state, command, wait_until
+from support import Live, append_records, assert_same_state, command, wait_until
 from urnstream import DirichletState, replay
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
@@ -19,19 +20,12 @@ from urnstream.contract import Uncommitted
 from urnstream_connectors.files import parquet_sink, text_sink
 
 LOG, STATE = Path("log.csv"), Path("state")
+add = partial(append_records, LOG)
 OUTPUTS = [Path("out.csv"), Path("out.parquet")]
 both_outputs = pytest.mark.parametrize("output", OUTPUTS, ids=str)
 
 
-def add(start, stop):
-    """Every tenth record is bad."""
-    with LOG.open("a") as file:
-        file.write("" if file.tell() else "key,outcome\n")
-        for i in range(start, stop):
-            file.write(f"k{i % 7},{f'bad{i}' if i % 10 == 9 else 'HDA'[i * i % 11 % 3]}\n")
-
-
-def catch_up(output):
+def resume(output):
     return replay(LOG, output=output, state=STATE, **MODEL)
 
 
@@ -100,19 +94,19 @@ def test_a_failure_at_each_step_of_a_commit(tmp_path, monkeypatch, output, step,
         monkeypatch.chdir(tmp_path / str(turn))
         add(0, 20)
         if resumed:
-            catch_up(output)
+            resume(output)
             add(20, 40)
         with monkeypatch.context() as patch:
             fired = fail_once(patch, step, turn)
             try:
-                catch_up(output)
+                resume(output)
             except (OSError, UrnstreamError) as error:
                 assert fired, error  # noqa: PT017
             else:
                 assert not fired, "a failure went unreported"
                 break
         add(40, 50)
-        catch_up(output)
+        resume(output)
         assert_as_unbroken(output)
     assert turn >= 2
 
@@ -120,7 +114,7 @@ def test_a_failure_at_each_step_of_a_commit(tmp_path, monkeypatch, output, step,
 @both_outputs
 def test_a_full_disk(output):
     add(0, 20)
-    catch_up(output)
+    resume(output)
     add(20, 5000)
 
     def limit():
@@ -128,7 +122,7 @@ def test_a_full_disk(output):
 
     arguments = ["run", LOG, "-o", output, "--state", STATE, *FLAGS]
     assert "too large" in command(*arguments, ok=False, preexec_fn=limit).stderr
-    catch_up(output)
+    resume(output)
     assert_as_unbroken(output)
 
 
@@ -137,13 +131,13 @@ def test_a_full_disk(output):
 def test_a_damaged_newest_checkpoint(output, damage, caplog):
     for start in (0, 20):
         add(start, start + 20)
-        catch_up(output)
+        resume(output)
     path = checkpoint.newest(STATE)
     data = bytearray(path.read_bytes())
     counts = pq.read_metadata(path).row_group(0).column(2)
     data[counts.data_page_offset + counts.total_compressed_size - 5] ^= 1
     path.write_bytes(data if damage == "flipped" else data[: len(data) // 2])
-    assert catch_up(output).accepted == 18
+    assert resume(output).accepted == 18
     assert "is damaged" in caplog.text
     assert_as_unbroken(output)
 
@@ -180,7 +174,7 @@ def test_a_restart_after_few_events(output, events):
 def test_a_state_whose_output_disowns_every_checkpoint_never_starts_empty(monkeypatch):
     for start in (0, 20):
         add(start, start + 20)
-        catch_up(OUTPUTS[0])
+        resume(OUTPUTS[0])
     kept, real = checkpoint.numbers_in(STATE), text_sink.TextFile.open
 
     def disowning(self, schema, position):
@@ -191,9 +185,9 @@ def test_a_state_whose_output_disowns_every_checkpoint_never_starts_empty(monkey
     with monkeypatch.context() as patch:
         patch.setattr(text_sink.TextFile, "open", disowning)
         with pytest.raises(UrnstreamError, match="lost rows"):
-            catch_up(OUTPUTS[0])
+            resume(OUTPUTS[0])
     assert checkpoint.numbers_in(STATE) == kept
-    assert catch_up(OUTPUTS[0]).accepted == 0
+    assert resume(OUTPUTS[0]).accepted == 0
     assert_as_unbroken(OUTPUTS[0])
 
 

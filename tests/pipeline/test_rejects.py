@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from support import append
 from urnstream import replay
 from urnstream.pipeline.rejects import REJECTS
 
@@ -28,8 +29,7 @@ def test_an_output_without_codes_is_continued(name, read, gains_code, monkeypatc
         earlier.setattr("urnstream.pipeline.outputs.open_rejects", open_without_code)
         replay("log.csv", **job)
     for text in ("second", "third"):
-        with open("log.csv", "a") as log:
-            log.write(f"{text}\n")
+        append("log.csv", f"{text}\n")
         replay("log.csv", **job)
     assert read(name)["text"].to_list() == ["first", "second", "third"]
     assert ("code" in read(name).columns) == gains_code

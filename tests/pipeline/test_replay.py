@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import LABELS, assert_same_rows, csv_text, json_lines, stream
+from support import LABELS, assert_same_rows, csv_text, read_json_lines, stream
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.pipeline.batch_cache import BatchCache
 from urnstream_connectors.formats.csv_parser import CsvParser
@@ -31,8 +31,8 @@ def read(name):
 
 
 @pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr("urnstream.pipeline.loop.MAX_BATCH_ROWS", 37)
+def small_batches(batch_rows, monkeypatch):
+    batch_rows(37)
     monkeypatch.setattr("urnstream_connectors.files.parquet_sink._ROW_GROUP_BYTES", 30_000)
 
 
@@ -66,7 +66,7 @@ def test_bad_records_are_set_aside_once_with_place_text_and_reason():
     replay(LOG, state="state")
     assert (summary.accepted, summary.rejected) == (2, 4)
     assert summary.state.posterior("a").counts.tolist() == [1, 0.5, 0]
-    rejects = json_lines(Path(summary.rejects).read_text())
+    rejects = read_json_lines(summary.rejects)
     assert [(r["position"], r["text"]) for r in rejects] == [
         (f"log.csv:{line}", lines[line - 1]) for line in (3, 4, 5, 7)
     ]
@@ -133,7 +133,7 @@ def test_a_mistake_leaves_an_old_output_alone():
 def test_an_output_never_overwrites_an_input(role, name):
     LOG.write_text("key,outcome\na,H\na,?\n")
     os.link(LOG, "link.csv")
-    with pytest.raises(UrnstreamError):
+    with pytest.raises(UrnstreamError, match="this run writes"):
         replay(LOG, **JOB, **{role: name})
     assert LOG.read_text() == "key,outcome\na,H\na,?\n"
 
@@ -193,7 +193,7 @@ def test_a_restart_reads_and_emits_as_the_first_run_did():
         LOG.write_text(LOG.read_text() + line)
         summary = replay(LOG, state="state", output="out.jsonl")
         assert (summary.accepted, summary.rejected) == (accepted, 1 - accepted)
-    rows = json_lines(Path("out.jsonl").read_text())
+    rows = read_json_lines("out.jsonl")
     assert [(row["time"][-9:], row["n"]) for row in rows] == [("03:00:00Z", 0), ("03:00:00Z", 1)]
 
 

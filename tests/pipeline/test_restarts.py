@@ -45,10 +45,8 @@ def write_log(size):
 
 
 def test_the_jobs_cover_every_setting():
-    named = {*COMMON, *SAME_EACH_TIME, "on_error", "accept_gaps", "catch_up", "explode"}.union(
-        *JOBS
-    )
-    assert named == set(DECLARED)
+    elsewhere = {"on_error", "accept_gaps", "catch_up", "explode"}
+    assert elsewhere.union(COMMON, SAME_EACH_TIME, *JOBS) == set(DECLARED)
 
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: list(job)[-1])

@@ -13,10 +13,17 @@ import pyarrow.parquet as pq
 import pytest
 
 import soak
-from support import ROOT, START, Live, assert_same_rows, assert_same_state, in_pieces
+from support import (
+    ROOT,
+    START,
+    Live,
+    assert_same_rows,
+    assert_same_state,
+    in_pieces,
+    read_json_lines,
+)
 from urnstream import DirichletState, UrnstreamError, backtest, evaluate, fit, plugins, replay
 from urnstream.contract import Batch
-from urnstream.pipeline import loop
 
 MOVES = ["down", "flat", "up"]
 SHAPE = {"explode": "mc.rc", "derive": ["key=mc.id || '/' || mc.rc.id"], "moves": True}
@@ -66,10 +73,10 @@ def write(records, name="log.jsonl", mode="w"):
     return name
 
 
-@pytest.mark.parametrize("batch_rows", [7, 100_000])
+@pytest.mark.parametrize("most_rows", [7, 100_000])
 @pytest.mark.parametrize("form", ["jsonl", "parquet", "csv"])
-def test_any_format_and_batch_size(monkeypatch, form, batch_rows):
-    monkeypatch.setattr(loop, "MAX_BATCH_ROWS", batch_rows)
+def test_any_format_and_batch_size(batch_rows, form, most_rows):
+    batch_rows(most_rows)
     records = messages(150)
     write(records)
     pq.write_table(pa.Table.from_pylist(records), "log.parquet", row_group_size=40)
@@ -139,7 +146,7 @@ def test_a_record_that_is_no_result_leaves_the_previous_value_alone():
     Path("log.csv").write_text("p,book\n,3\n5,\n,2.5\n4,\n")
     odds = "down=book,flat=book,up=book"
     replay("log.csv", outcome="p", moves=True, pending=True, odds=odds, output="rows.jsonl")
-    rows = soak.stored_rows(Path("rows.jsonl"))
+    rows = read_json_lines("rows.jsonl")
     found = [(row["kind"], row["outcome"]) for row in rows if row["kind"] != "requote"]
     assert found == [("price", None), ("price", None), ("result", "down")]
 
@@ -219,7 +226,7 @@ def test_a_bad_element_is_set_aside_alone():
     Path("log.jsonl").write_text(TROUBLED)
     summary = replay("log.jsonl", where="r.o IS DISTINCT FROM 'skip'", **PICKY)
     assert (summary.accepted, summary.filtered, summary.state.outcomes) == (5, 3, ("x", "y"))
-    bad, lines = soak.stored_rows(Path("bad.jsonl")), TROUBLED.splitlines()
+    bad, lines = read_json_lines("bad.jsonl"), TROUBLED.splitlines()
     assert [(r["position"], r["text"]) for r in bad] == [
         (f"log.jsonl:{line}", lines[line - 1]) for line in (3, 3, 4, 5)
     ]
@@ -240,7 +247,7 @@ def test_rejects_grow_with_a_record_and_not_with_its_square():
     record = json.dumps({"r": [{"o": "x"}, *[{"other": "z" * 50}] * 2000]})
     Path("log.jsonl").write_text(record)
     replay("log.jsonl", **PICKY)
-    texts = [row["text"] for row in soak.stored_rows(Path("bad.jsonl"))]
+    texts = [row["text"] for row in read_json_lines("bad.jsonl")]
     assert (len(texts), texts[0], max(map(len, texts[1:]))) == (2000, record, 2000)
 
 
@@ -319,7 +326,7 @@ def test_the_shipped_configs(name):
     Path("examples").symlink_to(ROOT / "examples")
     summary = replay(config=ROOT / f"config/{name}.toml", output="rows.jsonl")
     outcomes = {}
-    for row in soak.stored_rows(Path("rows.jsonl")):
+    for row in read_json_lines("rows.jsonl"):
         assert row["time"].startswith("2024-03-04")
         outcomes[row["key"]] = f"{outcomes.get(row['key'], '')} {row['outcome']}".strip()
     assert (summary.rejected, summary.filtered, outcomes) == (0, *SAMPLES[name])

@@ -16,7 +16,17 @@ import pytest
 from scipy.stats import dirichlet_multinomial
 
 from servers import COLUMNS, append, live, saved
-from support import COMMAND, LABELS, START, command, csv_text, json_lines, stream, wait_until
+from support import (
+    COMMAND,
+    LABELS,
+    START,
+    command,
+    csv_text,
+    json_lines,
+    read_json_lines,
+    stream,
+    wait_until,
+)
 from urnstream import DirichletState, replay
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints import format as checkpoint
@@ -49,7 +59,7 @@ def test_a_forecast_is_the_last_row_of_its_key_live_and_saved(intervals):
     with live(csv_text(stream(400)), 400, **options) as client:
         answers = client.post("/forecasts", json={"keys": ["k0", "k1"]}).json()
         assert forecast(client, "k1", at=START + 10**7)["bid_H"] is None
-    last = {row["key"]: row for row in json_lines(Path("rows.jsonl").read_text())}
+    last = {row["key"]: row for row in read_json_lines("rows.jsonl")}
     with saved("state") as client:
         for answer in answers:
             assert forecast(client, answer["key"]) == answer
@@ -163,7 +173,7 @@ def test_health_fails_when_stuck_or_not_committing_but_not_when_quiet(monkeypatc
         return lambda *arguments: (gate.acquire(), gate.release(), function(*arguments))[-1]
 
     with live(state="state", checkpoint_every="0.05s") as client:
-        time.sleep(0.8)
+        time.sleep(0.8)  # quiet for longer than a stuck run may be
         reaches("ok", 200)
         with gate, monkeypatch.context() as patch:
             patch.setattr(Follower, "read", gated(Follower.read))
@@ -184,8 +194,8 @@ def test_a_reader_waits_for_a_whole_update_and_the_server_does_not():
         with state.lock:
             state.update("a", "H")
             asking = thread.submit(client.post, "/forecasts", json={"keys": ["a", "b"]})
-            time.sleep(0.2)
-            assert client.get("/metrics", timeout=2).status_code == 200
+            time.sleep(0.2)  # for the asking to reach the lock
+            assert client.get("/metrics").status_code == 200
             state.update("b", "H")
         assert [answer["seq"] for answer in asking.result().json()] == [1, 1]
 
@@ -196,7 +206,7 @@ def test_lookups_that_wait_together_get_their_own_answers():
     with live(text, 36) as client, ThreadPoolExecutor(8) as threads:
         with client.engine.answerer.state.lock:
             answers = threads.map(lambda key: forecast(client, key), keys)
-            time.sleep(0.2)
+            time.sleep(0.2)  # for the asking to reach the lock
         assert [(a["key"], a["seq"]) for a in answers] == [(key, int(key[-1])) for key in keys]
 
 
@@ -220,13 +230,19 @@ def test_subscribers_get_the_latest_and_are_bounded(monkeypatch):
             wait_until(lambda: status() == 200, 10)
 
 
-def test_connections_are_bounded_and_idle_ones_dropped(monkeypatch):
+def test_connections_are_bounded(monkeypatch):
     monkeypatch.setattr(sockets, "MAX_CONNECTIONS", 1)
-    monkeypatch.setattr(sockets, "PATIENCE_SECONDS", 1)
     with live() as client, connect(client) as slow:
         slow.sendall(b"GET /keys HT")
         with pytest.raises(httpx.TransportError):
             client.get("/keys")
+
+
+def test_an_idle_connection_is_dropped_and_frees_its_place(monkeypatch):
+    monkeypatch.setattr(sockets, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(sockets, "PATIENCE_SECONDS", 1)
+    with live() as client, connect(client) as slow:
+        slow.sendall(b"GET /keys HT")
         assert slow.recv(1) == b""
         assert client.get("/keys").status_code == 200
 

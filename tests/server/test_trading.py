@@ -5,7 +5,7 @@ import time
 import pytest
 
 from servers import append, live, saved
-from support import LABELS, command, csv_text, json_lines, stream, wait_until
+from support import LABELS, cli, csv_text, json_lines, stream, wait_until
 from urnstream import DirichletState
 
 FEED = "key,outcome,H,D,A,buy\nk,H,,,,\nk,,2,4,4,\nk,,2.5,,,10\n"
@@ -32,7 +32,7 @@ def test_a_pending_price_a_position_and_its_profit():
         answer, asked = get(client, "/forecast"), get(client, "/forecast", odds="1.5,4.2,7")
         assert (answer["unquoted"], answer["profit"], answer["position_H"]) == ("no price", 6, 0)
         assert client.get("/forecast?key=k&odds=2,2").status_code == 422
-    [predicted] = json_lines(command("predict", "state", "k", "--odds", "1.5,4.2,7").stdout)
+    [predicted] = json_lines(cli("predict", "state", "k", "--odds", "1.5,4.2,7").stdout)
     assert predicted == {name: asked[name] for name in predicted}
     assert predicted["bid_H"] > 0.5
 
@@ -41,7 +41,7 @@ def test_a_dead_feed_has_no_quotes_even_once_its_run_has_gone():
     settings = {"quotes": True, "min_events": 1, "stale": "1s", "state": "state"}
     with live("key,outcome\nk,H\n", 1, **settings):
         pass
-    time.sleep(1)
+    time.sleep(1)  # for the key to go stale
     with saved("state") as client:
         answer = get(client, "/forecast")
     assert (answer["bid_H"], answer["unquoted"]) == (None, "stale")

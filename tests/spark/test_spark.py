@@ -12,7 +12,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from support import LABELS, ROOT, assert_same_rows, assert_same_state, csv_text, priced, stream
+from support import (
+    LABELS,
+    ROOT,
+    append,
+    assert_same_rows,
+    assert_same_state,
+    csv_text,
+    priced,
+    stream,
+)
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.pipeline.config import gather
 
@@ -159,7 +168,7 @@ def test_a_stream_resumes_from_sparks_checkpoint(spark, tmp_path):
     assert pc.count(rows["reject_reason"]).as_py() == 1
 
 
-def test_the_command_equals_one_process_and_hands_over_its_position(spark, monkeypatch):
+def test_the_command_equals_one_process_and_hands_over_its_position(spark, nowhere, monkeypatch):
     events = priced(3000, keys=6)
     log = csv_text(events[:1000]) + " k1 ,1600000000,H,x,,\nk1,never,H,2,3,4\n"
     Path("log.csv").write_text(log)
@@ -173,8 +182,7 @@ def test_the_command_equals_one_process_and_hands_over_its_position(spark, monke
     replay_on_spark(gather(settings("spark")), "local[2]")
     replay(**settings("one"))
     for part, on_spark in ((events[1000:2000], True), (events[2000:], False)):
-        with open("log.csv", "a") as file:
-            file.write(csv_text(part, header=False))
+        append("log.csv", csv_text(part, header=False))
         if on_spark:
             replay_on_spark(gather(settings("spark")), "local[2]")
         else:
@@ -188,7 +196,7 @@ def test_the_command_equals_one_process_and_hands_over_its_position(spark, monke
 
     monkeypatch.delenv("URNSTREAM_SPARK_SCRATCH", raising=False)
     with pytest.raises(UrnstreamError, match="folder in common"):
-        replay_on_spark(gather(settings("spark")), "spark://127.0.0.1:1")
+        replay_on_spark(gather(settings("spark")), f"spark://{nowhere}")
     with pytest.raises(UrnstreamError, match="urnstream fit"):
         replay_on_spark(gather({"inputs": "log.csv", "adaptive": True}), "local[2]")
 

@@ -9,19 +9,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
-from support import Live, csv_text, json_lines, priced
+from support import Live, cli, csv_text, priced, read_json_lines
 from urnstream import DirichletState, UrnstreamError, backtest, evaluate, fit, replay
-from urnstream.cli.main import app
 
 JOB = {"key": "key", "outcome": "outcome", "outcomes": "H,D,A"}
 ODDS = "H_odds,D_odds,A_odds"
 SHARED = Path("urnstream.rejects.jsonl")
-
-
-def cli(*arguments):
-    CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
 def follow(**settings):
@@ -102,7 +96,7 @@ def test_what_another_state_committed_is_refused(writer, name):
 def test_an_address_makes_no_folder(writer):
     for name in ("s4://bucket/out.parquet", Path("s4://bucket/out.parquet")):
         with pytest.raises(UrnstreamError, match="s4://"):
-            WRITERS[writer](name if writer not in ("predict", "merge") else str(name))
+            WRITERS[writer](name)
     assert not Path("s4:").exists()
 
 
@@ -130,7 +124,7 @@ def test_a_rerun_replaces_its_own_output_or_an_empty_file(writer, names):
 def test_forecasts_give_way_to_forecasts_of_other_settings():
     replay("log.csv", **JOB, output="out.csv", time="time", keep="H_odds")
     replay("log.csv", **JOB, output="out.csv", top=1, intervals=False, output_format="jsonl")
-    assert len(json_lines(Path("out.csv").read_text())) == 60
+    assert len(read_json_lines("out.csv")) == 60
 
 
 def test_a_fitted_config_that_was_added_to_is_refused():
@@ -205,14 +199,14 @@ def test_a_first_reject_that_a_crash_cut_short_is_dropped():
     replay("log.csv", **JOB, state="state")
     Path("state/rejects.jsonl").write_text('{"position":"bad.csv:3","text":"a,fi')
     replay("bad.csv", **JOB, state="state")
-    [reject] = json_lines(Path("state/rejects.jsonl").read_text())
+    [reject] = read_json_lines("state/rejects.jsonl")
     assert reject["text"] == "a,first"
 
 
 def test_the_shared_rejects_of_an_earlier_run_are_kept(caplog):
     def texts():
         files = Path().glob("*.rejects.jsonl")
-        return {file.name: [row["text"] for row in json_lines(file.read_text())] for file in files}
+        return {file.name: [row["text"] for row in read_json_lines(file)] for file in files}
 
     replay("bad.csv", **JOB)
     evaluate("log.csv", **JOB)
