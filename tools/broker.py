@@ -14,10 +14,10 @@ VERSION = "4.1.2"
 USER, PASSWORD = "tester", "a-password-for-tests"
 QUICK_JAVA = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 
-POM = f"""<project><modelVersion>4.0.0</modelVersion>
-<groupId>urnstream</groupId><artifactId>broker</artifactId><version>1</version>
-<dependencies><dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
-<version>{VERSION}</version></dependency></dependencies></project>"""
+POM = """<project><modelVersion>4.0.0</modelVersion>
+<groupId>urnstream</groupId><artifactId>jars</artifactId><version>1</version>
+<dependencies><dependency><groupId>{}</groupId><artifactId>{}</artifactId>
+<version>{}</version></dependency></dependencies></project>"""
 
 
 class NoBroker(Exception):
@@ -57,12 +57,16 @@ def docker_answers():
         return False
 
 
-def fetched(name, variable, download):
-    """A folder of jars in the cache. `download(maven, draft)` puts them in `draft / "jars"`."""
+def fetched(name, download, variable=None):
+    """A folder of jars in the cache. `download(maven, draft)` puts them in `draft / "jars"`.
+
+    `variable` can name a running server instead.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "urnstream"
     folder = cache / name
     if not shutil.which("java") or not (folder.exists() or shutil.which("mvn")):
-        raise NoBroker(f"No {name}: set {variable}, start Docker, or install Java 17 and Maven.")
+        others = f"set {variable}, start Docker, or " if variable else ""
+        raise NoBroker(f"No {name}: {others}install Java 17 and Maven.")
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as draft:
@@ -79,9 +83,19 @@ def fetched(name, variable, download):
     return folder
 
 
-def download(maven, draft):
-    (draft / "pom.xml").write_text(POM)
-    maven("dependency:copy-dependencies", "-DoutputDirectory=jars")
+def with_dependencies(group, artifact, version):
+    """A `download` for `fetched`."""
+
+    def download(maven, draft):
+        (draft / "pom.xml").write_text(POM.format(group, artifact, version))
+        maven("dependency:copy-dependencies", "-DoutputDirectory=jars")
+
+    return download
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def free_ports(count):
@@ -97,7 +111,8 @@ class LocalBroker:
 
     def __init__(self, folder, changes=None):
         self.process, self.data = None, folder / "data"
-        jars = fetched(f"kafka-{VERSION}", "KAFKA_BOOTSTRAP", download)
+        download = with_dependencies("org.apache.kafka", "kafka_2.13", VERSION)
+        jars = fetched(f"kafka-{VERSION}", download, "KAFKA_BOOTSTRAP")
         self.java = [*QUICK_JAVA, "-Xms1g", "-Xmx1g", "-cp", f"{jars}/*"]
         self.port, secure, controller = free_ports(3)
         self.address, self.secure_address = f"127.0.0.1:{self.port}", f"127.0.0.1:{secure}"
@@ -146,9 +161,8 @@ class LocalBroker:
             command = [*self.java, "kafka.Kafka", self.config]
             self.process = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
         for _ in range(600):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return KafkaAdminClient(bootstrap_servers=self.address).close()
+            if listens(self.port):
+                return KafkaAdminClient(bootstrap_servers=self.address).close()
             if self.process.poll() is not None:
                 break
             time.sleep(0.1)

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
@@ -14,7 +13,7 @@ from unittest.mock import patch
 
 from pyarrow.fs import S3FileSystem
 
-from broker import docker_answers, free_ports
+from broker import docker_answers, free_ports, listens
 
 IMAGE = "chrislusf/seaweedfs:4.18"
 KEY, SECRET, REGION, BUCKET = "tester", "a-secret-for-tests", "us-east-1", "urnstream-tests"
@@ -114,18 +113,13 @@ def _local_server(folder, config):
     ):
         try:
             deadline = time.monotonic() + 90
-            while not _listens(ports["s3.port"]):
+            while not listens(ports["s3.port"]):
                 if weed.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"SeaweedFS did not start: {log.read_text()[-2000:]}")
                 time.sleep(0.1)
             yield ports["s3.port"]
         finally:
             weed.kill()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def _ready(store):

@@ -35,7 +35,7 @@ def any_registry():
 
 @contextmanager
 def local_registry():
-    jar = fetched(f"apicurio-{VERSION}", "KAFKA_REGISTRY", download)
+    jar = fetched(f"apicurio-{VERSION}", download, "KAFKA_REGISTRY")
     [port] = free_ports(1)
     settings = ["quarkus.http.host=127.0.0.1", f"quarkus.http.port={port}"]
     settings += ["registry.enable.sentry=false"]

@@ -115,8 +115,7 @@ class Bucket(Files):
                 armed.set()
             else:
                 process.kill()
-            if process.wait(180) != -signal.SIGKILL:
-                raise RuntimeError(f"the run ended by itself: {process.stderr.read()}")
+            require_killed(process)
         self.proxy.fault = Request.forward
         return armed.is_set()
 
@@ -136,11 +135,20 @@ class Topics:
         self.source.send(pyarrow.Table.from_pylist(events), self.producer)
 
 
+def ended_by_itself(process):
+    return RuntimeError(f"the run ended by itself: {process.stderr.read()}")
+
+
+def require_killed(process):
+    if process.wait(180) != -signal.SIGKILL:
+        raise ended_by_itself(process)
+
+
 def wait_for(condition, process, seconds=180, pause=0.005):
     deadline = time.monotonic() + seconds
     while not condition():
         if process.poll() is not None:
-            raise RuntimeError(f"the run ended by itself: {process.stderr.read()}")
+            raise ended_by_itself(process)
         if time.monotonic() > deadline:
             raise TimeoutError("the run is stuck")
         time.sleep(pause)
@@ -179,7 +187,9 @@ def kill_once(feed, state, moment, rng):
             return False
         process.send_signal(signal.SIGSTOP)
         os.waitpid(process.pid, os.WUNTRACED)
-        return written(".checkpoint-*") or process.send_signal(signal.SIGCONT)
+        if not (caught := written(".checkpoint-*")):
+            process.send_signal(signal.SIGCONT)
+        return caught
 
     with running(feed.arguments, state) as process:
         # A run's first checkpoint comes straight after recovery, before any new row.
@@ -188,8 +198,7 @@ def kill_once(feed, state, moment, rng):
         if moment == "checkpoint":
             wait_for(frozen_in_checkpoint, process, pause=0.0002)
         process.kill()
-        if process.wait() != -signal.SIGKILL:
-            raise RuntimeError(f"the run ended by itself: {process.stderr.read()}")
+        require_killed(process)
     return written(".checkpoint-*")
 
 
@@ -199,21 +208,21 @@ def soak(feed, folder, kills, seed=0):
     if isinstance(feed, Bucket):
         state, kill, set_aside = feed.state, feed.kill_once, feed.state / "rejects.parquet"
 
-    def grow():
-        rng, good = random.Random(seed), 0
-        with history.open("w") as file:
-            while not stop.wait(0.02):
-                outcomes = rng.choices("HDA?", [50, 25, 24, 1], k=20)
-                events = [{"key": f"k{rng.randrange(200)}", "outcome": o} for o in outcomes]
-                events = [event | {"id": f"{good}.{i}"} for i, event in enumerate(events)]
-                feed.send(events)
-                file.writelines(json.dumps(event) + "\n" for event in events)
-                good += len(events) - outcomes.count("?")
-        # Ending on a good event of every key shows when everything before it has been read.
-        events = [{"key": f"k{key}", "outcome": "H", "id": "last"} for key in range(200)]
+    def send(events):
         feed.send(events)
         with history.open("a") as file:
             file.writelines(json.dumps(event) + "\n" for event in events)
+
+    def grow():
+        rng, good = random.Random(seed), 0
+        history.write_text("")
+        while not stop.wait(0.02):
+            outcomes = rng.choices("HDA?", [50, 25, 24, 1], k=20)
+            events = [{"key": f"k{rng.randrange(200)}", "outcome": o} for o in outcomes]
+            send([event | {"id": f"{good}.{i}"} for i, event in enumerate(events)])
+            good += len(events) - outcomes.count("?")
+        # Ending on a good event of every key shows when everything before it has been read.
+        send(events := [{"key": f"k{key}", "outcome": "H", "id": "last"} for key in range(200)])
         return good + len(events)
 
     rng = random.Random(seed)

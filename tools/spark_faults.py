@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from pyspark.errors import StreamingQueryException
 from pyspark.sql import SparkSession
 from pyspark.sql.functions import col, from_json
 
-from broker import any_broker
+from broker import any_broker, fetched, with_dependencies
 from urnstream import DirichletState, replay
 from urnstream.spark import forecasts
 
@@ -31,25 +30,12 @@ from support import LABELS, assert_same_rows, assert_same_state, stream
 
 MODEL = {"outcomes": LABELS, "half_life": "6h"}
 OPTIONS = {"time": "time", "weight": "weight", "quotes": True}
-POM = f"""<project><modelVersion>4.0.0</modelVersion>
-<groupId>urnstream</groupId><artifactId>spark-kafka</artifactId><version>1</version>
-<dependencies><dependency><groupId>org.apache.spark</groupId>
-<artifactId>spark-sql-kafka-0-10_2.13</artifactId><version>{pyspark.__version__}</version>
-</dependency></dependencies></project>"""
 
 
 def kafka_jars():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "urnstream"
-    folder = cache / f"spark-kafka-{pyspark.__version__}"
-    if not folder.exists():
-        if not shutil.which("mvn"):
-            sys.exit("Spark's Kafka source comes through Maven. Install it.")
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as draft:
-            Path(draft, "pom.xml").write_text(POM)
-            fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
-            subprocess.run(fetch, cwd=draft, check=True)
-            Path(draft, "jars").rename(folder)
+    version = pyspark.__version__
+    download = with_dependencies("org.apache.spark", "spark-sql-kafka-0-10_2.13", version)
+    folder = fetched(f"spark-kafka-{version}", download)
     # Spark has the others already.
     return [*folder.glob("*kafka*.jar"), *folder.glob("commons-pool2*.jar")]
 

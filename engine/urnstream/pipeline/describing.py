@@ -15,8 +15,9 @@ def in_effect(job: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any
     {'--no-intervals': True, '--min-events': 0}
     """
     flags = {"--no-intervals": True} if not model["intervals"] else {}
-    # The model also lists what is turned off, and says only whether there is a markets file.
-    turned_on = {n: v for n, v in model.items() if v and n not in ("intervals", "markets")}
+    turned_on = {name: value for name, value in model.items() if value and name != "intervals"}
+    if job.get("markets") or model["open"]:  # the model's is only a switch, which `open` turns on
+        turned_on.pop("markets", None)
     for name, value in {**job, **turned_on}.items():
         if value is not None and value is not False and value != []:
             flags[flag(name)] = value
