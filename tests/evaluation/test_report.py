@@ -54,7 +54,7 @@ def test_what_undermines_it_comes_first():
 
 def test_the_worst_keys_are_listed_and_drawn_within_bounds(batch_rows, monkeypatch):
     monkeypatch.setattr(key_list, "MAX_LISTED", 30)
-    monkeypatch.setattr(traces, "_LEADERS", 3)
+    monkeypatch.setattr(traces, "_BUSIEST", 3)
     monkeypatch.setattr(traces, "_CELLS_OF_THE_REST", 4000)
     batch_rows(1000)
     usual = np.random.default_rng(0).random(20_000) < 0.1
