@@ -172,3 +172,9 @@ def test_rows_as_avro():
         {"key": None, "p_1_0": None, "seq": 2, "alarm": None, "time": None},
     ]
     assert schema["fields"][1]["doc"] == "p_1-0"
+
+
+def test_a_framed_json_text_that_is_cut_short_harms_no_other():
+    records = FramedRecords([], lambda _: Schema("JSON", "{}", {}))
+    texts, failures = records.whole([b'\0\0\0\0\1"cut', b'\0\0\0\0\1"whole"'])
+    assert (texts, list(failures)) == ([None, b"whole"], [0])

@@ -36,7 +36,7 @@ _TIMES = {"date": ("D", "")} | {
     for local in ("", "local-")
     for name, unit in (("millis", "ms"), ("micros", "us"), ("nanos", "ns"))
 }
-_OURS = "urnstream-"
+_TAG = "urnstream-"  # begins the names of the logical types that are registered below
 # pyruhvro does not notice bytes left over, so each message is given a last field to end on.
 _END, _END_BYTES, _END_VALUE = "urnstream_end", b"\xaa\xd5\xaa\xd5\x02", 357_913_941
 _LEFT_OVER = "it has bytes left over, or too few"
@@ -49,13 +49,13 @@ def _time_text(unit: Any, zone: str, value: int, *_: object) -> str:
 # fastavro's own readers would fail on a year past 9999, and add digits to a float.
 fastavro.read.LOGICAL_READERS.update(
     {
-        f"{kind}-{_OURS}{logical}": partial(_time_text, *spelling)
+        f"{kind}-{_TAG}{logical}": partial(_time_text, *spelling)
         for kind in ("int", "long")
         for logical, spelling in _TIMES.items()
     }
     | {
-        f"float-{_OURS}": lambda value, *_: plain_float(value, single=True),
-        f"double-{_OURS}": lambda value, *_: plain_float(value),
+        f"float-{_TAG}": lambda value, *_: plain_float(value, single=True),
+        f"double-{_TAG}": lambda value, *_: plain_float(value),
     }
 )
 
@@ -69,7 +69,7 @@ class AvroReader:
         except Exception as error:  # the library has no common class for them
             raise ValueError(f"it is not valid Avro ({error}).") from None
         self._columns, self._bulk_schema = columns, ""
-        with suppress(ValueError):
+        with suppress(ValueError):  # pyruhvro cannot read these, so they are left to fastavro
             self._leaves = [self._leaf(name.split(".")) for name in columns]
             wire = self._on_the_wire(self._schema, (), count())
             if columns and isinstance(wire, dict) and "fields" in wire:
@@ -170,11 +170,11 @@ def _tagged(schema: Any) -> Any:
     if isinstance(schema, list):
         return list(map(_tagged, schema))
     if isinstance(schema, str):
-        return {"type": schema, "logicalType": _OURS} if schema in ("float", "double") else schema
+        return {"type": schema, "logicalType": _TAG} if schema in ("float", "double") else schema
     if schema["type"] in ("float", "double"):
         return _tagged(schema["type"])
     if schema["type"] in ("int", "long") and schema.get("logicalType") in _TIMES:
-        return schema | {"logicalType": _OURS + schema["logicalType"]}
+        return schema | {"logicalType": _TAG + schema["logicalType"]}
     if schema["type"] == "string":
         return "string"  # a UUID stays as it was written
     inner = {part: _tagged(schema[part]) for part in ("items", "values") if part in schema}
@@ -191,10 +191,10 @@ def _texts(records: pa.Table, path: list[str], leaf: dict[str, Any] | None) -> p
     values = records[path[0]].combine_chunks()
     values = pc.struct_field(values, path[1:]) if path[1:] else values
     logical = leaf.get("logicalType", "")
-    if not (logical.startswith(_OURS) and (spelling := _TIMES.get(logical.removeprefix(_OURS)))):
+    if not (logical.startswith(_TAG) and (spelling := _TIMES.get(logical.removeprefix(_TAG)))):
         return as_text(values, "")
     unit, zone = spelling
     if unit == "D":
         return values.cast(pa.int32(), safe=False).cast(pa.date32()).cast(pa.string())
     texts = values.cast(pa.int64()).cast(pa.timestamp(unit)).cast(pa.string())
-    return pc.binary_replace_slice(pc.replace_substring(texts, " ", "T"), 99, 99, zone)
+    return pc.binary_join_element_wise(pc.replace_substring(texts, " ", "T"), zone, "")

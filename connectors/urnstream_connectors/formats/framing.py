@@ -19,6 +19,7 @@ from urnstream_connectors.formats.json_records import JsonRecords
 
 FRAME_BYTES = 5
 _UNKNOWN_SECONDS = 1.0  # an id that is unknown now may be given out later
+_encode = msgspec.json.encode
 
 Parsed = tuple[pa.Table, dict[int, str]]
 """A row for each message, and the reason for each row left unreadable."""
@@ -63,6 +64,7 @@ def plain_float(value: float, *, single: bool = False) -> float | int:
 
 
 def broken(number: int | None, cause: object) -> str:
+    """The reason for setting aside a message of this schema."""
     said = printable(str(cause) or type(cause).__name__)[:200].rstrip(".")
     return f"The message does not fit its schema, {number}: {said}."
 
@@ -102,7 +104,7 @@ class FramedRecords:
                     if isinstance(record, msgspec.Raw) and bytes(record).startswith(b'"'):
                         record = msgspec.json.decode(record)
                     texts[message] = record.encode() if type(record) is str else _encode(record)
-                except (ValueError, RecursionError) as error:
+                except (msgspec.DecodeError, ValueError, RecursionError) as error:
                     texts[message], reasons[message] = None, _reason(message, error)
         failures = {
             row: reasons[message] for row, message in enumerate(messages) if message in reasons
@@ -130,16 +132,13 @@ class FramedRecords:
         if number not in self._readers:
             if number < 0 or number in self._unknown or not (schema := self._find(number)):
                 self._unknown.add(number)
-                return _Refused(f"The registry has no schema {number}, which the message names.")
+                return _Unusable(f"The registry has no schema {number}, which the message names.")
             try:
                 self._readers[number] = _reader_of(schema, self._columns)
             except ValueError as error:
                 said = printable(str(error))[:300]
-                self._readers[number] = _Refused(f"Schema {number} cannot be used: {said}")
+                self._readers[number] = _Unusable(f"Schema {number} cannot be used: {said}")
         return self._readers[number]
-
-
-_encode = msgspec.json.Encoder().encode
 
 
 def _reader_of(schema: Schema, columns: Sequence[str]) -> Reader:
@@ -169,7 +168,7 @@ def _by_schema(messages: list[bytes]) -> Mapping[int | None, Sequence[int]]:
 
 
 def _reason(message: bytes, error: Exception) -> str:
-    return str(error) if isinstance(error, _Refused) else broken(schema_id(message), error)
+    return str(error) if isinstance(error, _NoSchema) else broken(schema_id(message), error)
 
 
 class _Json:
@@ -183,11 +182,18 @@ class _Json:
         return None
 
 
-class _Refused(ValueError):
+class _NoSchema(ValueError):
+    """The fault is the schema's, and not the message's."""
+
+
+class _Unusable:
     """Stands for a schema that cannot be had, and gives its reason for each message."""
 
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
     def record(self, message: bytes, *, whole: bool) -> Any:
-        raise _Refused(*self.args)
+        raise _NoSchema(self._reason)
 
     def columns(self, messages: list[bytes]) -> None:
         return None

@@ -47,6 +47,7 @@ def _text(value: Any, name: str) -> str:
     try:
         return "" if value is None else as_label(value, f"context {quoted(name)}")
     except UrnstreamError:
-        if type(value).__name__ in ("NAType", "NaTType") or value != value:  # pandas', and NaN
+        pandas_null = type(value).__name__ in ("NAType", "NaTType")
+        if pandas_null or (not hasattr(value, "__len__") and value != value):  # or NaN
             return ""
         raise

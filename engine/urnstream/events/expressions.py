@@ -30,7 +30,7 @@ class Expression:
         self._shown = printable(f'{option} "{text}"' if test else f'--derive "{option}={text}"')
         try:
             self._tree = sql.parse(text)
-            deepcopy(self._tree)  # the deepest of the walks that follow
+            deepcopy(self._tree)  # if this does not overflow the stack, no later walk will
         except RecursionError:
             raise UrnstreamError(f"{self._shown} is nested too deeply. Derive parts.") from None
         except (ValueError, sql.Error) as error:
@@ -69,10 +69,10 @@ class Expression:
             failed = np.flatnonzero(tried.is_null().to_numpy(zero_copy_only=False))
             values = [_shown_values(column.take(to_arrow(failed))) for column in columns]
             for row, *given in zip(failed.tolist(), *values, strict=True):
-                problems[row] = self._complaint(given)
+                problems[row] = self._reason(given)
         return pc.struct_field(tried, [0]), problems
 
-    def _complaint(self, values: Sequence[object]) -> str:
+    def _reason(self, values: Sequence[object]) -> str:
         pairs = zip(self.names, values, strict=True)
         given = " and ".join(f"{quoted(name)} is {quoted(value)}" for name, value in pairs)
         return Reason(
@@ -86,13 +86,16 @@ class Expression:
         tree = self._renamed(self._tree)
         blanks = {f"c{place}" for place, name in enumerate(self.names) if name in blank_is_null}
         for node in list(sql.nodes(tree))[::-1]:  # innermost first, since a node may be replaced
+            # NULLIF is spelled out, so that its comparison is made exact too.
             if node.get("function_name") == "nullif" and len(node["arguments"]) == 2:
                 value, other = (sql.unparse(given["expression"]) for given in node["arguments"])
                 _replace(node, f"CASE WHEN ({value}) = ({other}) THEN NULL ELSE ({value}) END")
                 node = node["case_checks"][0]["when_expr"]
             if node["type"] in _EQUALITIES:
-                _mend_equality(node.get("children") or [node["left"], node["right"]], empty, blanks)
-        compiled = _in_order(tree) if self._test else f"({sql.unparse(tree)})"
+                _make_equality_exact(
+                    node.get("children") or [node["left"], node["right"]], empty, blanks
+                )
+        compiled = _short_circuited(tree) if self._test else f"({sql.unparse(tree)})"
         try:
             sql.evaluate(compiled, empty)
         except sql.Error as error:
@@ -133,6 +136,7 @@ def _tried(compiled: str, table: pa.Table) -> pa.Array:
     except sql.Error as error:  # TRY lets some through, such as an unknown time zone
         if not len(table) or isinstance(error, sql.NOT_THE_RECORDS_FAULT):
             raise
+    # So halves are tried, until each failing row is alone.
     if len(table) == 1:
         return pa.nulls(1, _tried(compiled, table[:0]).type)
     half = len(table) // 2
@@ -149,12 +153,14 @@ def _is_text(node: Node, empty: pa.Table) -> bool:
     return False
 
 
-def _mend_equality(sides: list[Node], empty: pa.Table, blanks: Container[str]) -> None:
+def _make_equality_exact(sides: list[Node], empty: pa.Table, blanks: Container[str]) -> None:
     """Make text equal to a number only if it is that number, and a blank value equal to ''."""
     literals = [side["literal"] for side in sides if side["class"] == "CONSTANT"]
     numeric = any(literal["kind"] in ("INTEGER", "NUMERIC") for literal in literals)
     blank = any(literal["kind"] == "STRING" and not literal["text"] for literal in literals)
-    for side in sides if numeric or blank else ():
+    if not (numeric or blank):
+        return
+    for side in sides:
         if side["class"] == "CONSTANT" or not _is_text(side, empty):
             continue
         if numeric:  # DuckDB would round the text to the number's type, so that '15.4' = 15
@@ -168,12 +174,14 @@ def _replace(node: Node, text: str) -> None:
     node.update(sql.parse(text))
 
 
-def _in_order(test: Node) -> str:
+def _short_circuited(test: Node) -> str:
     """AND and OR as CASE, which stops at the first part that settles it. So one guards the next."""
     if test["class"] != "CONJUNCTION":
         return f"(({sql.unparse(test)}) IS TRUE)"
     settling = test["type"] == "CONJUNCTION_OR"
-    cases = (f"WHEN {_in_order(part)} = {settling} THEN {settling}" for part in test["children"])
+    cases = (
+        f"WHEN {_short_circuited(part)} = {settling} THEN {settling}" for part in test["children"]
+    )
     return f"(CASE {' '.join(cases)} ELSE {not settling} END)"
 
 

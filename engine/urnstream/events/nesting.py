@@ -130,7 +130,7 @@ class _Typed:
         return _Typed(array, name)
 
     def values(self) -> tuple[pa.Array, Any]:
-        """A column, and flags for the rows that hold JSON text. Here the type says it all."""
+        """A column, and flags for the rows whose arrays or objects became text. Here none do."""
         return self._array, np.zeros(0, np.bool_)
 
 
@@ -177,6 +177,7 @@ def _decoder(path: str, names: tuple[str, ...]) -> Any:
 
     wanted = [name.split(".")[1:] for name in names]
     steps = path.split(".")[1:]
+    # The arrays on the path must be built, to be counted, even if nothing in them is named.
     if not any(parts[: len(steps)] == steps for parts in wanted):
         wanted.append(steps)
     return msgspec.json.Decoder(kind(wanted), float_hook=msgspec.Raw)  # 1.10 stays as typed

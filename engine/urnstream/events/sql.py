@@ -22,7 +22,7 @@ Error = duckdb.Error
 NOT_THE_RECORDS_FAULT = (duckdb.FatalException, duckdb.InternalException, duckdb.InterruptException)
 
 _SELECT = "SELECT "
-_SEALED: dict[str, Any] = {
+_SANDBOX: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -32,15 +32,21 @@ _SEALED: dict[str, Any] = {
 }
 _OF_OTHER_ROWS = {"SUBQUERY": "a subquery", "WINDOW": "a window function"}
 _NOT_NAMES = {"STAR", "POSITIONAL_REFERENCE", "PARAMETER", "DEFAULT"}
-# These read the clock or the session. DuckDB calls them steady, since they are within one query.
-_UNSTEADY = ("current_", "get_current_", "txid_", "json_serialize_", "transaction_timestamp")
-_CLOCKS = {"now", "today", "localtime", "localtimestamp"}
+# These read the clock or the session. They are not VOLATILE, since one query sees one value.
+_SESSION_PREFIXES = (
+    "current_",
+    "get_current_",
+    "txid_",
+    "json_serialize_",
+    "transaction_timestamp",
+)
+_CLOCK_FUNCTIONS = {"now", "today", "localtime", "localtimestamp"}
 _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 
 
 @cache
 def _database() -> Any:
-    database = duckdb.connect(config=_SEALED)
+    database = duckdb.connect(config=_SANDBOX)
     # By default these follow the machine, and rows would differ from one to the next.
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
     database.execute("SET GLOBAL lock_configuration = true")
@@ -148,8 +154,8 @@ def _function_fault(call: Node) -> str | None:
         return f"the aggregate {name}()"
     if name in ("unnest", "unlist"):
         return f"{name}() in place of --explode"
-    reads_clock = name in _CLOCKS or (name == "age" and len(call["arguments"]) == 1)
-    if "VOLATILE" in kinds or reads_clock or name.startswith(_UNSTEADY):
+    reads_clock = name in _CLOCK_FUNCTIONS or (name == "age" and len(call["arguments"]) == 1)
+    if "VOLATILE" in kinds or reads_clock or name.startswith(_SESSION_PREFIXES):
         return f"the volatile function {name}()"
     if any(beyond_one_record(parse(macro)) for macro in macros):
         return f"{name}(), which reads the clock or other rows"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date
 from functools import cache, partial
+from operator import methodcaller
 from types import NoneType
 from typing import Any, NoReturn
 
@@ -97,10 +98,8 @@ def columns_of(source: Any, names: list[str]) -> pa.Table:
     if isinstance(source, Mapping) or (pandas and isinstance(source, pandas.DataFrame)):
         found, convert = list(source.keys()), _from_values
     elif polars and isinstance(source, polars.DataFrame):
-        found, convert = (
-            source.columns,
-            lambda series: series.to_arrow(compat_level=polars.CompatLevel.newest()),
-        )
+        found = source.columns
+        convert = methodcaller("to_arrow", compat_level=polars.CompatLevel.newest())
     elif hasattr(source, "__arrow_c_stream__"):
         source = pa.table(source)
         found, convert = source.column_names, lambda column: column
@@ -130,9 +129,16 @@ def columns_of(source: Any, names: list[str]) -> pa.Table:
     return pa.table(columns)
 
 
-def _from_values(values: Any) -> pa.Array:
-    if isinstance(values, str) or not hasattr(values, "__len__"):
+def _require_sequence(values: Any) -> None:
+    """A dict, as in pandas' `to_dict()`, would give its keys, and a set has no order."""
+    if isinstance(values, str | bytes | Mapping | set | frozenset) or not hasattr(
+        values, "__len__"
+    ):
         raise UrnstreamError(f"A column is {quoted(values)}. Give a list of values.")
+
+
+def _from_values(values: Any) -> pa.Array:
+    _require_sequence(values)
     kinds = set(map(type, values)) if str(getattr(values, "dtype", "object")) == "object" else set()
     if any(kind.__name__ == "Period" for kind in kinds):  # which Arrow takes only in a typed column
         with suppress(pa.ArrowException, ValueError, TypeError):
@@ -146,8 +152,9 @@ def _from_values(values: Any) -> pa.Array:
 
 def _nested_from_values(values: Any) -> pa.Array:
     """Python's lists and dicts become JSON, since the type that Arrow infers varies by table."""
+    _require_sequence(values)
     containers = (dict, list, np.ndarray)
-    typed = str(getattr(values, "dtype", "object")) != "object" or not hasattr(values, "__len__")
+    typed = str(getattr(values, "dtype", "object")) != "object"
     if typed or not any(isinstance(value, containers) for value in values):
         return _from_values(values)
     encode = msgspec.json.Encoder(enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))

@@ -112,6 +112,8 @@ def quotes(
     evidence = alpha.sum(axis=1).reshape(shape[:-1]) if events is None else np.asarray(events)
     if {evidence.shape, np.shape(stale)} - {(), shape[:-1]}:
         raise UrnstreamError("events and stale need one value for each row of alpha.")
-    wanted = np.broadcast_to((evidence >= chosen.min_events) & ~np.asarray(stale, bool), shape[:-1])
+    wanted = np.broadcast_to(
+        (evidence >= float(chosen.min_events)) & ~np.asarray(stale, bool), shape[:-1]
+    )
     found = chosen.quote(checks.offsets(alpha), wanted, *checks.marginals(alpha), inventory.ravel())
     return Quotes(*(side.reshape(shape) for side in found))

@@ -29,6 +29,10 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None = Non
     for name, value in given.items():
         if isinstance(value, dict) and name not in known:  # a connector's table
             values[name] = values.get(name, {}) | value
+        elif name == "prior" and _is_labelled(value):
+            from urnstream.base.labels import as_label  # `--help` must not wait for Arrow
+
+            values[name] = {as_label(label, "outcome"): _plain(n) for label, n in value.items()}
         elif value is not None:
             values[name] = _plain(value)
     for name in ("inputs", "derive"):
@@ -53,12 +57,18 @@ def _converted(values: dict[str, Any]) -> Settings:
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
-        name = re.findall(r"at `\$\.(\w+)", str(error))[-1]
-        declared = DECLARED.get(name)
-        usage = "{metavar}: {description}".format(**declared) if declared else f"({error})"
-        raise UrnstreamError(
-            f"{name} cannot be {quoted(values[name])}. Use {flag(name)} {usage}"
-        ) from None
+        name = re.findall(r"`\$\.(\w+)", str(error))[-1]
+        remedy = f"{error}."
+        if declared := DECLARED.get(name):
+            remedy = f"Use {flag(name)} {declared['metavar']}: {declared['description']}"
+        raise UrnstreamError(f"{name} cannot be {quoted(values[name])}. {remedy}") from None
+
+
+def _is_labelled(prior: Any) -> bool:
+    """Whether it is a mapping, or a pandas Series whose index is more than positions."""
+    if isinstance(prior, Mapping):
+        return True
+    return hasattr(prior, "items") and list(prior.keys()) != list(range(len(prior)))
 
 
 def _plain(value: Any) -> Any:
@@ -67,7 +77,7 @@ def _plain(value: Any) -> Any:
         return f"{value.total_seconds()}s"
     if hasattr(value, "tolist"):
         return value.tolist()
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
