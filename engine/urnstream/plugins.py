@@ -59,4 +59,7 @@ def check_tables(names: Iterable[str]) -> None:
 
 @cache
 def _installed(kind: str) -> EntryPoints:
-    return entry_points(group=f"urnstream.{kind}s")
+    return _of_every_package().select(group=f"urnstream.{kind}s")
+
+
+_of_every_package = cache(entry_points)  # each call reads every package's list

@@ -230,7 +230,12 @@ app.add_typer(state_commands, name="state")
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # imports make a million objects, and none of them is garbage
+    gc.disable()  # until `startup.prepare`: imports make a million objects, and no garbage
+    gc.set_threshold(100_000)
+    # Typer builds the options of every command that it knows, which takes 30 ms.
+    commands = {getattr(c.callback, "__name__", ""): c for c in app.registered_commands}
+    if named := commands.get("".join(sys.argv[1:2])):
+        app.registered_commands = [named]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused here, and they spin at start-up
     log.addHandler(serving.MESSAGES)
     log.setLevel(logging.INFO)

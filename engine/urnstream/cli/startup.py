@@ -1,5 +1,6 @@
 """What a command does before it uses the engine."""
 
+import gc
 import sys
 from typing import Any
 
@@ -15,6 +16,9 @@ class _NoPandas:
 
 
 def prepare() -> None:
+    if not gc.isenabled():  # `main` has held it off while the engine was imported
+        gc.freeze()
+        gc.enable()
     # Arrow would spend 0.2 s importing pandas, to see whether a list is a Series. It tries only
     # once, and a third party's connector may need it to succeed.
     if plugins.all_built_in():
