@@ -21,6 +21,10 @@ class Nested(str):
     """
 
 
+class Categorical(str):
+    """The name of a column whose values repeat. Any batch may give it as an Arrow dictionary."""
+
+
 @dataclass(frozen=True)
 class SourceRequest:
     """What the engine asks of the factory behind an `urnstream.sources` entry point."""

@@ -108,7 +108,12 @@ class TimeIndex:
 
 
 def _joined(batches: list[pa.Table]) -> pa.Table:
-    return pa.concat_tables(batches, promote_options="permissive")
+    """A column may be a dictionary in only some of them."""
+    schema = pa.schema(
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+        for field in batches[0].schema
+    )
+    return pa.concat_tables(batch.cast(schema) for batch in batches)
 
 
 def _agree(one: Excerpt, other: Excerpt) -> bool:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
 
-from urnstream.base.threads import in_parallel
+from urnstream.base.threads import in_parallel, thread_count
 from urnstream_connectors.files.streams import Blocks
 from urnstream_connectors.formats.chunks import Chunk, Malformed, Parser
+
+_MOST_THREADS = 8  # more would only wait for the one that reads, each with its blocks in memory
 
 
 class ParsingAhead:
@@ -25,7 +27,10 @@ class ParsingAhead:
 
     def blocks(self, source: Blocks) -> Blocks:
         jobs = (partial(self._tried, block) for block in _whole_lines(source))
-        with closing(source), closing(in_parallel(jobs)) as guesses:
+        with (
+            closing(source),
+            closing(in_parallel(jobs, min(thread_count(), _MOST_THREADS))) as guesses,
+        ):
             for self._guess in guesses:
                 yield self._guess[0]
 
@@ -39,7 +44,7 @@ def _whole_lines(blocks: Blocks) -> Iterator[bytes]:
     rest = b""
     for block in blocks:
         end = block.rfind(b"\n") + 1 or len(block)
-        yield b"".join([rest, memoryview(block)[:end]])
+        yield b"".join([rest, memoryview(block)[:end]]) if rest else block[:end]
         rest = block[end:]
     if rest:
         yield rest

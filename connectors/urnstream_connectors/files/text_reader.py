@@ -240,7 +240,8 @@ class TextReader:
         columns = dict(zip(records.column_names, records.columns, strict=True))
         for name, value in self._from_folders.items():
             given = repeated(value, len(records))
-            columns[name] = pc.coalesce(columns[name], given) if name in columns else given
+            own = columns.get(name)
+            columns[name] = given if own is None else pc.coalesce(own.cast(given.type), given)
         return pa.table([columns[name] for name in self._columns], self._columns)
 
     def _parse(self, entry: Entry | None) -> Iterator[_Piece | None]:

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from urnstream.base.arrays import values_of
+
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 
@@ -48,6 +50,30 @@ def unpack(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     _, offsets, data = texts.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def lengths(texts: pa.Array) -> NDArray[np.int32]:
+    return np.diff(unpack(texts)[1])
+
+
+def distinct(values: pa.Array) -> pa.Array:
+    """An array's dictionary, if it has one, or else the array."""
+    return getattr(values, "dictionary", values)
+
+
+def by_row(flags: Flags, values: pa.Array) -> Flags:
+    """From a flag for each of the `distinct` values, a flag for each row."""
+    if not pa.types.is_dictionary(values.type):
+        return flags
+    if not flags.any():
+        return np.zeros(len(values), np.bool_)
+    return flags.take(values_of(values.indices, np.int32))
+
+
+def as_strings(values: pa.Array) -> pa.Array:
+    """Binary values, or a dictionary of them, that are known to be UTF-8."""
+    encoded = pa.types.is_dictionary(values.type)
+    return values.view(pa.dictionary(pa.int32(), pa.string()) if encoded else pa.string())
 
 
 def unquoted(codes: NDArray[np.uint8]) -> Flags:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from urnstream.kernels.text.scanning import places_of
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.binary import Flags, Indices
 
@@ -51,13 +52,14 @@ def line_bounds(data: bytes, final: bool) -> Indices:
     >>> line_bounds(b"a\nb\r\nc\rd", final=False).tolist()
     [0, 2, 5, 7]
     """
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes == ord("\n")
+    ends = places_of(data, "\n")
     if b"\r" in data:
-        ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
-    if final and data:
-        ends[-1] = True
-    return np.append(0, np.flatnonzero(ends) + 1)
+        returns = places_of(data, "\r")
+        returns = returns[returns < len(data) - 1]  # a last one may yet be followed by LF
+        alone = returns[np.frombuffer(data, np.uint8)[returns + 1] != ord("\n")]
+        ends = np.sort(np.append(ends, alone)) if len(alone) else ends
+    unended = final and data and not data.endswith(b"\n")
+    return np.concatenate([[0], ends + 1, *[[len(data)]] * bool(unended)])
 
 
 def not_blank(data: bytes, bounds: Indices) -> Flags:

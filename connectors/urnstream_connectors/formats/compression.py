@@ -8,12 +8,14 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from io import BufferedReader
 from typing import IO, Any
 
 import pyarrow as pa
 
 SIGNATURE_BYTES = 512
+_LONG_LINE_BYTES = 1 << 16
 EXTENSION = re.compile(r"\.(gz|zst|bz2|xz|lz4|zip)$")
 DAMAGED = EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException
 """What the libraries raise for bad data, besides `OSError`."""
@@ -71,6 +73,8 @@ def decompressed(file: BufferedReader, block_bytes: int, *, eager: bool = False)
         if re.match(signature, start):
             stream = opener(file)
     read = stream.read1 if eager and not isinstance(stream, pa.NativeFile) else stream.read
+    if stream is file and not eager and file.seekable():
+        read = partial(_read_to_line_end, file)
     block = read(block_bytes)
     for signature, kind in _NOT_READ.items():
         if re.match(signature, block):
@@ -78,6 +82,15 @@ def decompressed(file: BufferedReader, block_bytes: int, *, eager: bool = False)
     while block:
         yield block
         block = read(block_bytes)
+
+
+def _read_to_line_end(file: BufferedReader, size: int) -> bytes:
+    """A little more than `size`, so that a parser can take the block without a copy."""
+    start = file.tell()
+    file.seek(start + size)
+    size += len(file.readline(min(size, _LONG_LINE_BYTES)))
+    file.seek(start)
+    return file.read(size)
 
 
 def codec_name(encoding: str) -> str:

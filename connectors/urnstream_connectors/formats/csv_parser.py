@@ -15,6 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from urnstream.base.arrays import contiguous
+from urnstream.contract import Categorical
+from urnstream.kernels.text.scanning import places_of
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.binary import Flags, Indices
 from urnstream_connectors.formats.chunks import BOM, MAX_RECORD_BYTES, Chunk, Malformed, line_bounds
@@ -23,7 +26,8 @@ from urnstream_connectors.formats.json_records import NOT_UTF8
 from urnstream_connectors.formats.names import fold
 
 MAX_RECORD_LINES = 10_000
-_QUOTE = ord('"')
+_MANY_VALUES = 1000
+_DICTIONARY = pa.dictionary(pa.int32(), pa.binary())
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _ESCAPED = re.compile(r'\\([\\"])')
 
@@ -41,6 +45,8 @@ class CsvParser:
         self._names = header.names
         self._delimiter = header.delimiter
         self._places = header.places(columns, origin)
+        places = zip(self._places, columns, strict=True)
+        self._repeating = {str(place) for place, name in places if isinstance(name, Categorical)}
         self._wanted = [fold(column) for column in columns]
         names = [name.strip().encode().lower() for name in header.names]
         self._not_data = binary.pack([b"\x1a", *filter(None, names)])
@@ -52,6 +58,8 @@ class CsvParser:
     def parse(self, data: bytes, final: bool) -> Chunk:
         bounds = line_bounds(data, final)
         firsts, afters, bulk = self._in_bulk(data, bounds)
+        if len(firsts) == len(bounds) - 1:  # each line is a regular record
+            return self._chunk(bulk, {}, bounds[:-1], bounds[1:], bounds[-1], bounds)
         # For each line, the line after the record that starts there. Zero where none does.
         after = np.zeros(len(bounds), np.int64)
         after[firsts] = afters
@@ -92,13 +100,24 @@ class CsvParser:
             bulk_rows, single_rows = row[firsts], row[list(singles)]
             packed = [binary.pack([v[i] for v in singles.values()]) for i in range(len(bulk))]
             columns = [
-                binary.scatter([(bulk_rows, many), (single_rows, few)], len(lines))
+                binary.scatter([(bulk_rows, many.cast(few.type)), (single_rows, few)], len(lines))
                 for many, few in zip(bulk, packed, strict=True)
             ]
             reasons = dict(zip(row[list(reasons)].tolist(), reasons.values(), strict=True))
-        table = pa.table([column.view(pa.string()) for column in columns], self._columns)
         starts, ends = bounds[lines], bounds[after[lines]]
-        return Chunk(table, reasons, starts, ends, int(bounds[end]), lambda: self._names, bounds)
+        return self._chunk(columns, reasons, starts, ends, bounds[end], bounds)
+
+    def _chunk(
+        self,
+        columns: list[pa.Array],
+        unreadable: dict[int, str],
+        starts: Indices,
+        ends: Indices,
+        used: int,
+        lines: Indices,
+    ) -> Chunk:
+        table = pa.table([*map(binary.as_strings, columns)], self._columns)
+        return Chunk(table, unreadable, starts, ends, int(used), lambda: self._names, lines)
 
     def _in_bulk(self, data: bytes, bounds: Indices) -> tuple[Indices, Indices, list[pa.Array]]:
         """The first line, the line after, and the values of each regular record."""
@@ -123,8 +142,10 @@ class CsvParser:
         if fields is None:
             return edges[:0], edges[:0], [binary.pack([])] * len(self._columns)
         ordinary = self._ordinary(fields)
-        regular[regular] = ordinary
-        columns = [binary.select(fields[place], ordinary) for place in self._places]
+        columns = [fields[place] for place in self._places]
+        if not ordinary.all():  # decoded, since a dictionary would keep the odd values
+            regular[regular] = ordinary
+            columns = [binary.select(column.cast(pa.binary()), ordinary) for column in columns]
         return edges[:-1][regular], edges[1:][regular], columns
 
     def _delimit(self, data: bytes, bounds: Indices) -> tuple[Indices, Flags]:
@@ -133,12 +154,11 @@ class CsvParser:
         regular = np.ones(len(bounds) - 1, np.bool_)
         if b'"' not in data:
             return edges, regular
-        codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
-        places = np.flatnonzero(codes[1:] == _QUOTE)
-        # A quote may open after a delimiter or a quote, and close before one.
+        codes, places = np.frombuffer(data, np.uint8), places_of(data, '"')
+        # A quote may open after a delimiter or a quote, and close before one. At either end of the
+        # data, clipping makes it its own neighbour.
         may_open, may_close = (
-            self._beside_quote[codes[places]],
-            self._beside_quote[codes[places + 2]],
+            self._beside_quote.take(codes.take(places + side, mode="clip")) for side in (-1, 1)
         )
         quotes = np.searchsorted(places, bounds)
         even = np.flatnonzero(quotes & 1 == 0)
@@ -158,9 +178,13 @@ class CsvParser:
         return counts
 
     def _with_arrow(self, texts: pa.Array, width: int) -> dict[int, pa.Array] | None:
-        """The wanted fields and any beyond the header's, if every record has `width` fields."""
+        """The wanted fields and any beyond the header's, if every record has `width` fields.
+
+        Values that repeat come as a dictionary, so that each later check sees each of them once.
+        """
         data, _ = binary.unpack(texts)
         names = [str(place) for place in sorted({*self._places, *range(len(self._names), width)})]
+        types = {name: _DICTIONARY if name in self._repeating else pa.binary() for name in names}
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
@@ -172,35 +196,39 @@ class CsvParser:
                 pyarrow.csv.ParseOptions(
                     delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=False
                 ),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=names, column_types=dict.fromkeys(names, pa.binary())
-                ),
+                pyarrow.csv.ConvertOptions(include_columns=names, column_types=types),
             )
         except pa.ArrowInvalid:
             return None
         if len(table) != len(texts):
             return None
-        return {int(name): table[name].combine_chunks() for name in names}
+        fields = {name: contiguous(table[name]) for name in names}
+        for name, values in fields.items():
+            if len(binary.distinct(values)) > max(_MANY_VALUES, len(values) // 4):
+                self._repeating.discard(name)
+        return {int(name): values for name, values in fields.items()}
 
     def _ordinary(self, fields: dict[int, pa.Array]) -> Flags:
         """False for a record that may be empty, a header, too long or not UTF-8."""
-        first = pc.ascii_trim_whitespace(fields[self._places[0]].view(pa.string()))
-        odd = binary.to_flags(pc.is_in(pc.ascii_lower(first).view(pa.binary()), self._not_data))
-        if (blank := np.diff(binary.unpack(first)[1]) == 0).any():
-            for values in fields.values():
-                blank &= (
-                    np.diff(binary.unpack(pc.ascii_trim(values.view(pa.string()), " \t\x1a"))[1])
-                    == 0
-                )
+        first = fields[self._places[0]]
+        trimmed = pc.ascii_trim_whitespace(binary.distinct(first).view(pa.string()))
+        names = pc.is_in(pc.ascii_lower(trimmed).view(pa.binary()), self._not_data)
+        odd = binary.by_row(binary.to_flags(names), first)
+        if (blank := binary.by_row(binary.lengths(trimmed) == 0, first)).any():
+            for field in fields.values():
+                rest = pc.ascii_trim(binary.distinct(field).view(pa.string()), " \t\x1a")
+                blank &= binary.by_row(binary.lengths(rest) == 0, field)
             odd |= blank
-        for place, values in fields.items():
+        for place, field in fields.items():
+            values = binary.distinct(field)
             if place >= len(self._names):
-                odd |= np.diff(binary.unpack(values)[1]) > 0
+                odd |= binary.by_row(binary.lengths(values) > 0, field)
             try:
                 if binary.unpack(values)[0].max(initial=0) > 127:
                     values.cast(pa.string())
             except pa.ArrowInvalid:
-                odd |= _matches(values, r"[\x80-\xff]")
+                beyond_ascii = pc.match_substring_regex(values, r"[\x80-\xff]")
+                odd |= binary.by_row(binary.to_flags(beyond_ascii), field)
         return ~odd
 
     def _split(self, data: bytes, bounds: Indices, final: bool) -> tuple[int, list[str]]:
@@ -292,7 +320,3 @@ def _with_doubled_quotes(text: str) -> str:
         return '""' if escape[1] == '"' else "\\"
 
     return _QUOTED.sub(lambda quoted: _ESCAPED.sub(unescaped, quoted[0]), text)
-
-
-def _matches(texts: pa.Array, pattern: str) -> Flags:
-    return binary.to_flags(pc.match_substring_regex(texts, pattern))

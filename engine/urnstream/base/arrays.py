@@ -60,7 +60,7 @@ def values_of(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> NDArray[Any]
     return view(array.buffers()[1], dtype)[array.offset : array.offset + len(array) + extra]
 
 
-def view(buffer: pa.Buffer | None, dtype: DTypeLike) -> NDArray[Any]:
+def view(buffer: Any, dtype: DTypeLike) -> NDArray[Any]:
     # Always read-only, since numba would compile a kernel again for a writable array.
     memory = memoryview(b"" if buffer is None else buffer).toreadonly()
     return np.frombuffer(memory, dtype, memory.nbytes // np.dtype(dtype).itemsize)

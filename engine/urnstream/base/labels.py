@@ -23,9 +23,8 @@ SPARE_ZEROS = r"(?:(\.\d*[1-9])0*|\.0+)($|[+-])"
 
 # By id, since hashing a type takes longer than checking a small batch.
 _PLAIN = {TEXT.id, pa.string().id}
-_BYTES = {
-    k.id for k in (pa.string_view(), pa.binary(), pa.binary(1), pa.large_binary(), pa.binary_view())
-}
+_VIEW = {pa.string_view().id}
+_BYTES = {k.id for k in (pa.binary(), pa.binary(1), pa.large_binary(), pa.binary_view())}
 _NO_FLAGS = np.zeros(0, np.bool_)
 _SPACES = "\xa0\u2007\u2009\u202f"  # those that do not break, and the thin one
 _INVISIBLE = "\xad\u200b\u200e\u200f\u2060\ufeff"
@@ -127,11 +126,11 @@ _EXTENSIONS: dict[str, Callable[[pa.Array], pa.Array]] = {
 
 def valid_text(column: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
     """The column with null for bytes that are not UTF-8, and a flag for each such row, if any."""
-    if column.type.id in _PLAIN:
+    if column.type.id in _PLAIN | _VIEW:
         values = column = as_large(column)
     else:
         values = getattr(column, "dictionary", column)
-        if values.type.id not in _PLAIN | _BYTES:
+        if values.type.id not in _PLAIN | _VIEW | _BYTES:
             return column, _NO_FLAGS
     raw = values if values.type == TEXT else values.cast(pa.large_binary())
     if text_bytes(raw).max(initial=0) < 128:

@@ -29,7 +29,7 @@ def in_parallel(
     """Each job's result. Jobs are drawn on this thread while the earlier ones run on others."""
     jobs = iter(jobs)
     first = list(islice(jobs, 2))
-    workers = _workers() if len(first) > 1 else 1
+    workers = thread_count() if len(first) > 1 else 1
     if workers < 2:
         yield from (job() for job in chain(first, jobs))
         return
@@ -65,7 +65,7 @@ def responsive() -> Iterator[None]:
         sys.setswitchinterval(interval)
 
 
-def _workers() -> int:
+def thread_count() -> int:
     given = os.environ.get("URNSTREAM_THREADS") or str(pa.cpu_count())
     if not given.isdecimal():
         raise UrnstreamError(f"URNSTREAM_THREADS is {quoted(given)}. Give a whole number.")

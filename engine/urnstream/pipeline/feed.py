@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from urnstream.base.arrays import contiguous, to_arrow
 from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import MAX_LABEL_BYTES, TEXT, as_seen, folded
-from urnstream.contract import Batch, Position, Source, SourceRequest
+from urnstream.contract import Batch, Categorical, Position, Source, SourceRequest
 from urnstream.events import dates
 from urnstream.events.decoder import Decoder
 from urnstream.events.fields import Events, Fields, Receiver
@@ -69,7 +70,7 @@ class Feed:
         # Spaces are part of a line, and may be what its fields are found by.
         shape = shape_of(settings, fields.names(), tidy=settings.input_format != "lines")
         request = SourceRequest(
-            *(settings.inputs, shape.inputs if shape else fields.names(), follow, reread),
+            *(settings.inputs, shape.inputs if shape else _columns(fields), follow, reread),
             *(settings.input_format, settings.encoding or "utf-8", written),
             accept_gaps=settings.accept_gaps,
             options=settings.connectors.get(scheme, {}),
@@ -265,6 +266,12 @@ class Feed:
         while batch := self.reader.read(MAX_BATCH_ROWS):
             self._clues[batch.origin].add(contiguous(batch.records[self._fields.time]))
         self.reader.open(position)
+
+
+def _columns(fields: Fields) -> list[str]:
+    others = {fields.time, *fields.keep, *chain(*fields.numbers.values())}
+    labels = {*fields.key, fields.outcome, *fields.context} - others
+    return [Categorical(name) if name in labels else name for name in fields.names()]
 
 
 def _absent(names: set[str], batch: Batch) -> set[str]:

@@ -7,18 +7,17 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from urnstream.base.arrays import NO_TIME, nullable, to_arrow
+from urnstream.base.arrays import NO_TIME, nullable, to_arrow, values_of
 from urnstream.base.errors import UrnstreamError, quoted
-from urnstream.base.labels import TEXT, as_large
+from urnstream.base.labels import TEXT
 from urnstream.base.threads import in_parallel
 from urnstream.events.times import TIMESTAMP
+from urnstream.kernels.text.scanning import take_texts
 from urnstream.model.settings import Model, as_number, check_choice
 from urnstream.state.forecasts import ForecastBatch, Wanted
 
 Result = TypeVar("Result")
-_UNCHECKED = pc.TakeOptions(boundscheck=False)
 _BOUNDS = {
     "lower": pa.float64(),
     "upper": pa.float64(),
@@ -161,13 +160,11 @@ class RowLayout:
 
     def _leading(self, batch: ForecastBatch) -> list[pa.Array]:
         shown, events = batch.before if self.before else batch.after, batch.events
-        columns = [as_large(events.keys)]
+        columns = [keys := events.keys]
+        if pa.types.is_dictionary(keys.type):
+            columns = [take_texts(keys.dictionary, values_of(keys.indices, np.int32))]
         if self.of_events:
-            columns.append(
-                pc.call_function(
-                    "array_take", [shown.label_texts, _without(events.outcomes, -1)], _UNCHECKED
-                )
-            )
+            columns.append(take_texts(shown.label_texts, events.outcomes))
         if self.timed:
             columns.append(_without(events.times, NO_TIME).view(TIMESTAMP))
         columns += map(to_arrow, (shown.seq, shown.n, shown.dispersion))

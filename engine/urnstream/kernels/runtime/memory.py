@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -10,6 +11,7 @@ from urnstream.kernels.runtime.jit import inlined
 
 SLACK = 32
 """How many bytes a writer may spoil past the end of what it writes."""
+COMPARED_BYTES = 64
 
 
 def _peek(typing: Any, address: Any, kind: Any) -> Any:
@@ -39,6 +41,31 @@ def _address_of(typing: Any, array: Any) -> Any:
     return types.int64(array), lower
 
 
+def _equal_bytes(typing: Any, address: Any, byte: Any) -> Any:
+    """A bit for each of the COMPARED_BYTES at the address, set where it is this byte."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), COMPARED_BYTES)
+        found = builder.load(builder.inttoptr(values[0], vector.as_pointer()), align=1, typ=vector)
+        first = builder.insert_element(vector(None), values[1], ir.IntType(32)(0))
+        everywhere = ir.VectorType(ir.IntType(32), COMPARED_BYTES)(None)
+        equal = builder.icmp_unsigned("==", found, builder.shuffle_vector(first, first, everywhere))
+        return builder.bitcast(equal, ir.IntType(COMPARED_BYTES))
+
+    return types.int64(types.int64, types.uint8), lower
+
+
+def _lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), lower
+
+
+equal_bytes = intrinsic(_equal_bytes)
+lowest_bit = intrinsic(_lowest_bit)
 address_of = intrinsic(_address_of)
 peek = intrinsic(_peek)
 poke = intrinsic(_poke)
