@@ -1,21 +1,18 @@
 """Reads many JSON objects at once, leaving out any that need a closer look."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from operator import attrgetter
-from typing import Any
+from collections.abc import Sequence
+from functools import reduce
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from urnstream_connectors.formats import binary
+from urnstream.kernels.text.scanning import places_of, take_texts
+from urnstream_connectors.formats import binary, json_fields
 from urnstream_connectors.formats.binary import Flags, Indices
-
-FieldPath = tuple[str, ...]
-_Tree = dict[str, "_Tree"]
-_NULL = msgspec.Raw(b"null")
+from urnstream_connectors.formats.json_fields import FieldPath
+from urnstream_connectors.formats.json_workers import Workers
 
 
 class BulkReader:
@@ -25,57 +22,42 @@ class BulkReader:
     """
 
     def __init__(self, paths: Sequence[Sequence[FieldPath]], nested: Sequence[bool]) -> None:
-        self._paths, self._nested = paths, nested
-        self._tree: _Tree = {}
-        for path in (path for choices in paths for path in choices):
-            node = self._tree
-            for name in path:
-                node = node.setdefault(name, {})
-        self._decoder: Any = msgspec.json.Decoder(_struct(self._tree))
+        # msgspec takes no subclass of str, and neither could a worker.
+        self._paths = tuple(tuple(map(str, path)) for choices in paths for path in choices)
+        self._columns = [*zip(map(len, paths), nested, strict=True)]
+        self._workers = Workers()
 
     def read(self, texts: pa.Array) -> tuple[Indices, list[pa.Array]]:
         """The rows that were read, and their columns as binary. Each text must be in braces."""
         good = np.ones(len(texts), np.bool_)
-        records = self._all_at_once(texts) or self._one_by_one(texts, good)
-        columns = []
-        for choices, nested in zip(self._paths, self._nested, strict=True):
-            getters = [attrgetter(".".join(map(_attribute, path))) for path in choices]
-            values = (_texts(map(get, records), good, nested) for get in getters)
-            columns.append(pc.coalesce(*values))
+        values = self._workers.of_lines(self._paths, binary.unpack(texts)[0], len(texts))
+        if values is None:
+            values, bad = json_fields.of_each(self._paths, texts.to_pylist())
+            good[bad] = False
+        of_path = iter(values)
+        columns = [
+            reduce(pc.coalesce, [_texts(next(of_path), good, nested) for _ in range(choices)])
+            for choices, nested in self._columns
+        ]
         return np.flatnonzero(good), [binary.select(column, good) for column in columns]
 
-    def _all_at_once(self, texts: pa.Array) -> list[Any] | None:
-        """Texts in braces cannot join into one object, so counting the records checks them all."""
-        with suppress(msgspec.DecodeError, ValueError):
-            records: list[Any] = self._decoder.decode_lines(binary.unpack(texts)[0].data)
-            return records if len(records) == len(texts) else None
-        return None
 
-    def _one_by_one(self, texts: pa.Array, good: Flags) -> list[Any]:
-        records: list[Any] = []
-        decoded = map(self._decoder.decode, texts.to_pylist())
-        while len(records) < len(texts):
-            try:
-                records.extend(decoded)  # keeps what came before a failure
-            except (msgspec.DecodeError, ValueError):
-                good[len(records)] = False
-                records.append(self._decoder.decode(b"{}"))
-        return records
-
-
-def _texts(tokens: Iterable[bytes], good: Flags, nested: bool) -> pa.Array:
+def _texts(data: bytes, good: Flags, nested: bool) -> pa.Array:
     """The text of each JSON value. Clears `good` where one is not UTF-8, or is nested unasked."""
-    data = b"\0".join([*tokens, b""])
     codes = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(codes == 0)
+    ends = places_of(data, "\0")
     starts = np.append(0, ends[:-1] + 1)
     first = codes[starts]
     if not nested:
         good &= first | 32 != ord("{")  # setting this bit turns a square bracket into a brace
     quoted = first == ord('"')
     bounds = np.column_stack([starts + quoted, ends - quoted]).ravel()
-    order = np.where(first == ord("n"), -1, np.arange(0, len(bounds), 2))
-    values = binary.cut(data, bounds).take(binary.to_indices(order))
+    order = np.where(first == ord("n"), -1, np.arange(0, len(bounds), 2, dtype=np.int32))
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+    values = take_texts(pieces, order).cast(pa.binary())
+    if b"\\" not in data and data.isascii():
+        return values
     special = codes == ord("\\")
     try:
         data.decode()
@@ -92,16 +74,3 @@ def _texts(tokens: Iterable[bytes], good: Flags, nested: bool) -> pa.Array:
             plain.append(None)
             good[row] = False
     return binary.scatter([(np.arange(len(ends)), values), (rows, binary.pack(plain))], len(ends))
-
-
-def _attribute(name: str) -> str:
-    return f"f{name.encode().hex()}"
-
-
-def _struct(tree: _Tree) -> type:
-    fields: list[tuple[str, Any, Any]] = []
-    for name, branch in tree.items():
-        kind = _struct(branch) if branch else msgspec.Raw
-        fields.append((_attribute(name), kind, kind() if branch else _NULL))
-    names = {_attribute(name): str(name) for name in tree}  # msgspec takes no subclass
-    return msgspec.defstruct("Record", fields, rename=names, frozen=True, gc=False)

@@ -127,15 +127,15 @@ def _braced(texts: pa.Array) -> Flags:
     data, bounds = binary.unpack(texts)
     if not len(data):
         return np.zeros(len(texts), np.bool_)
-    first, last = bounds[:-1].copy(), bounds[1:] - 1
-    for places, step in ((first, 1), (last, -1)):
+    first, last = bounds[:-1].astype(np.int64), bounds[1:].astype(np.int64) - 1
+    braced = np.ones(len(texts), np.bool_)
+    for places, step, brace in ((first, 1, "{"), (last, -1, "}")):
         for _ in range(_MOST_PADDING):
-            if not (blank := data.take(places, mode="clip") <= ord(" ")).any():
+            if not (blank := (codes := data.take(places, mode="clip")) <= ord(" ")).any():
                 break
             places += step * blank
-    opening, closing = data.take(first, mode="clip"), data.take(last, mode="clip")
-    braced: Flags = (first < last) & (opening == ord("{")) & (closing == ord("}"))
-    return braced
+        braced &= codes == ord(brace)
+    return braced & (first < last)
 
 
 def _load(text: bytes, decoder: json.JSONDecoder = _LENIENT) -> dict[str, Any]:

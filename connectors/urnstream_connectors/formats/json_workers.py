@@ -1,0 +1,87 @@
+"""Child processes that parse a large JSON input, since msgspec holds Python's lock as it works."""
+
+import mmap
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import weakref
+from contextlib import suppress
+
+import numpy as np
+
+from urnstream.base.arrays import Bytes
+from urnstream.base.threads import thread_count
+from urnstream_connectors.formats import json_fields
+from urnstream_connectors.formats.chunks import MAX_RECORD_BYTES
+from urnstream_connectors.formats.json_fields import Paths
+
+LEAST_BLOCK_BYTES = 1 << 20
+_FIRST_BYTES = 32 << 20  # are parsed here, since a small input ends before a process has started
+
+
+class Workers:
+    """Each thread that calls gets a process to itself. They end when this object does."""
+
+    def __init__(self) -> None:
+        self._idle: list[_Worker] = []
+        self._parsed_bytes = 0
+        is_python = sys.executable and not hasattr(sys, "frozen")
+        self._usable = os.name == "posix" and is_python and thread_count() > 1
+
+    def of_lines(self, paths: Paths, data: Bytes, count: int) -> list[bytes] | None:
+        """As `json_fields.of_lines`. If a process fails, this one does the work from then on."""
+        self._parsed_bytes += len(data)
+        large = LEAST_BLOCK_BYTES <= len(data) <= MAX_RECORD_BYTES
+        if self._usable and large and self._parsed_bytes > _FIRST_BYTES:
+            try:
+                values = (worker := self._take()).of_lines(paths, data, count)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                self._usable = False
+            else:
+                self._idle.append(worker)
+                return values
+        return json_fields.of_lines(paths, data.data, count)
+
+    def _take(self) -> "_Worker":
+        with suppress(IndexError):
+            return self._idle.pop()
+        return _Worker()
+
+
+class _Worker:
+    """The text goes through shared memory, since a pipe would add half to the cost of parsing."""
+
+    def __init__(self) -> None:
+        in_memory = hasattr(os, "memfd_create")
+        with (
+            open(os.memfd_create("json"), "r+b") if in_memory else tempfile.TemporaryFile() as file
+        ):
+            file.truncate(MAX_RECORD_BYTES)
+            self._shared = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+            self._process = subprocess.Popen(
+                # Without -P, the script's neighbours could hide modules.
+                [sys.executable, "-P", json_fields.__file__, str(file.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[file.fileno()],
+                start_new_session=True,  # so that Ctrl-C is the parent's to handle
+            )
+        weakref.finalize(self, _stop, self._process)
+
+    def of_lines(self, paths: Paths, data: Bytes, count: int) -> list[bytes] | None:
+        requests, answers = self._process.stdin, self._process.stdout
+        assert requests
+        assert answers
+        self._shared[: len(data)] = data
+        pickle.dump((paths, len(data), count), requests)
+        requests.flush()
+        values: list[bytes] | None = pickle.load(answers)
+        return values
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError), process:
+        process.kill()
