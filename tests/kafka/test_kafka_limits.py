@@ -4,6 +4,7 @@ import base64
 import csv
 import random
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -16,6 +17,8 @@ from support import Live, csv_text, json_lines, read_json_lines, stream, wait_un
 from urnstream import UrnstreamError, replay
 from urnstream.checkpoints import format as checkpoint
 from urnstream_connectors.kafka import spool, transactions
+from urnstream_connectors.kafka.driver import Cluster
+from urnstream_connectors.kafka.options import Options
 from urnstream_connectors.kafka.producer import LastingProducer
 
 LOG = Path("log.csv")
@@ -145,3 +148,20 @@ def test_kafka_python_without_the_hook_for_fencing_is_refused(address, monkeypat
     LOG.write_text("outcome\nH\nD\n")
     with pytest.raises(UrnstreamError, match="version of kafka-python"):
         replay(LOG, outcome="outcome", output=Topic(address).url, kafka={"client": "kafka-python"})
+
+
+@both_clients
+def test_one_refused_message_fails_its_whole_transaction(address, client):
+    topic, cluster = Topic(address, config=SMALL), Cluster(address, Options(client=client))
+    # As if the topic's limit was lowered after the producer read it.
+    with closing(cluster.producer(topic.name, [1_000_000])) as producer:
+
+        def transact():
+            producer.begin()
+            producer.send(topic.name, [b"a", b"b"], [BINARY, b"small"])
+            producer.flush()
+            producer.commit()
+
+        with pytest.raises(UrnstreamError, match=r"(?i)too ?large"), cluster.writing():
+            transact()
+    assert topic.messages() == []

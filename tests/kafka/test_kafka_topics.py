@@ -3,8 +3,10 @@
 import json
 import random
 import time
+from collections import Counter
 from contextlib import closing
 
+import pyarrow as pa
 import pytest
 
 from kafka_support import Topic, both_clients
@@ -16,6 +18,8 @@ from urnstream_connectors.kafka.source import create
 
 NOW = 1000 * int(time.time() - 3600)
 JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "output": "out.jsonl"}
+
+STAMPED = pa.schema({"timestamp": pa.int64(), "partition": pa.int64(), "n": pa.int64()})
 
 
 def url(*topics):
@@ -72,25 +76,25 @@ def test_the_order_does_not_depend_on_how_messages_arrive(seed):
     expected, heads = [], {p: list(log) for p, log in logs.items()}
     while any(heads.values()):
         expected.append(heads[min(log[0] for log in heads.values() if log)[1]].pop(0))
-    merged, taken = merge.TimeMerge(range(4)), []
+    merged, taken = merge.TimeMerge(range(4), STAMPED), []
     while any(logs.values()) or any(merged.counts.values()):
         p, count = rng.randrange(4), rng.randrange(1, 9)
         run, logs[p] = logs[p][:count], logs[p][count:]
-        merged.add(p, run, [message[0] for message in run], 0)
+        if run:
+            merged.add(p, pa.record_batch([*zip(*run, strict=True)], STAMPED))
         merged.release([p for p in logs if logs[p]])
-        while merged.ready:
-            [message], [p] = merged.peek(1)
-            merged.drop({p: 1})
-            taken.append(message)
+        messages, partitions = merged.peek(rng.randrange(9))
+        merged.drop(Counter(partitions.tolist()))
+        taken += [tuple(message.values()) for message in messages.to_pylist()]
     assert taken == expected
 
 
 def test_a_wrong_clock_holds_no_partition_back():
-    merged = merge.TimeMerge([0, 1])
-    merged.add(0, ["a", "wrong", "c"], [NOW, 1000 * NOW, NOW + 2], 0)
-    merged.add(1, ["b", "d"], [NOW + 1, NOW + 3], 0)
+    merged = merge.TimeMerge([0, 1], STAMPED)
+    merged.add(0, pa.record_batch([[NOW, 1000 * NOW, NOW + 2], [0] * 3, [0, 1, 3]], STAMPED))
+    merged.add(1, pa.record_batch([[NOW + 1, NOW + 3], [1] * 2, [2, 4]], STAMPED))
     merged.release([])
-    assert merged.peek(9)[0] == ["a", "wrong", "b", "c", "d"]
+    assert merged.peek(9)[0]["n"].to_pylist() == [0, 1, 2, 3, 4]
 
 
 def test_partitions_keep_their_numbers_and_are_behind_until_read(address):

@@ -30,7 +30,7 @@ def to_indices(indices: Indices) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(indices), buffers)
 
 
-def cut(data: bytes, bounds: Indices) -> pa.Array:
+def cut(data: bytes | memoryview, bounds: Indices) -> pa.Array:
     """The pieces of `data` between consecutive bounds, without a copy."""
     buffers = [None, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, buffers)

@@ -203,12 +203,12 @@ class Producer:
             "acks": "all",
             "message.timeout.ms": 1000 * self._seconds,
             "delivery.report.only.error": True,
-            "on_delivery": lambda error, _: self._failures.append(error),
         }
         if transactional_id:
             guarantees["transactional.id"] = transactional_id
             guarantees["transaction.timeout.ms"] = 1000 * self._seconds
         else:
+            guarantees["on_delivery"] = self._report
             guarantees["max.in.flight"] = 1  # keeps order without needing an idempotent broker
         config = _config(servers, options) | tuning | options.producer | guarantees
         self._client: Any = client.Producer(config)
@@ -220,11 +220,16 @@ class Producer:
         self._open = True
 
     def send(self, topic: str, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
+        # Each delivery report takes the interpreter's lock. A transaction that has lost a message
+        # cannot commit, so there only the last message asks for one, to learn of a failure early.
         produce = self._client.produce
-        for key, value in zip(keys, values, strict=True):
+        for left, key, value in zip(range(len(keys), 0, -1), keys, values, strict=True):
             while True:
                 try:
-                    produce(topic, value, key)
+                    if left > 1:
+                        produce(topic, value, key)
+                    else:
+                        produce(topic, value, key, on_delivery=self._report)
                     break
                 except BufferError:
                     self._check(0.005)
@@ -254,6 +259,9 @@ class Producer:
             self._client.purge()
             self._client.poll(0)
         self._client = None
+
+    def _report(self, error: KafkaError, _: Message) -> None:
+        self._failures.append(error)
 
     def _check(self, seconds: float) -> None:
         self._client.poll(seconds)

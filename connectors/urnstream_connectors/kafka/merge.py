@@ -1,44 +1,71 @@
 """Putting the messages of several partitions in the order of their timestamps."""
 
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from urnstream.base.arrays import Int32s, Int64s
+from urnstream.base.arrays import Int32s, Int64s, to_arrow, values_of
 
 _MEMORY_BYTES = 256 << 20
-_OVERHEAD_BYTES = 300  # what a client's message takes beside its value
+_RUN_BYTES = 4096  # what a run's arrays take beside their data
 _FUTURE_SECONDS = 86_400
 
 
-@dataclass
-class _Queue:
-    messages: list[Any] = field(default_factory=list)
-    times: Int64s = field(default_factory=lambda: np.empty(0, np.int64))
+class _Run(NamedTuple):
+    messages: pa.RecordBatch
+    times: Int64s
     """The latest timestamp up to each message, so that sorting keeps the partition's order."""
-    bytes: float = 0
+    bytes: int
+
+
+class _Queue:
+    """The messages of one partition that wait for the other partitions."""
+
+    def __init__(self) -> None:
+        self.runs: deque[_Run] = deque()
+        self.bytes = 0
+
+    def add(self, messages: pa.RecordBatch) -> None:
+        stamps = values_of(messages["timestamp"], np.int64).copy()
+        # A wrong clock must not hold its partition back. Such a message follows the one before it.
+        stamps[stamps > 1000 * (time.time() + _FUTURE_SECONDS)] = -1
+        if self.runs:
+            stamps[0] = max(stamps[0], self.runs[-1].times[-1])
+        size = _RUN_BYTES + stamps.nbytes + messages.get_total_buffer_size()
+        self.runs.append(_Run(messages, np.maximum.accumulate(stamps), size))
+        self.bytes += size
+
+    def take(self, horizon: int, side: Literal["left", "right"]) -> Iterator[_Run]:
+        """Remove the messages before the horizon and, with "right", those at it."""
+        while self.runs and (count := int(self.runs[0].times.searchsorted(horizon, side))):
+            messages, times, size = run = self.runs.popleft()
+            if count < len(times):
+                self.runs.appendleft(_Run(messages[count:], times[count:], size))
+                run = _Run(messages[:count], times[:count], 0)
+            self.bytes -= run.bytes
+            yield run
 
 
 class TimeMerge:
     """A message is ready once no partition with more to fetch can have an earlier one.
 
-    >>> merge = TimeMerge([0, 1])
-    >>> merge.add(0, ["a", "c"], [1, 3], 0), merge.add(1, ["b"], [2], 0)
-    (None, None)
+    >>> merge = TimeMerge([0, 1], pa.schema({"timestamp": pa.int64()}))
+    >>> merge.add(0, pa.record_batch({"timestamp": [1, 3]}))
+    >>> merge.add(1, pa.record_batch({"timestamp": [2]}))
     >>> merge.release(unfetched=[1])
-    >>> merge.peek(9)[0]
-    ['a', 'b']
+    >>> merge.peek(9)[0].to_pydict()
+    {'timestamp': [1, 2]}
     """
 
-    def __init__(self, partitions: Sequence[int]) -> None:
+    def __init__(self, partitions: Sequence[int], schema: pa.Schema) -> None:
         """Equal timestamps go in the order of these numbers."""
         self._queues = {partition: _Queue() for partition in partitions}
-        self._ready: list[Any] = []
+        self._ready = pa.Table.from_batches([], schema)
         self._partitions: Int32s = np.empty(0, np.int32)
-        self._taken = 0
         self.counts = dict.fromkeys(partitions, 0)
         """How many messages of each partition are here, ready or not."""
         self.full: set[int] = set()
@@ -46,20 +73,16 @@ class TimeMerge:
 
     @property
     def ready(self) -> int:
-        return len(self._ready) - self._taken
+        return len(self._partitions)
 
-    def add(self, partition: int, messages: list[Any], times: Sequence[int], size: int) -> None:
-        queue, stamps = self._queues[partition], np.array(times, np.int64)
-        # A wrong clock must not hold its partition back. Such a message follows the one before it.
-        stamps[stamps > 1000 * (time.time() + _FUTURE_SECONDS)] = -1
-        queue.times = np.maximum.accumulate(np.concatenate([queue.times, stamps]))
-        queue.messages += messages
-        queue.bytes += size + _OVERHEAD_BYTES * len(messages)
+    def add(self, partition: int, messages: pa.RecordBatch) -> None:
+        """The partition's next messages, at least one, with a `timestamp` in milliseconds."""
+        self._queues[partition].add(messages)
         self.counts[partition] += len(messages)
 
     def release(self, unfetched: Collection[int]) -> None:
-        """Call it when none is ready, with the partitions that have more to fetch."""
-        if all(self._queues[partition].messages for partition in unfetched):
+        """Make ready all that can be, given the partitions that have more to fetch."""
+        if all(self._queues[partition].runs for partition in unfetched):
             self._release(set(unfetched))
         share = _MEMORY_BYTES / len(self._queues)
         self.full = {
@@ -68,30 +91,30 @@ class TimeMerge:
             if queue.bytes > (share / 2 if partition in self.full else share)
         }
 
-    def peek(self, limit: int) -> tuple[list[Any], Int32s]:
+    def peek(self, limit: int) -> tuple[pa.Table, Int32s]:
         """The first messages that are ready, and their partitions."""
-        part = slice(self._taken, self._taken + limit)
-        return self._ready[part], self._partitions[part]
+        return self._ready[:limit], self._partitions[:limit]
 
     def drop(self, counts: dict[int, int]) -> None:
         """Forget what `peek` gave, which had so many messages of each partition."""
         for partition, count in counts.items():
             self.counts[partition] -= count
-            self._taken += count
+        taken = sum(counts.values())
+        self._ready, self._partitions = self._ready[taken:], self._partitions[taken:]
 
     def _release(self, unfetched: set[int]) -> None:
-        queues = [(partition, queue) for partition, queue in self._queues.items() if queue.messages]
-        ends = [(q.times[-1], rank) for rank, (p, q) in enumerate(queues) if p in unfetched]
-        horizon, last_rank = min(ends, default=(np.iinfo(np.int64).max, 0))
-        messages, times, partitions = [], [], []
-        for rank, (partition, queue) in enumerate(queues):
-            count = queue.times.searchsorted(horizon, "right" if rank <= last_rank else "left")
-            messages += queue.messages[:count]
-            times.append(queue.times[:count])
-            partitions.append(np.full(count, partition, np.int32))
-            queue.bytes *= 1 - count / len(queue.messages)
-            queue.messages, queue.times = queue.messages[count:], queue.times[count:]
-        if messages:
+        queues = list(enumerate(self._queues.items()))
+        ends = [(queue.runs[-1].times[-1], rank) for rank, (p, queue) in queues if p in unfetched]
+        horizon, horizon_rank = min(ends, default=(np.iinfo(np.int64).max, len(queues)))
+        # The partition that sets the horizon may have more at that time, so later ranks wait.
+        taken = [
+            (run.messages, run.times, np.full(len(run.times), partition, np.int32))
+            for rank, (partition, queue) in queues
+            for run in queue.take(horizon, "right" if rank <= horizon_rank else "left")
+        ]
+        if taken:
+            messages, times, partitions = zip(*taken, strict=True)
             order = np.concatenate(times).argsort(kind="stable")
-            self._ready = list(map(messages.__getitem__, order.tolist()))
-            self._partitions, self._taken = np.concatenate(partitions)[order], 0
+            released = pa.Table.from_batches(messages).take(to_arrow(order))
+            self._ready = pa.concat_tables([self._ready, released]) if self.ready else released
+            self._partitions = np.concatenate([self._partitions, np.concatenate(partitions)[order]])

@@ -1,31 +1,31 @@
-"""Turning messages into a batch of records."""
+"""Turning a client's messages into Arrow columns, and those into a batch of records."""
 
 import base64
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from urnstream.base.arrays import contiguous
 from urnstream.base.errors import Code, Reason, UrnstreamError
 from urnstream.contract import Batch, SourceRequest
 from urnstream_connectors.formats.framing import FramedRecords, schema_id
 from urnstream_connectors.formats.json_records import JsonRecords, field_names
 from urnstream_connectors.formats.lines import LINE, line_records
-from urnstream_connectors.kafka.driver import Field
+from urnstream_connectors.kafka.driver import Consumer, Field
 from urnstream_connectors.kafka.registry import Registry
 
-Column = Callable[[Field], list[Any]]
-"""Gives one field of every message."""
-
 KEY, TIMESTAMP, HEADERS = "kafka.key", "kafka.timestamp", "kafka.headers."
-_PLACES: dict[str, tuple[Field, pa.DataType]] = {
-    "kafka.topic": ("topic", pa.string()),
-    "kafka.partition": ("partition", pa.int64()),
-    "kafka.offset": ("offset", pa.int64()),
-}
+_PLACES = ("kafka.topic", "kafka.partition", "kafka.offset")
 _OWN = (KEY, TIMESTAMP, *_PLACES)
+_ALWAYS_KEPT: tuple[Field, ...] = ("value", "offset", "leader_epoch", "timestamp")
+_KEPT_ON_REQUEST: tuple[Field, ...] = ("key", "topic", "partition")
+_TYPES = {"value": pa.binary(), "key": pa.binary(), "topic": pa.string()}  # others are integers
+_SAMPLE = 1000  # of values, and of header names, for a message that lists the columns
 _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
@@ -44,30 +44,54 @@ class MessageDecoder:
         self._framed = (
             FramedRecords(self._fields, self._registry.schema) if self._registry else None
         )
+        self._kept = [
+            *_ALWAYS_KEPT,
+            *(f for f in _KEPT_ON_REQUEST if f"kafka.{f}" in self._columns),
+        ]
+        self._headers = [name for name in self._columns if name.startswith(HEADERS)]
+        self._headers_seen: set[str] = set()
+        self.schema = pa.schema(
+            {field: _TYPES.get(field, pa.int64()) for field in self._kept}
+            | dict.fromkeys(self._headers, pa.binary())
+        )
 
-    def batch(self, column: Column) -> Batch:
-        """May raise `RegistryAway`."""
-        values = column("value")
-        tombstones = [row for row, v in enumerate(values) if v is None] if None in values else []
-        for row in tombstones:
-            values[row] = b""
+    def columns(self, consumer: Consumer, messages: list[Any]) -> pa.RecordBatch:
+        """All that is needed of the messages, whose objects are large and slow to keep."""
+        columns = list(map(partial(consumer.column, messages), self._kept))
+        pairs = consumer.column(messages if self._headers else messages[:1], "headers")
+        headers = [dict(found or ()) for found in pairs]
+        if len(self._headers_seen) < _SAMPLE:
+            self._headers_seen.update(*headers)
+        for name in self._headers:
+            header = name.removeprefix(HEADERS)
+            columns.append([found.get(header) for found in headers])
+        return pa.record_batch(list(map(pa.array, columns, self.schema.types)), schema=self.schema)
+
+    def batch(self, messages: pa.Table, partition_name: Callable[[int], str]) -> Batch:
+        """`partition_name` gives a row's `topic/partition`. May raise `RegistryAway`."""
+        values, tombstones = contiguous(messages["value"]), []
+        if values.null_count:
+            tombstones, values = (
+                pc.indices_nonzero(values.is_null()).to_pylist(),
+                values.fill_null(b""),
+            )
         records, unreadable = self._parse(values)
         unreadable |= dict.fromkeys(tombstones, "The message is a tombstone, with no value.")
         columns = {
-            name: records[name] if name in self._fields else self._own(name, column, unreadable)
+            name: records[name] if name in self._fields else self._own(name, messages, unreadable)
             for name in self._columns
         }
 
         def locate(rows: Sequence[int]) -> list[tuple[str, str]]:
-            topics, partitions, offsets = column("topic"), column("partition"), column("offset")
+            offsets = messages["offset"].to_numpy()
             return [
-                (f"{topics[row]}/{partitions[row]}@{offsets[row]}", _as_text(values[row]))
+                (f"{partition_name(row)}@{offsets[row]}", _as_text(values[row].as_py()))
                 for row in rows
             ]
 
         def found() -> list[str]:
-            headers = {HEADERS + name for pairs in column("headers") for name, _ in pairs or ()}
-            return [*self._field_names(values[:1000]), *_OWN, *sorted(headers)]
+            headers = [HEADERS + name for name in sorted(self._headers_seen)]
+            return [*self._field_names(values[:_SAMPLE]), *_OWN, *headers]
 
         return Batch(pa.table(columns), locate, unreadable, self._origin, found)
 
@@ -75,43 +99,44 @@ class MessageDecoder:
         if self._registry:
             self._registry.close()
 
-    def _parse(self, values: list[bytes]) -> tuple[pa.Table, dict[int, str]]:
+    def _parse(self, values: pa.Array) -> tuple[pa.Table, dict[int, str]]:
         if self._lines:
-            return line_records(pa.array(values, pa.binary()))
+            return line_records(values)
         if self._framed:
-            return self._framed.parse(values)
-        records, unreadable = self._json.parse(pa.array(values, pa.binary()))
+            return self._framed.parse(values.to_pylist())
+        records, unreadable = self._json.parse(values)
         for row in unreadable:
-            if (number := schema_id(values[row])) is not None:
+            if (number := schema_id(values[row].as_py())) is not None:
                 unreadable[row] = (
                     f"The message seems to be written with schema {number} of a registry. "
                     "Give --set kafka.registry=URL."
                 )
         return records, unreadable
 
-    def _field_names(self, values: list[bytes]) -> list[str]:
+    def _field_names(self, values: pa.Array) -> list[str]:
         if self._lines:
             return [LINE]
-        texts = self._framed.whole(values)[0] if self._framed else values
-        return field_names(pa.array(texts, pa.binary()))
+        if self._framed:
+            values = pa.array(self._framed.whole(values.to_pylist())[0], pa.binary())
+        return field_names(values)
 
-    def _own(self, name: str, column: Column, unreadable: dict[int, str]) -> pa.Array:
+    def _own(self, name: str, messages: pa.Table, unreadable: dict[int, str]) -> pa.Array:
         """A column that comes from the message itself, and not from its value."""
-        if name in _PLACES:
-            return pa.array(column(_PLACES[name][0]), _PLACES[name][1])
-        if name == TIMESTAMP:
-            times = [time if time >= 0 else None for time in column("timestamp")]
-            return pa.array(times, pa.timestamp("ms", "UTC"))
-        if name == KEY:
-            keys = column("key")
-            if self._framed:
-                keys, failures = self._framed.whole(keys)
-                for row, reason in failures.items():
-                    unreadable[row] = Reason(f"The message's key cannot be read. {reason}", "key")
-            return _texts(keys, "key", "key", unreadable)
-        header = name.removeprefix(HEADERS)
-        found = [dict(pairs).get(header) if pairs else None for pairs in column("headers")]
-        return _texts(found, f"header {header!r}", "unreadable", unreadable)
+        if name in self._headers:
+            noun = f"header {name.removeprefix(HEADERS)!r}"
+            return _texts(contiguous(messages[name]), noun, "unreadable", unreadable)
+        column = contiguous(messages[name.removeprefix("kafka.")])
+        if name == TIMESTAMP:  # which is negative if a message has none
+            times = pc.if_else(pc.less(column, 0), None, column)
+            return times.cast(pa.timestamp("ms", "UTC"))
+        if name != KEY:
+            return column
+        if self._framed:
+            keys, failures = self._framed.whole(column.to_pylist())
+            column = pa.array(keys, pa.binary())
+            for row, reason in failures.items():
+                unreadable[row] = Reason(f"The message's key cannot be read. {reason}", "key")
+        return _texts(column, "key", "key", unreadable)
 
 
 def _as_text(data: bytes) -> str:
@@ -126,11 +151,10 @@ def _as_text(data: bytes) -> str:
     return "base64:" + base64.b64encode(data).decode()
 
 
-def _texts(
-    values: list[bytes | None], noun: str, code: Code, unreadable: dict[int, str]
-) -> pa.Array:
+def _texts(column: pa.Array, noun: str, code: Code, unreadable: dict[int, str]) -> pa.Array:
     with suppress(pa.ArrowInvalid):
-        return pa.array(values, pa.binary()).cast(pa.string())
+        return column.cast(pa.string())
+    values = column.to_pylist()
     for row, value in enumerate(values):
         if value and value.decode(errors="ignore").encode() != value:
             reason = f"The message's {noun} is not UTF-8 text: {_as_text(value)}"

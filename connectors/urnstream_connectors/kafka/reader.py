@@ -15,7 +15,7 @@ from urnstream_connectors.kafka.positions import entries_of, messages_read
 from urnstream_connectors.kafka.start import Start
 from urnstream_connectors.kafka.truncation import LastRead, rewritten
 
-MAX_MESSAGES = 20_000
+MAX_MESSAGES = 5000  # in one poll: few enough for their objects to stay in the processor's cache
 
 log = logging.getLogger("urnstream")
 
@@ -87,7 +87,7 @@ class TopicReader:
         if len(resting) == len(self.fetched):
             return []
         runs = list(self._runs(self.consumer.poll(MAX_MESSAGES, seconds)))
-        newest = {p: last_of(self.consumer, messages) for p, messages in runs}
+        newest = {p: _last_of(self.consumer, messages) for p, messages in runs}
         # A new leader may have put other messages in the place of some that were read.
         doubted = {
             p: (last, self.fetched[p])
@@ -108,6 +108,10 @@ class TopicReader:
     def unfetched(self) -> list[int]:
         return [p for p, end in (self.ends or self.latest).items() if self.fetched[p] < end]
 
+    def backlog(self) -> int:
+        """How many offsets are known to be left to fetch."""
+        return sum(max(0, end - self.fetched[p]) for p, end in (self.ends or self.latest).items())
+
     def look_for_changes(self, admin: Admin) -> None:
         # A broker that is starting may not know the topic yet.
         self._seen = admin.describe(self.name) or self._seen
@@ -126,7 +130,7 @@ class TopicReader:
         for p, same in groupby(self.consumer.column(messages, "partition")):
             start, stop = stop, stop + len(list(same))
             run = messages[start:stop]
-            if self.ends and last_of(self.consumer, run).offset >= self.ends[p]:
+            if self.ends and _last_of(self.consumer, run).offset >= self.ends[p]:
                 run = run[: sum(o < self.ends[p] for o in self.consumer.column(run, "offset"))]
             if run:
                 yield p, run
@@ -214,7 +218,7 @@ class TopicReader:
         log.warning("%s Going on from offset %d.", gap, start)
 
 
-def last_of(consumer: Consumer, messages: list[Any]) -> LastRead:
+def _last_of(consumer: Consumer, messages: list[Any]) -> LastRead:
     [offset], [epoch] = (consumer.column(messages[-1:], n) for n in ("offset", "leader_epoch"))
     return LastRead(offset, epoch)
 

@@ -3,13 +3,15 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.contract import Position, Prepared, Sink, SinkRequest, Written
+from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.framing import frame
 from urnstream_connectors.formats.text_rows import jsonl
 from urnstream_connectors.kafka.catch_up import written
@@ -23,7 +25,8 @@ _HEADER_BYTES = 200  # more than a batch of one message adds to its key and valu
 _LONGEST_ESCAPE_BYTES = 6  # of one character in JSON
 _AVRO_CELLS = 200_000  # encoded at a time
 
-Encode = Callable[[pa.Table], Iterator[tuple[pa.Table, list[bytes]]]]
+Encode = Callable[[pa.Table], Iterator[pa.Array]]
+"""Gives the values of the rows' messages, some at a time."""
 
 
 def create(request: SinkRequest) -> Sink:
@@ -78,13 +81,13 @@ class KafkaSink:
             return written(Topics(cluster, admin), commits, self._topic, source, start, saved)
 
     def write(self, rows: pa.Table) -> None:
-        all_keys = iter(rows.column(0).cast(pa.large_binary()).to_pylist())
-        for part, values in self._encode(rows):
-            keys = list(islice(all_keys, len(values)))
+        for values in self._encode(rows):
+            part, rows = rows[: len(values)], rows[len(values) :]
+            messages = part.column(0).cast(pa.large_binary()).to_pylist(), values.to_pylist()
             # A value holds its key, so only one of over half the room can be too large.
-            if 2 * max(map(len, values), default=0) > self._room:
-                keys, values = self._fitted(keys, values, part)
-            self._writer.send(self._topic, keys, values)
+            if 2 * pc.max(pc.binary_length(values)).as_py() > self._room:
+                messages = self._fitted(*messages, part)
+            self._writer.send(self._topic, *messages)
 
     def prepare(self, *, last: bool = False) -> Prepared:
         return self._writer.cut() if self._leads else self._writer.last_cut
@@ -103,22 +106,22 @@ class KafkaSink:
             elif self._request.only_if_used:
                 fitted += [(key, part) for part in _parts(json.loads(value), self._room - len(key))]
             else:
-                [(_, [text])] = _json_messages(rows[row : row + 1])
+                [[text]] = _json_messages(rows[row : row + 1])
                 self._request.set_aside(
                     f"{self._topic}: the row of {quoted(key.decode())}",
-                    text.decode(),
+                    text.as_py().decode(),
                     f"The row takes {len(key) + len(value):,} bytes, and a message of "
                     f"{self._topic!r} has room for {self._room:,}. Raise its max.message.bytes.",
                 )
         return [key for key, _ in fitted], [value for _, value in fitted]
 
 
-def _json_messages(rows: pa.Table) -> Iterator[tuple[pa.Table, list[bytes]]]:
-    """Some of the rows at a time, with their messages."""
+def _json_messages(rows: pa.Table) -> Iterator[pa.Array]:
+    """Unlike `bytes.split`, these steps leave the interpreter to the other threads."""
     for block in jsonl(rows):
-        values = bytes(block()).split(b"\n")[:-1]
-        yield rows[: len(values)], values
-        rows = rows[len(values) :]
+        lines = block()
+        ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
+        yield pc.binary_slice(binary.cut(lines, np.append(0, ends)), 0, -1)
 
 
 def _avro_encoder(topic: str, schema: pa.Schema, options: Options) -> Encode:
@@ -130,9 +133,9 @@ def _avro_encoder(topic: str, schema: pa.Schema, options: Options) -> Encode:
         avro = AvroRows(schema)
         head = frame(registry.register(f"{topic}-value", avro.schema, options.timeout_seconds))
 
-    def encode(rows: pa.Table) -> Iterator[tuple[pa.Table, list[bytes]]]:
+    def encode(rows: pa.Table) -> Iterator[pa.Array]:
         for part in filter(len, rows.to_batches(max(1, _AVRO_CELLS // rows.num_columns))):
-            yield pa.Table.from_batches([part]), [head + record for record in avro.encode(part)]
+            yield pa.array([head + record for record in avro.encode(part)], pa.large_binary())
 
     return encode
 

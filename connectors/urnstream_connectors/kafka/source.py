@@ -1,13 +1,13 @@
 """The Kafka source. The checkpoint owns the offsets; the group's are only for lag tools."""
 
 import logging
+import math
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from urnstream.base.arrays import Int32s
 from urnstream.base.errors import UrnstreamError
@@ -18,13 +18,13 @@ from urnstream_connectors.kafka.messages import MessageDecoder
 from urnstream_connectors.kafka.options import read_options, split_inputs
 from urnstream_connectors.kafka.positions import SOURCE, entries_of, numbered
 from urnstream_connectors.kafka.positions import tally as tally
-from urnstream_connectors.kafka.reader import MAX_MESSAGES, TopicReader, last_of
+from urnstream_connectors.kafka.reader import MAX_MESSAGES, TopicReader
 from urnstream_connectors.kafka.registry import RegistryAway
 from urnstream_connectors.kafka.start import Start
 from urnstream_connectors.kafka.watcher import Watcher
 
 _BACKLOG_MESSAGES = 1000
-_SIZE_SAMPLE_STEP = 16
+_BATCH_MESSAGES = 20_000
 _WAIT_SECONDS = 0.1
 _GLANCE_SECONDS = 0.005
 _INHERITED = ("group", "registry")
@@ -70,11 +70,15 @@ class KafkaSource:
     def read(self, limit: int) -> Batch | None:
         if self._finite and not self._behind():
             return None
-        limit = min(limit, MAX_MESSAGES)
+        limit = min(limit, _BATCH_MESSAGES)
         with self._cluster.doing("read from", "Put that right and run again; nothing is lost."):
-            if not (self._merge.ready or self._fetch(limit)):
+            if not (self._merge.ready or self._outdated):
+                self._gather(limit)
+            if self._outdated and not self._merge.ready:
                 self._saved = self.position()
                 self._assign()
+        if (ready := self._merge.ready) > limit:  # equal batches, so that the last is not small
+            limit = math.ceil(ready / math.ceil(ready / limit))
         try:
             batch = self._batch(*self._merge.peek(limit))
         except RegistryAway as error:
@@ -87,7 +91,7 @@ class KafkaSource:
         entries = self._entries
         if unread:
             before, messages, numbers = self._last_batch
-            entries = self._advanced(before, messages[:-unread], numbers[:-unread])[0]
+            entries = self._advanced(before, messages, numbers[:-unread])[0]
         return self._saved | {self._names[number]: entry for number, entry in entries.items()}
 
     def acknowledge(self, position: Position) -> None:
@@ -142,7 +146,21 @@ class KafkaSource:
             number: entries[name] | self._settings | {"number": number}
             for name, number in numbers.items()
         }
-        self._merge = TimeMerge(list(self._names))
+        self._merge = TimeMerge(list(self._names), self._decoder.schema)
+        self._outdated = False
+
+    def _gather(self, limit: int) -> None:
+        """Fetch once or, under a backlog, until a large batch is ready.
+
+        The loop takes a small batch as a sign that it has caught up, and then works for latency.
+        """
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while self._fetch(limit):
+            backlog = sum(reader.backlog() for reader in self._readers)
+            enough = 2 * self._merge.ready >= limit
+            if enough or backlog < MAX_MESSAGES or time.monotonic() > deadline:
+                return
+        self._outdated = True
 
     def _fetch(self, limit: int) -> bool:
         """Add to the merge. False if the partitions must be assigned afresh."""
@@ -157,10 +175,7 @@ class KafkaSource:
             except OutOfRange:
                 return False
             for p, messages in runs:
-                column = reader.consumer.column
-                sample = column(messages[::_SIZE_SAMPLE_STEP], "value")
-                size = sum(map(len, filter(None, sample))) * len(messages) // len(sample)
-                merge.add(numbers[p], messages, column(messages, "timestamp"), size)
+                merge.add(numbers[p], self._decoder.columns(reader.consumer, messages))
                 fetched, seconds = fetched + len(messages), 0
         if not self._finite and fetched >= (1 if several else min(limit, _BACKLOG_MESSAGES)):
             # Earlier messages may have reached other partitions since the watcher last looked.
@@ -171,9 +186,10 @@ class KafkaSource:
         merge.release([self._numbers[r, p] for r in self._readers for p in r.unfetched()])
         return True
 
-    def _batch(self, messages: list[Any], numbers: Int32s) -> Batch:
+    def _batch(self, messages: pa.Table, numbers: Int32s) -> Batch:
         """Decode these first messages of the merge, and only then move past them."""
-        batch = self._decoder.batch(partial(self._readers[0].consumer.column, messages))
+        names = self._names
+        batch = self._decoder.batch(messages, lambda row: names[numbers[row]])
         self._last_batch = self._entries, messages, numbers
         entries, counts = self._advanced(*self._last_batch)
         self._merge.drop(counts)
@@ -186,16 +202,16 @@ class KafkaSource:
         return replace(batch, progress=progress, partitions=numbers, behind=self._behind())
 
     def _advanced(
-        self, entries: dict[int, Position], messages: list[Any], numbers: Int32s
+        self, entries: dict[int, Position], messages: pa.Table, numbers: Int32s
     ) -> tuple[dict[int, Position], dict[int, int]]:
-        """The entries after these messages, and how many each partition has among them."""
+        """The entries after the messages that `numbers` covers, and each partition's count."""
         entries, counts = dict(entries), np.bincount(numbers)
         rows = np.zeros(len(counts), np.int64)
         np.maximum.at(rows, numbers, np.arange(len(numbers)))
         taken = {number: int(counts[number]) for number in np.flatnonzero(counts).tolist()}
         for number, count in taken.items():
-            last = last_of(self._readers[0].consumer, [messages[rows[number]]])
-            moved = {"offset": last.offset + 1, "last": list(last)}
+            last = [messages[name][rows[number]].as_py() for name in ("offset", "leader_epoch")]
+            moved = {"offset": last[0] + 1, "last": last}
             entries[number] = entries[number] | moved
             entries[number]["messages"] += count
         return entries, taken
