@@ -1,7 +1,8 @@
 """urnstream on Spark, against a plain applyInPandas job and against one process.
 
 Each reads the standard workload from Parquet. The Spark jobs are timed once with their rows
-computed and thrown away, which isolates the job, and once writing Parquet. Start-up is left out.
+computed and thrown away, which isolates the job, and once writing Parquet: ours both through
+Spark's writer, as the plain job does, and with `output`. Start-up is left out.
 """
 
 import argparse
@@ -37,6 +38,8 @@ def session(folder):
         "spark.ui.showConsoleProgress": "false",
         "spark.log.level": "ERROR",
         "spark.hadoop.parquet.enable.dictionary": "false",  # wasted on floats, for either job
+        # Any lower limit has Spark measure the batch after each row, for either job.
+        "spark.sql.execution.arrow.maxBytesPerBatch": 2**31 - 1,
         "spark.sql.shuffle.partitions": GROUPS,
         "spark.sql.execution.arrow.maxRecordsPerBatch": 50_000,
     }
@@ -99,6 +102,7 @@ def compare(spark, folder, count, sinks):
     replay(small, **columns, output=folder / "warm.parquet")
     for job in (ours, plain):
         write(job(spark.read.parquet(small)), folder / "warm")
+    ours(spark.read.parquet(small), output=folder / "warm-parts")
 
     print(f"{count:,} events, {CORES} cores")
     for sink in sinks:
@@ -114,6 +118,9 @@ def compare(spark, folder, count, sinks):
         print(f"  urnstream on Spark   {us:7.1f} s, {us / one:.1f} times one process", flush=True)
         them = seconds_of(write, plain(spark.read.parquet(path)), output)
         print(f"  plain applyInPandas  {them:7.1f} s, {them / us:.1f} times ours", flush=True)
+        if output:
+            us = seconds_of(ours, spark.read.parquet(path), output=folder / "parts")
+            print(f"  urnstream, `output`  {us:7.1f} s; the plain job takes {them / us:.1f} times")
     print(f"bytes for each event: {shuffled / count:.0f} shuffled, {written / count:.0f} written")
     return CORES * one / count, CORES * us / count
 

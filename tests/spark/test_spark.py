@@ -27,8 +27,9 @@ from urnstream.pipeline.config import gather
 
 pytest.importorskip("pyspark")
 
-from pyspark.errors import StreamingQueryException
+from pyspark.errors import PythonException, StreamingQueryException
 from pyspark.sql import SparkSession
+from pyspark.sql.functions import lit
 
 from urnstream.spark import forecasts
 from urnstream.spark.command import replay_on_spark
@@ -95,6 +96,31 @@ def test_a_backfill_goes_on_from_the_state_and_hands_it_over(spark, model, optio
     assert_same_rows(*(s.update_many(events[3000:], **options) for s in (saved, state)))
     with pytest.raises(UrnstreamError, match="already holds a state"):
         forecasts(frame, state, order_by="id", save_to="state", **options)
+
+
+def test_rows_that_the_tasks_write_are_those_that_spark_would_get(spark, tmp_path):
+    frame = shuffled(spark, numbered(stream(2000, keys=7)))
+    frame = frame.selectExpr("*", "timestamp_seconds(id) at", "array(id) tags", "id / 7.5BD price")
+    state, folder = DirichletState(LABELS[:2]), tmp_path / "the rows [1]"
+    job = {"order_by": "id", "time": "time", "keep": ["at", "tags", "price"], "groups": 3}
+    expected = forecasts(frame, state, **job).toArrow().sort_by("id")
+    assert 0 < expected["reject_reason"].null_count < len(expected)
+    assert forecasts(frame, state, output=folder, **job).toArrow().sort_by("id") == expected
+    assert sorted(os.listdir(folder)) == [f"part-0000{n}.parquet" for n in range(3)]
+    with pytest.raises(UrnstreamError, match="already exists"):
+        forecasts(frame, state, output=folder, **job)
+
+    forecasts(frame.limit(0), state, output="none", **job)
+    assert pq.read_table("none").column_names == expected.column_names
+    failing = frame.withColumn("time", lit("03/04/2020"))
+    with pytest.raises(PythonException, match=r"time.format"):
+        forecasts(failing, state, output="failed", **job)
+    assert sorted(os.listdir()) == ["none", folder.name]
+
+
+def test_catching_up_is_refused():
+    with pytest.raises(UrnstreamError, match="without --spark"):
+        replay_on_spark(gather({"inputs": "log.csv", "state": "s", "catch_up": True}), "local")
 
 
 def test_keys_of_other_types_meet_their_starting_counts(spark):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
@@ -42,12 +43,13 @@ def arranged(events: DataFrame, given: Assignment, state: DirichletState, groups
 
 def rows(events: DataFrame, given: Assignment, result: StructType) -> DataFrame:
     schema = to_arrow_schema(result, timezone="UTC")
+    return events.mapInArrow(partial(forecast, given, schema), result)
 
-    def forecast(batches: Batches) -> Iterator[pa.RecordBatch]:
-        for table in _counted(Task(given), given, batches):
-            yield from conformed(table, schema)
 
-    return events.mapInArrow(forecast, result)
+def forecast(given: Assignment, schema: pa.Schema, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """The rows and rejects of one group."""
+    for table in _counted(Task(given), given, batches):
+        yield from conformed(table, schema)
 
 
 def save(

@@ -30,7 +30,7 @@ from urnstream.pipeline.packing import unpack
 from urnstream.pipeline.recovery import Recovered, recover
 from urnstream.pipeline.rejects import NO_REJECTS
 from urnstream.pipeline.settings import Settings
-from urnstream.spark import parcels
+from urnstream.spark import parcels, parquet
 from urnstream.spark.parcels import packed, unpacked
 from urnstream.spark.spool import EVENTS_PER_PAGE, ORDER, Spool
 from urnstream.spark.task import Assignment, Task, require_independent_keys
@@ -74,6 +74,10 @@ def replay_on_spark(settings: Settings, master: str) -> None:
 
 def _require_possible(settings: Settings, adaptive: object, open: object) -> None:
     require_independent_keys(settings, adaptive)
+    if settings.catch_up:
+        raise UrnstreamError(
+            "--catch-up counts in one process. Run it once without --spark, and then leave it out."
+        )
     if open:
         raise UrnstreamError(
             "With --open a record's validity depends on the counts, which --spark keeps away from "
@@ -121,9 +125,10 @@ def _run(spark: SparkSession, opened: Recovered, spool: Spool, groups: int) -> I
     given = Assignment.of(job, state)
     pages = spool.accepted // EVENTS_PER_PAGE + 1
     work = partial(_work, given, pages if saves else None, wants_rows)
-    events = spark.read.parquet(spool.path.as_uri()).repartitionById(groups, "group")
+    events = spark.read.parquet(parquet.address(spool.path)).repartitionById(groups, "group")
     results = events.sortWithinPartitions("step").mapInArrow(work, "page long, parcel binary")
-    # A page is a partition, so the driver holds little at a time, and no sort samples the work.
+    # Each page of rows is a partition, so the driver holds one at a time. Spark's global sort
+    # would run the tasks twice, the first time to sample their output.
     results = results.repartitionById(pages + groups * saves, results["page"].cast("int"))
     for page, found in groupby(results.toLocalIterator(True), lambda row: row.page):
         if page >= pages:
@@ -133,12 +138,13 @@ def _run(spark: SparkSession, opened: Recovered, spool: Spool, groups: int) -> I
         rows = rows.take(np.argsort(rows.columns[-1].to_numpy(), kind="stable"))
         table = pa.table(rows.columns[:-1], schema=opened.job.layout.schema)
         opened.outputs.write(table, NO_REJECTS)
-    yield from Task(given).counts()  # none, but it gives an empty state its columns
+    yield from Task(given).counts()  # no keys, but a checkpoint without any needs the columns
 
 
 def _work(
     given: Assignment, counts_page: int | None, wants_rows: bool, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    """Count one group. Its final counts follow the rows, on page `counts_page` + the group."""
     task, group = Task(given), None
     for entry in chain.from_iterable(batch.to_pylist() for batch in batches):
         group = entry["group"]
@@ -164,7 +170,7 @@ def _commit_start(opened: Recovered, position: Position) -> None:
 
 def _finish(opened: Recovered, position: Position, counts: Iterator[bytes], counted: bool) -> None:
     """Commit, with counts that are never all in memory."""
-    first, write = next(counts), None  # by when every row has been written
+    first, write = next(counts), None  # `_run` writes every row before it gives any counts
     if store := opened.store:
         path = checkpoint.path_of(store.folder, max([0, *checkpoint.numbers_in(store.folder)]) + 1)
         write = partial(parcels.write_checkpoint, path, parcels=chain([first], counts))

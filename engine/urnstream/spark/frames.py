@@ -10,12 +10,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
-from urnstream.base.durable import location
+from urnstream.base.durable import local_path, location
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import TEXT
 from urnstream.pipeline.config import gather
 from urnstream.pipeline.job import table_job
-from urnstream.spark import batch, streaming
+from urnstream.spark import batch, parquet, streaming
 from urnstream.spark.task import Assignment, Task, require_independent_keys
 from urnstream.state.dirichlet import DirichletState
 
@@ -28,6 +28,7 @@ def forecasts(
     *,
     order_by: str | Sequence[str],
     save_to: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
     groups: int | None = None,
     **options: Any,
 ) -> DataFrame:
@@ -37,11 +38,16 @@ def forecasts(
     null except on the one row that stands for each bad record. `options` are those of
     `update_many`, and of quotes and odds. Keys are dealt into `groups`, each of which must fit in
     a task's memory. `save_to` names a new `--state` folder for the final counts, written at once.
+    `output` names a new folder to write the rows to at once, as Parquet, and they are read from it.
     """
     if groups is not None and not (type(groups) is int and groups > 0):
         raise UrnstreamError(f"groups is {quoted(groups)}. Give a whole number, from 1.")
     if save_to and events.isStreaming:
         raise UrnstreamError("A stream's counts live in Spark's checkpoint. Leave out save_to.")
+    if output and events.isStreaming:
+        raise UrnstreamError("A stream's rows go to a sink of Spark's. Leave out output.")
+    if (folder := local_path(output).resolve() if output else None) and folder.exists():
+        raise UrnstreamError(f"{folder} already exists. Give output a new folder.")
     if not (order := (order_by,) if isinstance(order_by, str) else tuple(order_by or ())):
         raise UrnstreamError("A DataFrame has no order of its own. Give columns in order_by.")
     for name in filter(options.get, ("explode", "derive", "where")):
@@ -62,9 +68,8 @@ def forecasts(
     Task(given).check(nothing)
 
     rejects = [pa.field(name, TEXT) for name in ("reject_text", "reject_reason")]
-    nullable = [
-        field.with_nullable(True) for field in (*job.layout.schema, *rejects)
-    ]  # as a reject's are
+    # A reject has nulls in place of a forecast.
+    nullable = [field.with_nullable(True) for field in (*job.layout.schema, *rejects)]
     result = from_arrow_schema(pa.schema(nullable), prefer_timestamp_ntz=True)
     if events.isStreaming:
         return streaming.rows(columns, given, state, groups or streaming.GROUPS, result)
@@ -72,7 +77,10 @@ def forecasts(
     arranged = batch.arranged(columns, given, state, groups)
     if save_to:
         batch.save(arranged, given, state, groups, location(save_to))
-    return batch.rows(arranged, given, result)
+    if not folder:
+        return batch.rows(arranged, given, result)
+    parquet.write(arranged, given, result, folder)
+    return events.sparkSession.read.schema(result).parquet(parquet.address(folder))
 
 
 def _column(events: DataFrame, name: str) -> Column:

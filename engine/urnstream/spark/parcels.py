@@ -1,4 +1,4 @@
-"""Keys are dealt into groups, and Arrow tables cross Spark's shuffle as opaque bytes."""
+"""Keys are dealt into groups. A parcel is an Arrow table as bytes, which Spark moves untouched."""
 
 import tempfile
 import zlib
@@ -22,7 +22,7 @@ from urnstream.checkpoints.format import Header
 from urnstream.model.settings import Model
 from urnstream.state.dirichlet import DirichletState
 
-_WITNESSES = 3
+_WITNESSES = 3  # events that must reach a time before it is believed, so one wrong date is not
 PARCELS = pa.schema({"group": pa.int32(), "parcel": pa.binary()})
 PARCELS_DDL = "group int, parcel binary"
 

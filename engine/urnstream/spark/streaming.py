@@ -41,7 +41,7 @@ def rows(
         for batch in batches:
             table = pa.table(batch).rename_columns(given.job.fields.names())
             keys = keys_of([contiguous(table[name]) for name in given.job.fields.key], len(table))
-            # Group 0 hears of every batch, so that it can notice a change in the number of groups.
+            # Group 0 gets a parcel from every batch, so it always checks the number of groups.
             parts = {0: table[:0]} | dict(parcels.split(table, parcels.groups_of(keys, groups)))
             yield pa.record_batch([[*parts], [*map(packed, parts.values())]], parcels.PARCELS)
 

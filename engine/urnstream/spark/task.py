@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark import TaskContext
 
 from urnstream.base.arrays import NO_TIME, Int64s, contiguous
@@ -57,8 +58,8 @@ class Assignment:
 
     job: Job
     model: Model
-    held: bool
-    """Whether the starting counts have had times, and so hold a snapshot for ties."""
+    timed: bool
+    """Whether the starting counts have had times, which gives their records more columns."""
     order: tuple[str, ...] = ()
     live: bool = False
 
@@ -74,7 +75,8 @@ class Task:
         self._given, self._job, self.table = given, given.job, KeyTable(given.model)
         self.times: deque[Int64s] = deque(maxlen=None if given.live else 0)
         """For a stream, those of the events that were counted."""
-        self.table.drop_by(NO_TIME)  # a group's order says too little of how far the stream has got
+        # No key is dropped by the group's own times, which may be far ahead of other keys' events.
+        self.table.drop_by(NO_TIME)
 
     def restore(self, parcel: bytes, model: Model | None = None) -> None:
         """Take records that were kept under `model`, by default the job's."""
@@ -111,7 +113,8 @@ class Task:
         """Tables of rows and of rejects. A record with no place in the order is a reject."""
         for name in self._given.order:
             if table[name].null_count:
-                bad, table = table.filter(table[name].is_null()), _present(table, name)
+                missing = table[name].is_null()
+                bad, table = table.filter(missing), table.filter(pc.invert(missing))
                 reason = f"{quoted(name)} is missing, so the record has no place in the order."
                 yield self._rejects(_valid_text(bad)[0], dict.fromkeys(range(len(bad)), reason))
         if len(table):
@@ -122,7 +125,7 @@ class Task:
 
     def counts(self) -> Iterator[bytes]:
         """The records in parcels."""
-        timed = self._given.held or self._job.fields.time is not None
+        timed = self._given.timed or self._job.fields.time is not None
         return map(packed, self.table.blocks(timed=timed))
 
     def _time_reader(self, table: pa.Table) -> TimeReader:
@@ -140,7 +143,8 @@ class Task:
         names = self._job.layout.schema.names[len(self._job.layout.schema) - len(keep) :]
         texts = [json.dumps(row, default=str, ensure_ascii=False) for row in bad.to_pylist()]
         kept = {name: bad[column] for name, column in zip(names, keep, strict=True)}
-        return pa.table(kept | {"reject_text": texts, "reject_reason": _by_row(problems)})
+        reasons = [problems[row] for row in sorted(problems)]
+        return pa.table(kept | {"reject_text": texts, "reject_reason": reasons})
 
 
 def keys_of(parts: Sequence[pa.Array], rows: int) -> pa.Array:
@@ -148,14 +152,6 @@ def keys_of(parts: Sequence[pa.Array], rows: int) -> pa.Array:
     if not parts:
         return pa.repeat(pa.scalar(SINGLE_KEY, TEXT), rows)
     return joined([as_text(part, "The key") for part in parts])
-
-
-def _present(table: pa.Table, name: str) -> pa.Table:
-    return table.filter(table[name].is_valid())
-
-
-def _by_row(problems: dict[int, str]) -> list[str]:
-    return [problems[row] for row in sorted(problems)]
 
 
 def _valid_text(table: pa.Table) -> tuple[pa.Table, dict[int, str]]:
