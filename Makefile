@@ -20,9 +20,10 @@ kafka-demo: .venv/.installed-dev
 	$(BIN)/python tools/kafka_demo.py --port $(PORT)
 
 # The tests on a bucket use the SeaweedFS of `make seaweedfs`, if they find no other server.
+# Three workers suit two cores, since the one with the Kafka tests mostly waits.
 test: export PATH := $(PATH):$(CURDIR)/$(SEAWEEDFS)/bin
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 
 seaweedfs: $(SEAWEEDFS)/bin/weed
 

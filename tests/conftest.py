@@ -1,8 +1,12 @@
 import socket
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("support")
+
+TESTS = Path(__file__).parent
+SLOW_FOLDERS = ["kafka", "state", "objects", "spark"]
 
 
 @pytest.fixture(autouse=True)
@@ -38,9 +42,12 @@ def nowhere():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # One worker takes all the tests that need a broker or a bucket, so that only one is started.
+    """One worker takes a whole folder, so that its servers start and its kernels compile once.
+
+    The slow folders begin first, so that the workers end together.
+    """
     for item in items:
-        if "_first_broker" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("kafka"))
-        elif item.path.parent.name == "objects":
-            item.add_marker(pytest.mark.xdist_group("objects"))
+        if item.path.parent.parent == TESTS:
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+    places = {TESTS / folder: place for place, folder in enumerate(SLOW_FOLDERS)}
+    items.sort(key=lambda item: places.get(item.path.parent, len(places)))

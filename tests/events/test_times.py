@@ -179,7 +179,7 @@ def test_web_servers_time_stamps(pattern, monkeypatch):
 
 @pytest.mark.parametrize("number", [20200101, np.int32(20200101), 20200101.0, 202001011200])
 def test_a_programs_number_that_spells_a_date_is_refused(number):
-    state = DirichletState(["x"], half_life="1d")
+    state = DirichletState([*"xyz"], half_life="1d")
     table = {"key": ["a"], "outcome": ["x"], "t": [number]}
     for call in (
         lambda: state.update("a", "x", time=number),
@@ -197,7 +197,7 @@ def test_a_programs_number_that_spells_a_date_is_refused(number):
 @pytest.mark.parametrize("column", [list, pd.Series, pd.Categorical])
 def test_a_period_is_the_time_at_which_it_starts(column):
     periods = [pd.Period("2020-01"), pd.Period("2020-02")]
-    one, many = (DirichletState(["x", "y"], half_life="31d") for _ in range(2))
+    one, many = (DirichletState([*"xyz"], half_life="31d") for _ in range(2))
     rows = many.update_many({"key": [*"aa"], "outcome": [*"xx"], "t": column(periods)}, time="t")
     assert [t.replace(tzinfo=None) for t in rows["time"].to_pylist()] == [
         datetime(2020, month, 1) for month in (1, 2)

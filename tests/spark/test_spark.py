@@ -34,7 +34,6 @@ from pyspark.sql.functions import lit
 from urnstream.spark import forecasts
 from urnstream.spark.command import replay_on_spark
 
-pytestmark = pytest.mark.xdist_group("spark")
 REJECT_COLUMNS = ["reject_text", "reject_reason"]
 
 
