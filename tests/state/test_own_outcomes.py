@@ -148,7 +148,7 @@ def test_memory_and_checkpoints_level_off_on_endless_new_keys():
 def test_an_expired_market_stays_listed():
     state = DirichletState(markets=MARKETS, expire="1h")
     state.update("vote", "Ann", time=START)
-    for _ in range(3):
+    for _ in range(40):  # enough to show that the date is right
         state.update("match", "H", time=START + 7200)
     state.sweep()
     assert shares(state.predict("vote"))["Ann"] == 0.4

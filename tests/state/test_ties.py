@@ -59,3 +59,30 @@ def test_the_alarm_stands_as_it_did_before_the_event(time):
     for name, start in (("alarm_log_factor", 0), ("alarm_p", 1)):
         expected = np.r_[start, after[name]][stamps.searchsorted(stamps)]
         assert before[name].to_pylist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"half_life": "1h"}, {"window": 9}, {"open": True}], ids=str
+)
+@pytest.mark.parametrize(
+    "times", [[100, 101, 100], [100, 101, 102, 100, 102], [*range(200, 100, -1)]], ids=len
+)
+def test_a_late_event_sees_neither_its_tie_nor_a_later_one(settings, times):
+    def forecasts(outcomes):
+        events = {"key": ["k"] * len(times), "outcome": outcomes, "time": NOW + np.array(times)}
+        rows = DirichletState(LABELS, **settings).update_many(
+            events, time="time", emit="before", layout="long"
+        )
+        return rows["p"].to_numpy().reshape(len(times), -1)
+
+    plain = forecasts(["H"] * len(times))
+    for row, time in enumerate(times):
+        changed = forecasts(["H" if other < time else "A" for other in times])
+        assert changed[row].tolist() == plain[row].tolist()
+
+
+def test_a_late_event_keeps_all_the_history_that_is_known_to_be_earlier():
+    times = START + np.array([1, 2, 4, 3, 3, 4, 2, 5])
+    events = {"key": ["k"] * 8, "outcome": ["H"] * 8, "time": times}
+    rows = DirichletState(LABELS).update_many(events, time="time", emit="before")
+    assert rows["n"].to_pylist() == [0, 1, 2, 2, 2, 2, 0, 7]

@@ -68,7 +68,7 @@ def _count(
     own, asked = records.model.markets, len(events.kinds) > 0
     common = not (wanted.before or asked or events.weights.ndim > 1)
     kernel = records.kernel(loops.count_events, "common" if common else "any")
-    spare = np.empty(records.width(2 * records.most_outcomes)) if asked else _NO_FLOATS
+    spare = _NO_FLOATS if common else np.empty(records.width(2 * records.most_outcomes))
     while rows := len(slots):
         cells = rows * records.most_outcomes
         cells = min(_CELLS_PER_PIECE, cells) if own else cells

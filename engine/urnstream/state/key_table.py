@@ -244,7 +244,7 @@ class KeyTable:
         self.model.require_same_counting(model)
         records = self.records
         records.reserve(keys)
-        records.stream = np.array(shared.clocks or watermark.fresh(shared.clock), np.int64)
+        records.stream = watermark.restored(shared.clocks, shared.clock)
         records.stages.shared = {name: _floats(bits) for name, bits in shared.stages.items()}
         if records.pool is not None:
             numbers = record_rows.converted_pool(_floats(shared.pool), model, self.model)

@@ -49,6 +49,7 @@ def merge(records: Records, other: Records) -> None:
     if other.stream[watermark.WATERMARK] > records.stream[watermark.WATERMARK]:
         stream = watermark.fresh(other.stream[watermark.WATERMARK])
         stream[watermark.DROP_LINE] = records.stream[watermark.DROP_LINE]
+        stream[watermark.CONFIRMED] = max(records.expiry_time(), other.expiry_time())
         records.stream = stream
 
 

@@ -223,7 +223,8 @@ class Records:
         return np.asarray(self.data[starts + dispersion.ODDS] >= dispersion.THRESHOLD)
 
     def expiry_time(self) -> int:
-        return int(self.stream[[watermark.WATERMARK, watermark.DROP_LINE]].max())
+        confirmed = self.stream[[watermark.WATERMARK, watermark.CONFIRMED]].min()
+        return int(max(confirmed, self.stream[watermark.DROP_LINE]))
 
     def _idle(self, seq: Floats, seen: Floats, now: int) -> NDArray[np.bool_]:
         """Whether records with these fields have expired, as the kernels judge it."""

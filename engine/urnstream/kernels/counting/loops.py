@@ -153,7 +153,7 @@ def count_events(
         )
         steps.take(
             *(record, snapshot, LAYOUT, k, prior, parameters, pool, queues, counters, location),
-            *(event, TIMED, scratch, before, row),
+            *(event, TIMED, scratch, spare, before, row),
         )
         if len(after.seq):
             horizon = parameters[HORIZON]
@@ -222,7 +222,7 @@ def count_event(
         counters[COUNTERS + watermark.PARTITIONED] = 0
         steps.take(
             *(record, snapshot, LAYOUT, k, prior, parameters, pool, queues, counters, location),
-            *(Event(outcome, weight, prior, time, 0, True), TIMED, scratch, None, 0),
+            *(Event(outcome, weight, prior, time, 0, True), TIMED, scratch, scratch, None, 0),
         )
     p, a, b = (
         part(scratch, len(scratch) - 3 * size, size),

@@ -128,8 +128,10 @@ def _keep_time(
     stream = counters[COUNTERS:]
     watermark.advance(stream, event.partition, event.time)
     if timed is not None:
+        if parameters[IDLE_NANOSECONDS]:
+            watermark.confirm(stream, event.time, parameters[IDLE_NANOSECONDS])
         if record[SEQ] == 0:
-            watermark.note_new_key(stream)
+            watermark.note_new_key(stream, parameters[IDLE_NANOSECONDS])
         if leaps.settle(record, layout, k, parameters, queues, counters, event) != leaps.WENT_ON:
             held[ties.RUN] = 0
             if location is not None and location[STATUS] == UNLISTED:
@@ -260,6 +262,7 @@ def take(
     event: Any,
     timed: bool | None,
     scratch: Floats,
+    spare: Floats,
     before: Any,
     row: int,
 ) -> None:
@@ -267,7 +270,7 @@ def take(
 
     `held` is the record's snapshot from before its latest timestamp, and is used only with times.
     `timed` is None unless forgetting or expiry runs on time. For an event that is not counted, pass
-    a copy of the record.
+    a copy of the record. `spare` is room for one more, and is needed only with `before`.
     """
     time = event.time
     if timed is not None and is_dropped(record, parameters, counters):
@@ -288,6 +291,9 @@ def take(
         shown = held if time != NO_TIME and ties.sees_snapshot(held, time) else record
         shown = shown if event.counted or record[SEQ] else record
         own = prior if location is None else part(shown, extent(layout.prior, k)[0], len(prior))
+        if event.counted and time != NO_TIME and ties.is_too_late(held, time):
+            shown = part(spare, 0, len(record))  # only the prior is sure to be free of later events
+            clear(shown)
         forecasting.write_forecast(
             shown, layout, k, own, parameters, pool, time, parameters[HORIZON], scratch, before, row
         )

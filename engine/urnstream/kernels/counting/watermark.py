@@ -7,6 +7,10 @@ No forecast depends on the watermark. It says which keys are stale or have expir
 the DROP_LINE which may be taken out of memory. A key that is dropped cannot be brought back by a
 late event, so that line is cautious: it stays put until there are enough keys to matter, and
 then follows the lowest watermark of each stretch of new keys.
+
+A leap that is longer than the span of expiry would expire every key at once, and a few wrong dates
+look just like it. So expiry goes by the CONFIRMED watermark, which follows such a leap only once
+PATIENCE events have made it too. The drop line waits until the stream has run on for a whole span.
 """
 
 from collections.abc import Sequence
@@ -18,7 +22,9 @@ from urnstream.kernels.counting.layout import exceeds
 from urnstream.kernels.counting.ties import PATIENCE
 from urnstream.kernels.runtime.jit import inlined
 
-WATERMARK, DROP_LINE, LOWEST, NEW_KEYS, STRAYS, TOLERANCE, PARTITIONED, FIELDS = range(8)
+WATERMARK, DROP_LINE, LOWEST, NEW_KEYS, STRAYS, TOLERANCE, PARTITIONED = range(7)
+# LEAPERS counts the events that are a span past CONFIRMED. LEAPT_TO is where the last leap ended.
+CONFIRMED, LEAPERS, LEAPT_TO, FIELDS = range(7, 11)
 # Then, for each partition: its clock, its last two times, how many events in a row were behind
 # the clock, and whether it holds the watermark back.
 NOW, LAST, SECOND_LAST, BEHIND, HOLDS, PARTITION_FIELDS = range(6)
@@ -30,9 +36,16 @@ _KEYS_PER_STRETCH = 32
 def fresh(time: int = NO_TIME) -> Int64s:
     """The fields of a stream with one partition, which stands at `time`."""
     stream = np.zeros(FIELDS + PARTITION_FIELDS, np.int64)
-    stream[[DROP_LINE, LOWEST]] = NO_TIME
+    stream[[DROP_LINE, LOWEST, LEAPT_TO]] = NO_TIME
+    stream[CONFIRMED] = np.iinfo(np.int64).max  # so that it holds nothing back
     stream[[WATERMARK, FIELDS + NOW, FIELDS + LAST, FIELDS + SECOND_LAST]] = time
     return stream
+
+
+def restored(saved: Sequence[int], time: int) -> Int64s:
+    """From a checkpoint, which may have only the watermark's time."""
+    whole = len(saved) > FIELDS and (len(saved) - FIELDS) % PARTITION_FIELDS == 0
+    return np.array(saved, np.int64) if whole else fresh(time)
 
 
 def with_partitions(stream: Int64s, count: int) -> Int64s:
@@ -67,7 +80,7 @@ def advance(stream: Int64s, partition: int, time: int) -> None:
     stream[STRAYS] += (
         second_last != NO_TIME
         and exceeds(max(now, time), last, tolerance)
-        and (exceeds(second_last, last, tolerance))
+        and exceeds(second_last, last, tolerance)
     )
     stream[at + BEHIND] = stream[at + BEHIND] + 1 if time < now else 0
     if stream[at + BEHIND] == PATIENCE:
@@ -84,16 +97,37 @@ def advance(stream: Int64s, partition: int, time: int) -> None:
 
 
 @inlined
-def note_new_key(stream: Int64s) -> None:
+def confirm(stream: Int64s, time: int, span: float) -> None:
+    """Follow the watermark after an event at `time`, where keys expire after `span`."""
+    was, now = stream[CONFIRMED], stream[WATERMARK]
+    if exceeds(was, now, span):
+        stream[LEAPERS] += exceeds(was, time, span)
+        if stream[LEAPERS] < PATIENCE:
+            return
+        _move_drop_line(stream)  # or a stream that comes in short bursts would never free memory
+        stream[LEAPT_TO] = now
+    elif exceeds(now, was, span):
+        stream[LEAPT_TO] = NO_TIME
+    stream[CONFIRMED], stream[LEAPERS] = now, 0
+
+
+@inlined
+def _move_drop_line(stream: Int64s) -> None:
+    if stream[NEW_KEYS] > KEYS_BEFORE_DROPPING:
+        stream[DROP_LINE] = max(stream[DROP_LINE], stream[LOWEST])
+
+
+@inlined
+def note_new_key(stream: Int64s, span: float) -> None:
     """The line moves by the count of keys, so rows do not depend on when memory is freed."""
     stream[NEW_KEYS] += 1
     if stream[NEW_KEYS] % _KEYS_PER_STRETCH == 0:
-        if stream[NEW_KEYS] > KEYS_BEFORE_DROPPING:
-            stream[DROP_LINE] = max(stream[DROP_LINE], stream[LOWEST])
-        stream[LOWEST] = stream[WATERMARK]
+        if stream[LEAPT_TO] == NO_TIME or exceeds(stream[LEAPT_TO], stream[LOWEST], span):
+            _move_drop_line(stream)
+        stream[LOWEST] = min(stream[WATERMARK], stream[CONFIRMED])
 
 
 @inlined
 def expiry_time(stream: Int64s) -> int:
     """Keys that are idle at this time have expired, though they may still be in memory."""
-    return int(max(stream[WATERMARK], stream[DROP_LINE]))
+    return int(max(min(stream[WATERMARK], stream[CONFIRMED]), stream[DROP_LINE]))

@@ -1,0 +1,62 @@
+"""Wrong dates on some keys expire no others, and a real pause still does."""
+
+import io
+
+import numpy as np
+import pytest
+
+from support import LABELS, START
+from urnstream import DirichletState
+
+DAY, YEAR = 86_400, 31_536_000
+
+
+def count(state, name, keys, start, seconds=1):
+    """One event for each of so many keys."""
+    events = {"key": [f"{name}{i}" for i in range(keys)], "outcome": ["H"] * keys}
+    times = START + start + seconds * np.arange(keys)
+    return state.update_many(events | {"t": times}, time="t")["seq"].to_pylist()
+
+
+def reloaded(state):
+    state.save(file := io.BytesIO())
+    return DirichletState.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize("junk", [3, 30])
+def test_junk_dates_at_the_end_hide_no_key(junk):
+    state = DirichletState(LABELS, expire="1d")
+    count(state, "real", 5, 0)
+    count(state, "junk", junk, 3 * YEAR)
+    merged = DirichletState(LABELS, expire="1d")
+    merged.merge(state)
+    for each in (state, reloaded(state), merged):
+        assert [each.predict(f"real{i}").seq for i in range(5)] == [1] * 5
+        assert len(each.predict_many()) == len(each) == 5 + junk
+
+
+@pytest.mark.parametrize(("real", "junk"), [(50, 20_000), (5000, 100)])
+def test_many_keys_dated_far_ahead_cost_the_others_nothing(real, junk):
+    state = DirichletState(LABELS, expire="1d")
+    count(state, "real", real, 0)
+    count(state, "junk", junk, 3 * YEAR)
+    state = reloaded(state)
+    assert count(state, "real", real, real) == [2] * real
+
+
+def test_a_real_pause_expires_keys_and_a_span_later_frees_them():
+    state = DirichletState(LABELS, expire="1d")
+    count(state, "old", 5000, 0)
+    count(state, "new", 40, YEAR)
+    assert len(state) == 40
+    count(state, "later", 200, YEAR + 60, seconds=DAY // 100)
+    state.sweep()
+    assert len(state.table) < 200
+
+
+def test_short_bursts_of_new_keys_do_not_pile_up():
+    state = DirichletState(LABELS, expire="1h")
+    for day in range(20):
+        count(state, f"{day}-", 1000, day * DAY)
+    state.sweep()
+    assert (len(state), len(state.table)) == (1000, 2000)
