@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 
 from urnstream import DirichletState, UrnstreamError, run
 from urnstream.cli.main import app
-from urnstream.cli.serving import MESSAGES
+from urnstream.cli.messages import MESSAGES
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("urnstream"))

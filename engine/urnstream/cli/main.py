@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from urnstream.base.durable import location
 from urnstream.base.errors import UrnstreamError, listed
 from urnstream.cli import quality, serving
+from urnstream.cli.messages import MESSAGES, LogFormat, LogFormatOption
 from urnstream.cli.options import (
     Assignments,
     Config,
@@ -55,7 +56,7 @@ def replay(
     spark: Annotated[
         str | None, typer.Option(metavar="MASTER", help="Replay on Spark, as in local or yarn.")
     ] = None,
-    log_format: serving.LogFormatOption = serving.LogFormat.text,
+    log_format: LogFormatOption = LogFormat.text,
     **flags: Any,
 ) -> None:
     """Read a log to its end, and write a forecast for every event.
@@ -64,7 +65,7 @@ def replay(
 
     Example: urnstream replay log.csv --key market --outcome result -o forecasts.parquet
     """
-    serving.MESSAGES.style = log_format
+    MESSAGES.style = log_format
     settings = settings_from(inputs, config, assignments, flags)
     if settings.output is None and not sys.stdout.isatty():
         settings = replace(settings, output="-")
@@ -89,14 +90,14 @@ def run(
         typer.Option(metavar="PORT", min=0, max=65535, help="Serve forecasts, metrics and a page."),
     ] = None,
     host: serving.Host = None,
-    log_format: serving.LogFormatOption = serving.LogFormat.text,
+    log_format: LogFormatOption = LogFormat.text,
     **flags: Any,
 ) -> None:
     """Follow a live source until stopped, and write a forecast after each event.
 
     Example: urnstream run kafka://localhost:9092/bets --key market --outcome won --outcomes y,n
     """
-    serving.MESSAGES.style = log_format
+    MESSAGES.style = log_format
     if host is not None and serve is None:
         raise UrnstreamError("--host needs --serve PORT. Give that too.")
     settings = settings_from([source] if source else None, config, assignments, flags)
@@ -111,7 +112,7 @@ def _drive(
     from urnstream.pipeline.loop import Summary, drive
 
     startup.prepare()
-    for_people = serving.MESSAGES.style is serving.LogFormat.text
+    for_people = MESSAGES.style is LogFormat.text
     with stop_on_signal() as stop, ExitStack() as stack:
         watchers = [] if port is None else [stack.enter_context(serving.live(host, port))]
         watchers += [stack.enter_context(display.progress(settings))] if for_people else []
@@ -164,7 +165,7 @@ def predict(
     Example: urnstream predict state Arsenal --odds 1.5,4.2,7 --quotes
     """
     from urnstream.checkpoints.format import open_newest, read_header
-    from urnstream.cli import display, startup
+    from urnstream.cli import startup, tables
     from urnstream.events.context import parse_pairs
     from urnstream.pipeline.asking import signals_for
     from urnstream.pipeline.outputs import write_once
@@ -178,10 +179,10 @@ def predict(
     startup.prepare()
     loaded = DirichletState.load(path, intervals=intervals)
     if unseen := [key for key in keys or () if key not in loaded]:
-        known = listed(display.busiest_keys(loaded, 3))
+        known = listed(tables.busiest_keys(loaded, 3))
         log.warning("Not seen, so given the prior: %s. Keys look like %s.", listed(unseen), known)
     values = parse_pairs(context or ())
-    display.warn_of_context(loaded, keys or display.busiest_keys(loaded, 1), values or {})
+    tables.warn_of_context(loaded, keys or tables.busiest_keys(loaded, 1), values or {})
     for_people = sys.stdout.isatty() and not (output or output_format)
     asked = (horizon, level) if intervals else (None, None)
     if any(value is not None for value in flags.values()):
@@ -189,7 +190,7 @@ def predict(
         job = open_newest(path, read_header).job
         rows = signals_for(loaded.table, job, keys or None, given, *asked, at, values)
         if for_people:
-            display.show_tables([("", display.signal_lines(rows))])
+            tables.show_tables([("", tables.signal_lines(rows))])
         else:
             write_once(rows, output or "-", gather({"output_format": output_format}))
     elif not for_people:
@@ -199,8 +200,8 @@ def predict(
         write_once(forecasts, output or "-", gather({"output_format": output_format}))
     else:
         shown = keys or loaded.keys()
-        display.show_forecasts(
-            display.stdout, loaded, shown, horizon, level, at, top=top, context=values
+        tables.show_forecasts(
+            tables.stdout, loaded, shown, horizon, level, at, top=top, context=values
         )
 
 
@@ -237,7 +238,7 @@ def main() -> None:
     if named := commands.get("".join(sys.argv[1:2])):
         app.registered_commands = [named]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused here, and they spin at start-up
-    log.addHandler(serving.MESSAGES)
+    log.addHandler(MESSAGES)
     log.setLevel(logging.INFO)
     try:
         app()

@@ -35,7 +35,7 @@ def evaluate(
 
     Example: urnstream evaluate log.csv --key market --outcome result --report report.html
     """
-    from urnstream.cli import display, startup
+    from urnstream.cli import display, startup, tables
     from urnstream.evaluation.scores import evaluate_with
 
     settings = settings_from(inputs, config, assignments, flags)
@@ -45,7 +45,7 @@ def evaluate(
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:
-        display.show_tables(result.tables(_SHOWN_KEYS))
+        tables.show_tables(result.tables(_SHOWN_KEYS))
     for note in result.notes:
         log.warning("%s", note)
     display.show_counts(result.summary)
@@ -78,7 +78,7 @@ def backtest(
 
     Example: urnstream backtest log.csv --key team --outcome result --odds H_odds,D_odds,A_odds
     """
-    from urnstream.cli import display, startup
+    from urnstream.cli import display, startup, tables
     from urnstream.evaluation import provenance
     from urnstream.evaluation.betting import backtest_with, with_quotes
 
@@ -89,8 +89,8 @@ def backtest(
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:
-        display.show_tables(result.tables())
-        display.stdout.print(result.question, result.headline)
+        tables.show_tables(result.tables())
+        tables.stdout.print(result.question, result.headline)
     for doubt in provenance.doubts(result.summary):
         log.warning("%s", doubt)
     display.show_counts(result.summary)

@@ -1,50 +1,25 @@
-"""What a service needs of the command line: the server, and logs that programs can read."""
+"""The server's two commands: `serve`, and `run --serve`."""
 
-import json
 import logging
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from enum import StrEnum
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from urnstream.base.durable import location
-from urnstream.base.errors import UrnstreamError, printable
+from urnstream.base.errors import UrnstreamError
+from urnstream.cli.messages import MESSAGES, LogFormat, LogFormatOption
 
 if TYPE_CHECKING:
     from urnstream.pipeline.loop import Summary
 
 
-class LogFormat(StrEnum):
-    text = "text"
-    json = "json"
-
-
-LogFormatOption = Annotated[LogFormat, typer.Option(help="Of messages on standard error.")]
 Host = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Default: 127.0.0.1. Others need URNSTREAM_TOKEN set."),
 ]
-
-
-class _Messages(logging.Handler):
-    style = LogFormat.text
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if self.style is LogFormat.text:
-            line = printable(self.format(record))
-        else:
-            time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-            level = record.levelname.lower()
-            line = json.dumps({"time": time, "level": level, "message": self.format(record)})
-        print(line, file=sys.stderr)
-
-
-MESSAGES = _Messages()
 
 
 def serve(
