@@ -25,6 +25,7 @@ from urnstream.pipeline.commit import Commits, Committer
 from urnstream.pipeline.config import gather
 from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
+from urnstream.pipeline.file_order import FileOrder
 from urnstream.pipeline.ordering import sorted_steps
 from urnstream.pipeline.recovery import Recovered, recover
 from urnstream.pipeline.requoting import Requoter
@@ -186,6 +187,7 @@ class _Loop:
         if sort := self._opened.job.settings.sort:
             read = partial(next, sorted_steps(read, state, limit), None)
         began, ahead, failure = time.monotonic(), None, None
+        order = None if sort or self._follow or self._take else FileOrder(state)
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
         while not failure and (ahead or not stop.is_set()):
             step = ahead.result() if ahead else read()
@@ -200,6 +202,8 @@ class _Loop:
                 if busy and not (own or failure or stop.is_set())
                 else None
             )
+            if order:
+                order.see(step)
             self._process(step, busy)
             if self._requoter and (requotes := self._requoter.due()):
                 self._watch(summary)  # before the batch's rows give way to these
@@ -219,6 +223,8 @@ class _Loop:
             return summary  # no position in the input stands for part of the sorted events
         if summary.finished:
             require_fit(state.stages)
+            if order:
+                order.require_none_left_out()
         if self._check_inventory_at < math.inf:
             self._opened.job.stages.report_unmatched(state)
         if (

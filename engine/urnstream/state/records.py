@@ -17,6 +17,7 @@ from urnstream.kernels.counting import (
     dispersion,
     forecasting,
     layout,
+    leaps,
     loops,
     sections,
     watermark,
@@ -221,6 +222,22 @@ class Records:
         locations, (start, per_outcome, *_) = self.locations_of(slots), self.layout.evidence
         starts = locations[:, START] + start + per_outcome * locations[:, ROOM]
         return np.asarray(self.data[starts + dispersion.ODDS] >= dispersion.THRESHOLD)
+
+    @property
+    def leap_nanoseconds(self) -> float:
+        """The longest step in a key's time that is not doubted, or 0 if none is."""
+        return float(self.parameters[layout.LEAP_NANOSECONDS])
+
+    def leap_times(self, *, overruled: bool) -> Int64s:
+        """The dates that keys have in doubt, or else those that they have left out as wrong."""
+        locations, (start, per_outcome, *_) = (
+            self.locations_of(np.arange(len(self))),
+            self.layout.leap,
+        )
+        starts = locations[:, START] + start + per_outcome * locations[:, ROOM]
+        votes = self.data[starts + leaps.VOTES]
+        chosen = starts[votes == leaps.PARKED if overruled else votes > 0]
+        return np.asarray(self.data[chosen + leaps.TIME]).view(np.int64)
 
     def expiry_time(self) -> int:
         confirmed = self.stream[[watermark.WATERMARK, watermark.CONFIRMED]].min()
