@@ -33,10 +33,13 @@ class Follower:
         self._columns = list(dict.fromkeys(request.columns))
         self._tail: Tail | None = None
         self._finished: Tail | None = None
+        """The last file that was read to its end. Holding it open keeps its inode from reuse."""
         self._reader: TextReader | None = None
         self._key: str | None = None
         self._quiet: tuple[int, float] | None = None
-        self._unproven = False
+        """The size at which a rotated file has stayed, and since when."""
+        self._at_live_start = False
+        """No record of the live file has been read, so a truncation would not show."""
         self._place: Position = {}
         self._late: tuple[str, TextReader, Position] | None = None
         self._late_checked = 0.0
@@ -78,10 +81,10 @@ class Follower:
                 return idle(self._columns)
             if batch is None:
                 self._leave(finished=True)
-            elif self._unproven and self._overtaken():
+            elif self._at_live_start and self._overtaken():
                 self._drop_reader()
             elif len(batch.records):
-                self._unproven = False
+                self._at_live_start = False
                 return replace(batch, origin=self._file.name, progress=None)
             else:
                 self._watch_for_rotation()
@@ -122,8 +125,8 @@ class Follower:
         saved = self._succession.position
         if not (entry and self._reader and self._tail):
             return saved
-        known = self._key if self._key in self._succession.mark["keys"] else None
-        if known and saved[known]["bytes"] == entry["bytes"] and self._succession.mark["inode"]:
+        known = self._key if self._key in self._succession.cursor["keys"] else None
+        if known and saved[known]["bytes"] == entry["bytes"] and self._succession.cursor["inode"]:
             return saved
         header, status = self._reader.header, self._tail.status
         return self._succession.with_entry(
@@ -182,17 +185,17 @@ class Follower:
             return 0
         self._reader = TextReader(file, self._columns, self._tail, self._inherited_header())
         self._key, self._quiet = found.start.key, None
-        self._unproven = file.path == self._file.path and not found.start.entry
+        self._at_live_start = file.path == self._file.path and not found.start.entry
         return self._reader.open(found.start.entry)
 
     def _inherited_header(self) -> Header | None:
         """After a rotation, few writers repeat the header."""
-        header = self._succession.mark["header"]
+        header = self._succession.cursor["header"]
         return Header(header[0], header[1], 0) if header else None
 
     def _overtaken(self) -> bool:
         """Whether the file was filled, copied and emptied before a record of it was read."""
-        if not self._succession.news(self._succession.others()):
+        if not self._succession.unread(self._succession.others()):
             return False
         assert self._tail
         found = self._next().version
@@ -207,7 +210,7 @@ class Follower:
             self._quiet = tail.bytes_read, time.monotonic()
         elif time.monotonic() - self._quiet[1] >= QUIET_SECONDS:
             # Until a later file has content, the writer may still have this one open.
-            later = self._succession.news(self._succession.others())
+            later = self._succession.unread(self._succession.others())
             inode = tail.status.st_ino
             tail.ending = any(v and v.file.size and v.inode != inode for v in (live, *later))
 
@@ -216,11 +219,11 @@ class Follower:
         self._succession.save(self.position())
         assert tail
         if finished:
-            since = max(self._succession.mark["since"], tail.status.st_mtime_ns)
+            since = max(self._succession.cursor["since"], tail.status.st_mtime_ns)
             self._succession.note(done=True, since=since)
             self._tail, self._finished = self._finished, tail
             self._drop_reader()
-        elif self._succession.mark["done"]:
+        elif self._succession.cursor["done"]:
             self._drop_reader()
         else:
             self.close()  # the file that was finished earlier is no longer the one to go on from

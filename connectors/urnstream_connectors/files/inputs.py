@@ -62,7 +62,7 @@ def find_inputs(request: SourceRequest, downloads: Downloads | None = None) -> l
     named, downloads = _input_maker(request), downloads or Downloads()
     on_disk = [path for path in request.written if isinstance(path, Path)]
     written = {_identity(path.stat()): path for path in on_disk if path.exists()}
-    # The state may lie in a folder that is read. An output may not, and has a format's extension.
+    # A state folder among the inputs is skipped. Unlike an output, its name gives no format.
     state = {path.resolve() for path in request.written if not _format(path.name)}
     listings = {target: listing(target) for target in request.targets if is_object(target)}
     inputs: dict[object, Input] = {}
@@ -131,7 +131,7 @@ def is_encoding(name: str) -> bool:
 
 
 def _input_maker(request: SourceRequest) -> Callable[[str], Input]:
-    """What gives the input of a name, as yet without a size."""
+    """A function from a name to its `Input`, whose size the caller fills in."""
     form = _named_format(request)
 
     def from_state(name: str) -> str | None:

@@ -24,9 +24,9 @@ from urnstream_connectors.files.streams import Blocks, Stream
 from urnstream_connectors.files.text_reader import TextReader
 
 RECENT_FILES = 32
-"""Older ones keep only what recognises an exact copy."""
-_HISTORY_FILES = 8
-_COPYING_NS = 5 * 10**9
+"""How many files are watched for late lines. Older entries keep only what shows an exact copy."""
+_HISTORY_FILES = 8  # of those from before the first run, the newest are remembered by their heads
+_COPYING_NS = 5 * 10**9  # the longest that a truncation is taken to follow its copy
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,16 @@ class Next:
 
 
 class Succession:
-    """Orders the files. The ledger says which is which, and keeps an entry for the name too.
+    """Puts the files in order. The ledger says which is which.
 
-    That one lists the `keys` of the last files read. Of the newest it has the `inode`, the time
-    `since` which a change is news, and whether it is `done`: rotated, and read to its end.
+    Beside an entry for each file, the position has a `cursor` for the followed name:
+
+        keys      the entries of the last files that were read, oldest first
+        inode     that of the last one
+        since     when the last one was last changed
+        done      whether it has been rotated, and read to its end
+        header    its CSV header
+        history   hashes of the heads of files that were rotated before the first run
     """
 
     def __init__(self, file: Input, written: Sequence[Location], position: Position | None) -> None:
@@ -49,23 +55,25 @@ class Succession:
         self._ledger = Ledger(relocated(position, [file]), _reader)
         self._seen: set[Version] = set()
         own = [key for key, entry in self.position.items() if entry["path"] == file.path]
-        marks = [key for key in own if key.startswith(FOLLOWED)]
+        cursors = [key for key in own if key.startswith(FOLLOWED)]
         own.sort(key=lambda key: "replaced" not in self.position[key])
-        self._key = marks[-1] if marks else FOLLOWED + digest(f"{file}{time.time_ns()}".encode())
-        if not marks:
+        self._key = (
+            cursors[-1] if cursors else FOLLOWED + digest(f"{file}{time.time_ns()}".encode())
+        )
+        if not cursors:
             live, others = version(file), beside(file, (), written)
             # What was rotated before the first run is history, which is for a replay to read.
             times = [v.modified_ns for v in (live, *others) if v]
             stamp = self.position[own[-1]].get("stamp") if own else None
             since = int(stamp.split(":")[2]) if stamp else max(times, default=0)
             inode = live.inode if live and not own else 0
-            mark = {"keys": own[-1:], "inode": inode, "since": since, "done": not own}
+            cursor = {"keys": own[-1:], "inode": inode, "since": since, "done": not own}
             old = [
                 v for v in others if is_rotated(v.file.path, file.path) and v.modified_ns <= since
             ]
             # Compressing one of them later may give it a new time.
             history = [_head(v) for v in sorted(old, key=lambda v: -v.modified_ns)[:_HISTORY_FILES]]
-            self.position[self._key] = mark | {
+            self.position[self._key] = cursor | {
                 "path": file.path,
                 "from_state": file.from_state,
                 "header": None,
@@ -80,25 +88,25 @@ class Succession:
         self._ledger.update(position, position[self._key]["keys"])
 
     @property
-    def mark(self) -> Entry:
-        mark: Entry = self.position[self._key]
-        return mark
+    def cursor(self) -> Entry:
+        cursor: Entry = self.position[self._key]
+        return cursor
 
     def note(self, **details: object) -> None:
-        self.save(self.position | {self._key: self.mark | details})
+        self.save(self.position | {self._key: self.cursor | details})
 
     def with_entry(self, key: str | None, entry: Entry, **details: object) -> Position:
         """The position once the file being read has this entry."""
         key, position = self._ledger.with_entry(key, entry | {"path": self._file.path})
-        keys = [*(other for other in self.mark["keys"] if other != key), key]
-        mark = self.mark | details | {"keys": keys[-RECENT_FILES:], "done": False}
+        keys = [*(other for other in self.cursor["keys"] if other != key), key]
+        cursor = self.cursor | details | {"keys": keys[-RECENT_FILES:], "done": False}
         for old in keys[:-RECENT_FILES]:
             position[old] = position[old] | {"opening": "", "last": "", "first_values": None}
-        return position | {self._key: mark}
+        return position | {self._key: cursor}
 
     def late(self, quiet_ns: int, inode: int, key: str | None) -> Next | None:
         """A file that was left earlier and has changed since, other than the one being read."""
-        keys = self.mark["keys"] if self.mark["done"] else self.mark["keys"][:-1]
+        keys = self.cursor["keys"] if self.cursor["done"] else self.cursor["keys"][:-1]
         entries = [self.position[earlier] for earlier in keys]
         left = {(entry.get("modified"), entry.get("size")) for entry in entries}
         inodes = [entry["inode"] for entry in entries if "inode" in entry]
@@ -107,64 +115,70 @@ class Succession:
             settled = abs(time.time_ns() - other.modified_ns) >= quiet_ns
             if changed and settled and other.inode != inode:
                 self._seen.add(other)
-                sure = [*filter(_is_sure, self._matches(other, self.mark["keys"]))]
+                sure = [*filter(_is_sure, self._matches(other, self.cursor["keys"]))]
                 if sure and sure[-1].key in keys and sure[-1].key != key:
                     return Next(other, Start(sure[-1].key, self._ledger.counted(sure[-1])))
         return None
 
     def others(self, *inodes: int) -> list[Version]:
-        return beside(self._file, {self.mark["inode"], *inodes}, self._written)
+        """The files that may once have had the followed name."""
+        return beside(self._file, {self.cursor["inode"], *inodes}, self._written)
 
     def next(self, finished: int = 0) -> Next:
         """`finished` is the inode of a file that was read to its end, and is still held open."""
-        live, others, mark = version(self._file), self.others(finished), self.mark
+        live, others, cursor = version(self._file), self.others(finished), self.cursor
         if last := next((other for other in others if other.inode == finished), None):
             return self._after(last, others, live)
         gap = None
-        if mark["keys"]:
-            key = mark["keys"][-1]
-            if holder := self._holder(key, others, None if mark["done"] else live):
+        if cursor["keys"]:
+            key = cursor["keys"][-1]
+            if holder := self._holder(key, others, None if cursor["done"] else live):
                 # It may have been rotated again since it was matched.
                 for match in self._matches(holder, [key]):
                     return Next(holder, Start(key, self._ledger.counted(match)))
                 return Next(None)
             entry = self.position[key]
-            if not mark["done"] and (copy := self._short_copy(entry, others)):
+            if not cursor["done"] and (copy := self._short_copy(entry, others)):
                 return self._after(copy, others, live)
-            if not mark["done"]:
+            if not cursor["done"]:
                 gap = (
                     f"{self._file.name} was replaced or cut short, and no file beside it begins "
                     f"with the {entry.get('lines', 0):,} lines that were read, so any lines "
                     "after those are lost"
                 )
-        if news := self.news(others):
-            first = min(news, key=lambda other: other.modified_ns)
-            news = [other for _, other in series(first, others, self._file) if other in news]
-        return self._first(news, live, gap)
+        if unread := self.unread(others):
+            first = min(unread, key=lambda other: other.modified_ns)
+            unread = [other for _, other in series(first, others, self._file) if other in unread]
+        return self._first(unread, live, gap)
 
-    def news(self, others: Sequence[Version]) -> list[Version]:
+    def unread(self, others: Sequence[Version]) -> list[Version]:
         """The rotated files that have changed since the last read, and were never read."""
-        mark = self.mark
+        cursor = self.cursor
         return [
             other
             for other in others
-            if (is_rotated(other.file.path, self._file.path) and other.modified_ns > mark["since"])
-            or (other.inode == mark["inode"] and not mark["keys"] and other.file.size)
-            if not self._matches(other, mark["keys"]) and _head(other) not in mark["history"]
+            if (
+                is_rotated(other.file.path, self._file.path) and other.modified_ns > cursor["since"]
+            )
+            or (other.inode == cursor["inode"] and not cursor["keys"] and other.file.size)
+            if not self._matches(other, cursor["keys"]) and _head(other) not in cursor["history"]
         ]
 
     def _after(self, last: Version, others: Sequence[Version], live: Version | None) -> Next:
+        """The file that followed `last`, which has been read to its end."""
         family = series(last, others, self._file)
         index = [other for _, other in family].index(last)
         later = [
             other
             for _, other in family[index + 1 :]
-            if other.modified_ns > self.mark["since"] or not self._matches(other, self.mark["keys"])
+            if other.modified_ns > self.cursor["since"]
+            or not self._matches(other, self.cursor["keys"])
         ]
         gap = f"the file that was rotated after {last.file.name} is missing, and its lines are lost"
         return self._first(later, live, gap if family[index][0] else None)
 
     def _first(self, rotated: list[Version], live: Version | None, gap: str | None) -> Next:
+        """The oldest of the unread `rotated` files, or else the live one."""
         if len(rotated) == 1 and live and _may_be_copying(live, rotated[0]):
             # Logs of a few lines, repeated, often begin alike. Only waiting tells those apart.
             if len(set(_reader(rotated[0].file).sample)) < SAMPLE_RECORDS:
@@ -172,20 +186,20 @@ class Succession:
             rotated = []
         if not (first := rotated[0] if rotated else live):
             return Next(None, gap=gap)
-        # Only a replay can have read it already: the files that were followed came before it.
+        # Only a replay can have read it. A followed file is in `keys`, or has lost its `opening`.
         followed = [key for key, entry in self.position.items() if entry.get("opening") == ""]
-        start = self._ledger.find(_reader(first.file), {*followed, *self.mark["keys"]})
+        start = self._ledger.find(_reader(first.file), {*followed, *self.cursor["keys"]})
         return Next(first, start, gap)
 
     def _holder(self, key: str, others: Sequence[Version], live: Version | None) -> Version | None:
         """The file that an entry stands for. Several begin alike if little of it was read."""
-        inode, since = self.mark["inode"], self.mark["since"]
+        inode, since = self.cursor["inode"], self.cursor["since"]
         matches = self._matches(live, [key]) if live else []
         live, surely_live = live if matches else None, any(map(_is_sure, matches))
         # The inode of a file that was compressed goes to a later one, so its birth must agree too.
         born = self.position[key].get("born")
         renamed = [v for v in others if v.inode == inode and place(v.file).get("born") == born]
-        # A file changes only forwards in time, so it is the first to have changed since.
+        # Failing that it is the oldest file that has changed since the last read, or the nearest.
         for other in sorted(
             others,
             key=lambda v: (v not in renamed, v.modified_ns < since, abs(v.modified_ns - since)),
@@ -203,7 +217,7 @@ class Succession:
         for other in others:
             if (
                 is_rotated(other.file.path, self._file.path)
-                and self.mark["since"] - other.modified_ns < _COPYING_NS
+                and self.cursor["since"] - other.modified_ns < _COPYING_NS
             ):
                 prefix = Prefix.of(_content(other))
                 if prefix.size < entry["bytes"] and entry["lead"] in leads(prefix.head):

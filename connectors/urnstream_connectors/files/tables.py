@@ -47,7 +47,7 @@ def refuse_tables_in_buckets(
 
 
 def _refuse(folders: set[tuple[Any, str | None]], has_log: Callable[[Any, str], bool]) -> None:
-    """Only Spark's log lists text files."""
+    """A text file in a table's folder is no part of it, unless the table is Spark's."""
     texts = {(folder, form not in (None, "parquet")) for folder, form in folders}
     for folder, text in sorted({(f, text) for own, text in texts for f in (own, *own.parents)}):
         for log, kind in _LOGS.items():

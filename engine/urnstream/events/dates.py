@@ -16,6 +16,7 @@ from urnstream.base.labels import TEXT, as_text, valid_text
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = ORDERS = ("day-first", "month-first", "year-first")
 EPOCHS, DIGITS = "epochs", "digits"  # what a file means by a number such as 20240131
+SPREADSHEET = "spreadsheet"
 
 SHORT_DATE = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)(?!\d)")
 COMPACT = re.compile(r"((?:1[89]|20)\d{6})(\d{4}|\d{6})?")
@@ -26,7 +27,7 @@ NUMBER = r"^[+-]?\d{1,20}([.,]\d*)?([eE][+-]?\d\d?)?$"
 _SPREADSHEET_DAYS = (25_569, 62_094)  # 1970 to 2070
 _MONTHS = (190_001, 210_013)
 _RIVAL_MEANINGS = {
-    "spreadsheet": "a spreadsheet's days, in which 45292 is 2024-01-01",
+    SPREADSHEET: "a spreadsheet's days, in which 45292 is 2024-01-01",
     "%Y%m": "months, in which 202401 is January 2024",
 }
 
@@ -69,7 +70,7 @@ def from_digits(text: str) -> datetime:
 
 
 def rival_of_seconds(column: pa.Array) -> str | None:
-    """The time format, if any, under which the first value is a date of our times."""
+    """The time format, if any, that reads the first number as a plausible date, not as seconds."""
     first = _numbers(_texts(column[:1]))
     return next((rival for rival, fits in _rivals(first).items() if fits.any()), None)
 
@@ -200,9 +201,9 @@ def _numbers(texts: pa.Array) -> Floats:
 
 
 def _rivals(numbers: Floats) -> dict[str, NDArray[np.bool_]]:
-    """For each rival of seconds, which of the numbers it reads as dates of our times."""
+    """For each time format other than seconds, which numbers it reads as plausible dates."""
     days, months = (np.digitize(numbers, ends) == 1 for ends in (_SPREADSHEET_DAYS, _MONTHS))
-    return {"spreadsheet": days, "%Y%m": months & np.isin(numbers % 100, range(1, 13))}
+    return {SPREADSHEET: days, "%Y%m": months & np.isin(numbers % 100, range(1, 13))}
 
 
 def _count_compact(numbers: Floats) -> int:

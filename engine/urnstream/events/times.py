@@ -18,13 +18,11 @@ from urnstream.base.arrays import NO_TIME, Int64s, to_arrow, values_of
 from urnstream.base.errors import Reason, UrnstreamError, quoted
 from urnstream.base.labels import as_text, extension_of
 from urnstream.events import dates
-from urnstream.events.dates import EPOCHS as EPOCHS
-from urnstream.events.dates import ORDERS, Ambiguous
+from urnstream.events.dates import EPOCHS, ORDERS, SPREADSHEET, Ambiguous
 from urnstream.events.times_by_hour import read_by_hour
 
 TIMESTAMP = pa.timestamp("ns", "UTC")
 _ADVICE = "Use ISO 8601 or an epoch number, between the years 1678 and 2261, or give --time-format."
-SPREADSHEET = "spreadsheet"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BULK_VALUES = 32  # fewer, as a live feed brings, are read sooner one by one
@@ -117,7 +115,8 @@ class TimeReader:
                 return np.array([*map(self.one, values.to_pylist())], np.int64)
             self._common_texts(values, times)
             rest = np.flatnonzero(times == NO_TIME)
-            if len(rest) >= _BULK_VALUES and "%S:%M" not in self._spelling:  # alike at 59:59
+            # `read_by_hour` checks 00:00 and 59:59, where swapped minutes and seconds do not show.
+            if len(rest) >= _BULK_VALUES and "%S:%M" not in self._spelling:
                 texts = values.take(to_arrow(rest)).fill_null("")
                 times[rest] = read_by_hour(texts, self.one)
         if len(rest := np.flatnonzero(times == NO_TIME)):
@@ -265,7 +264,7 @@ class TimeReader:
         return found.popitem()[1]
 
     def _refuse_digits(self, number: int) -> None:
-        """A program's 20240131 may be a date, or a count of seconds that has come that far."""
+        """The integer 20240131 may be a date, or that many seconds since 1970."""
         try:
             day = dates.from_digits(str(number))
         except ValueError:

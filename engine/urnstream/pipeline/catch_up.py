@@ -137,7 +137,7 @@ class _Target:
             sinks = header.sinks | {self.name: self.written.position}
             store.begin(opened.state, whole=True)(replace(header, sinks=sinks))
             return []
-        # What was counted was in another order, so nothing may go on from it.
+        # The new state has counted the wrong events, so no run may go on from it.
         for path in [] if opened.header.counted else paths:
             path.unlink()
         raise UrnstreamError(

@@ -31,6 +31,7 @@ def row_settings(settings: Settings, model: Model) -> dict[str, Any]:
 
 
 def same_job(settings: Settings, saved: Header) -> bool:
+    """Whether the settings change nothing that the checkpoint has."""
     model = Model.checked(saved.settings)
     try:
         changed = Model.checked(model.settings_with(settings.model()))
@@ -40,6 +41,7 @@ def same_job(settings: Settings, saved: Header) -> bool:
 
 
 def inherit(settings: Settings, saved: Header | None, follow: bool) -> Settings:
+    """The settings, with the checkpoint's for those left out. Refuses a change of a fixed one."""
     given, job = inheritable(settings), dict(saved.job) if saved else {}
     if settings.sort and follow:
         raise UrnstreamError("--sort needs a replay, since a live feed has no end. Leave it out.")
@@ -55,9 +57,9 @@ def inherit(settings: Settings, saved: Header | None, follow: bool) -> Settings:
         require_same_shape(job | {"context": saved.settings.get("context")}, job | given)
     if job.get("outcomes") != (job | given).get("outcomes"):
         _require_same_pairing(job, given)
-    # A format was named for inputs whose names did not tell it.
+    # An --input-format was for the earlier inputs, so it is not kept for files of another ending.
     other_kind = saved and not _endings(saved.inputs) & _endings(settings.inputs)
-    if other_kind and job.get("input_format") != "lines":  # which no name tells
+    if other_kind and job.get("input_format") != "lines":  # which no ending could tell
         job.pop("input_format", None)
     both = replace(settings, **job | given)
     # What was inherited goes when the switch that it needs is turned off.

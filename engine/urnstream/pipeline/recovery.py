@@ -145,7 +145,7 @@ def _open(
 ) -> Recovered:
     saved = checkpoint.read_header(path) if path else None
     if saved and not saved.counted and not same_job(settings, saved):
-        saved = path = None  # nothing was counted, so a first attempt's mistakes bind nobody
+        saved = path = None  # nothing was counted, so the earlier settings need not be kept
     encoding_given = settings.encoding is not None
     inherited = inheritable(settings := inherit(settings, saved, follow))
     settings = replace(settings, sort=None) if follow else settings
