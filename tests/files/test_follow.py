@@ -170,6 +170,35 @@ def test_a_fresh_rotated_file_that_the_live_one_repeats_is_read(how, stopped, mo
     feed.expect(["web"] * 5)
 
 
+def test_a_refilled_file_of_identical_lines_cannot_be_told_from_a_backup(monkeypatch):
+    monkeypatch.setattr(succession, "_COPYING_NS", 0)
+    feed = Following(write(LOG, HEADER + SAME * 2))
+    feed.expect(["web"] * 2)
+    position = feed.stop()
+    time.sleep(0.02)
+    add(SAME)
+    rotate("copy")
+    add(HEADER + SAME * 4)
+    with pytest.raises(UrnstreamError, match=r"all of log\.csv\.1.*backup.*--accept-gaps"):
+        Following(position=position)
+    feed = Following(position=position, accept_gaps=True)
+    feed.expect(["web"] * 5)
+    Following(position=feed.stop()).expect([])
+    Path("log.csv.1").unlink()
+    Following(position=position).expect(["web"] * 2)
+
+
+def test_a_backup_of_varied_lines_is_passed_over(monkeypatch):
+    monkeypatch.setattr(succession, "_COPYING_NS", 0)
+    feed = Following(write(LOG, HEADER + SAME * 300 + "web,down\n" + SAME))
+    feed.expect(["web"] * 302)
+    position = feed.stop()
+    time.sleep(0.02)
+    shutil.copy(LOG, "log.csv.1")
+    add(SAME)
+    Following(position=position).expect(["web"])
+
+
 def test_a_copy_whose_original_is_about_to_be_truncated_is_read_once():
     feed = Following(write(LOG, ""))
     position = feed.stop()

@@ -168,7 +168,7 @@ class Follower:
     def _begin(self, found: Next) -> int:
         """Gives the number of records that were passed over as counted."""
         if found.gap and not self._request.accept_gaps:
-            raise UrnstreamError(f"{found.gap}; put the file back, or give --accept-gaps to go on")
+            raise UrnstreamError(f"{found.gap}; {found.remedy}")
         if found.gap:
             log.warning("Going on, although %s.", found.gap)
             self._succession.note(done=True)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from urnstream.base.durable import Location
 from urnstream.contract import Position
@@ -15,17 +15,19 @@ from urnstream_connectors.files.fingerprint import (
     digest,
     leads,
 )
-from urnstream_connectors.files.identity import Link, place
+from urnstream_connectors.files.identity import DATED, Link, mostly, place
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Match, Start
 from urnstream_connectors.files.moving import relocated
 from urnstream_connectors.files.rotation import Version, beside, is_rotated, series, version
 from urnstream_connectors.files.streams import Blocks, Stream
+from urnstream_connectors.files.surprise import bits_of_order
 from urnstream_connectors.files.text_reader import TextReader
 
 RECENT_FILES = 32
 """How many files are watched for late lines. Older entries keep only what shows an exact copy."""
 _HISTORY_FILES = 8  # of those from before the first run, the newest are remembered by their heads
+_FEW_BITS = 8
 _COPYING_NS = 5 * 10**9  # the longest that a truncation is taken to follow its copy
 
 
@@ -35,6 +37,7 @@ class Next:
     """None while the followed name stands for no file."""
     start: Start = field(default_factory=Start)
     gap: str | None = None
+    remedy: str = "put the file back, or give --accept-gaps to go on"
 
 
 class Succession:
@@ -132,11 +135,8 @@ class Succession:
         gap = None
         if cursor["keys"]:
             key = cursor["keys"][-1]
-            if holder := self._holder(key, others, None if cursor["done"] else live):
-                # It may have been rotated again since it was matched.
-                for match in self._matches(holder, [key]):
-                    return Next(holder, Start(key, self._ledger.counted(match)))
-                return Next(None)
+            if resumed := self._resume(key, others, None if cursor["done"] else live):
+                return resumed
             entry = self.position[key]
             if not cursor["done"] and (copy := self._short_copy(entry, others)):
                 return self._after(copy, others, live)
@@ -180,9 +180,8 @@ class Succession:
     def _first(self, rotated: list[Version], live: Version | None, gap: str | None) -> Next:
         """The oldest of the unread `rotated` files, or else the live one."""
         if len(rotated) == 1 and live and _may_be_copying(live, rotated[0]):
-            # Logs of a few lines, repeated, often begin alike. Only waiting tells those apart.
-            if len(set(_reader(rotated[0].file).sample)) < SAMPLE_RECORDS:
-                return Next(None, gap=gap)
+            if _is_monotonous(rotated[0]):
+                return Next(None, gap=gap)  # only waiting tells whether a truncation is to come
             rotated = []
         if not (first := rotated[0] if rotated else live):
             return Next(None, gap=gap)
@@ -191,8 +190,8 @@ class Succession:
         start = self._ledger.find(_reader(first.file), {*followed, *self.cursor["keys"]})
         return Next(first, start, gap)
 
-    def _holder(self, key: str, others: Sequence[Version], live: Version | None) -> Version | None:
-        """The file that an entry stands for. Several begin alike if little of it was read."""
+    def _resume(self, key: str, others: Sequence[Version], live: Version | None) -> Next | None:
+        """In the file that an entry stands for. Several begin alike if little of it was read."""
         inode, since = self.cursor["inode"], self.cursor["since"]
         matches = self._matches(live, [key]) if live else []
         live, surely_live = live if matches else None, any(map(_is_sure, matches))
@@ -209,8 +208,22 @@ class Succession:
             rival = None if other in renamed else live
             holds = (rotated or not rival) and self._matches(other, [key])
             if holds and not (rival and surely_live and _begins_with(rival, other)):
-                return other
-        return live
+                return self._resumed_in(other, key)
+            if holds and rival and _is_monotonous(other):
+                if _may_be_copying(rival, other):
+                    return Next(None)
+                doubt = (
+                    f"{rival.file.name} begins with all of {other.file.name}, and repeats itself"
+                )
+                remedy = "move that away if it is a backup, or give --accept-gaps to read both"
+                return replace(self._resumed_in(other, key), gap=doubt, remedy=remedy)
+        return self._resumed_in(live, key) if live else None
+
+    def _resumed_in(self, file: Version, key: str) -> Next:
+        # It may have been rotated again since it was matched.
+        for match in self._matches(file, [key]):
+            return Next(file, Start(key, self._ledger.counted(match)))
+        return Next(None)
 
     def _short_copy(self, entry: Entry, others: Sequence[Version]) -> Version | None:
         """A copy that was taken just before the last lines that were read had been written."""
@@ -251,6 +264,13 @@ def _may_be_copying(live: Version, rotated: Version) -> bool:
     renamed = bool(ours and theirs and theirs < ours)  # a copy is younger than its original
     fresh = abs(time.time_ns() - rotated.modified_ns) < _COPYING_NS
     return fresh and not renamed and _begins_with(live, rotated)
+
+
+def _is_monotonous(other: Version) -> bool:
+    """Whether the next file might well begin with the same lines, as a log of heartbeats does."""
+    records = _reader(other.file).sample
+    varied = len(set(records)) >= SAMPLE_RECORDS or bits_of_order(records) >= _FEW_BITS
+    return not (varied or mostly(DATED, records))
 
 
 def _is_sure(match: Match) -> bool:
