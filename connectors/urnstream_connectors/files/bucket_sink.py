@@ -11,11 +11,10 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import ABSENT, ObjectPath
 from urnstream.checkpoints.ownership import PART, claim, kind_of_table, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
-from urnstream_connectors.files.parquet_sink import ParquetFolder, Part, parquet_writer
+from urnstream_connectors.files.parquet_sink import ParquetFolder, Part, WholeFile, parquet_writer
 
 
 class _Upload(Part):
@@ -44,41 +43,23 @@ class _Upload(Part):
         return writer
 
 
-class ParquetObject:
-    """A single object, which appears when the run ends."""
-
+class ParquetObject(WholeFile):
     def __init__(self, name: str, request: SinkRequest) -> None:
-        self.name = name
-        self._path, self._needed = ObjectPath.parse(request.target), not request.only_if_used
-        self._part: Part | None = None
-
-    def open(self, schema: pa.Schema, position: Position | None) -> None:
-        if self._path.is_dir():
-            raise UrnstreamError(f"{self._path} is a folder. Give its --state, or another name.")
-        self._kind, found = kind_of_table(schema.names), self._path.info()
-        require_replaceable(self._path, self._kind)
-        self._version = found.version if found else ABSENT
-        self._part = _Upload(schema, lambda file: self._path.put_file(file, self._version))
-
-    def write(self, rows: pa.Table) -> None:
-        assert self._part
-        self._needed = True
-        self._part.add(rows)
+        self._object = ObjectPath.parse(request.target)
+        super().__init__(name, request, self._object)
 
     def prepare(self, *, last: bool = False) -> Prepared:
-        if last and self._part and self._needed:
-            claim(self._path, None)
-            self._part.finish()
-        elif last and self._version != ABSENT:
+        if last and not self._needed and self._version != ABSENT:
             # So that an earlier run's rejects are not taken for this one's.
-            require_replaceable(self._path, self._kind)
-            self._path.unlink()
-            logging.getLogger("urnstream").info("Removed an earlier run's %s.", self._path)
-        return Prepared({})
+            require_replaceable(self._object, self._kind)
+            self._object.unlink()
+            logging.getLogger("urnstream").info("Removed an earlier run's %s.", self._object)
+        return super().prepare(last=last)
 
-    def close(self) -> None:
-        if self._part:
-            self._part.abandon()
+    def _new_part(self, schema: pa.Schema) -> Part:
+        self._kind, found = kind_of_table(schema.names), self._object.info()
+        self._version = found.version if found else ABSENT
+        return _Upload(schema, lambda file: self._object.put_file(file, self._version))
 
 
 class ParquetPrefix(ParquetFolder):

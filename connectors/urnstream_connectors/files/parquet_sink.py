@@ -99,21 +99,21 @@ class _LocalPart(Part):
         return parquet_writer(draft_of(self._path), self._schema)
 
 
-class ParquetFile:
+class WholeFile(ABC):
     """A single file, which appears when the run ends."""
 
-    def __init__(self, name: str, request: SinkRequest, stream: bool) -> None:
-        self.name = name
-        self._path, self._stream = Path(request.target), stream
+    def __init__(self, name: str, request: SinkRequest, path: Location | None) -> None:
+        """A pipe has no `path`."""
+        self.name, self._path = name, path
         self._needed = not request.only_if_used
         self._part: Part | None = None
-        if self._path.is_dir():
-            raise UrnstreamError(f"{self._path} is a folder. Give its --state, or another name.")
+        if path and path.is_dir():
+            raise UrnstreamError(f"{path} is a folder. Give its --state, or another name.")
 
     def open(self, schema: pa.Schema, position: Position | None) -> None:
-        if not self._stream:
+        self._part = self._new_part(schema)
+        if self._path:
             require_replaceable(self._path, kind_of_table(schema.names))
-        self._part = _LocalPart(self._path, schema, durable=False, stream=self._stream)
 
     def write(self, rows: pa.Table) -> None:
         assert self._part
@@ -122,7 +122,7 @@ class ParquetFile:
 
     def prepare(self, *, last: bool = False) -> Prepared:
         if last and self._part and self._needed:
-            if not self._stream:
+            if self._path:
                 claim(self._path, None)
             self._part.finish()
         return Prepared({})
@@ -130,6 +130,18 @@ class ParquetFile:
     def close(self) -> None:
         if self._part:
             self._part.abandon()
+
+    @abstractmethod
+    def _new_part(self, schema: pa.Schema) -> Part: ...
+
+
+class ParquetFile(WholeFile):
+    def __init__(self, name: str, request: SinkRequest, stream: bool) -> None:
+        self._target, self._stream = Path(request.target), stream
+        super().__init__(name, request, None if stream else self._target)
+
+    def _new_part(self, schema: pa.Schema) -> Part:
+        return _LocalPart(self._target, schema, durable=False, stream=self._stream)
 
 
 class ParquetFolder:

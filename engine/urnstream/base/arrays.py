@@ -57,7 +57,8 @@ def nullable(values: NDArray[Any]) -> pa.Array:
 
 def values_of(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> NDArray[Any]:
     """A read-only view of an array's numbers, or of its offsets with `extra=1`. Nulls are junk."""
-    return view(array.buffers()[1], dtype)[array.offset : array.offset + len(array) + extra]
+    start = array.offset
+    return view(array.buffers()[1], dtype)[start : start + len(array) + extra]
 
 
 def view(buffer: Any, dtype: DTypeLike) -> NDArray[Any]:

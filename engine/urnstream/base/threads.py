@@ -31,7 +31,8 @@ def in_parallel(
     first = list(islice(jobs, 2))
     workers = thread_count() if len(first) > 1 else 1
     if workers < 2:
-        yield from (job() for job in chain(first, jobs))
+        for job in chain(first, jobs):
+            yield job()
         return
     workers = most or workers
     running: deque[Future[Result]] = deque()

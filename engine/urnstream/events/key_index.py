@@ -22,6 +22,7 @@ class KeyIndex:
         self._ends = np.zeros(1, np.int64)
         self._text = np.zeros(16, np.uint8)
         self._size = 0
+        self._listed: pa.Array | None = None  # the last result of `texts`
         self._seed = secrets.randbits(63)  # so that no feed's keys collide run after run
 
     def __len__(self) -> int:
@@ -47,15 +48,17 @@ class KeyIndex:
     def texts(self) -> pa.Array:
         """Every text, in order of number."""
         size = self._size  # read first: another thread may be adding, and the buffers only grow
-        buffers = [None, pa.py_buffer(self._ends), pa.py_buffer(self._text)]
-        return pa.Array.from_buffers(TEXT, size, buffers)
+        if (texts := self._listed) is None or len(texts) != size:
+            buffers = [None, pa.py_buffer(self._ends), pa.py_buffer(self._text)]
+            texts = self._listed = pa.Array.from_buffers(TEXT, size, buffers)
+        return texts
 
     def truncate(self, size: int) -> None:
         """Forget the texts from this number on."""
         if size < self._size:
             self._table[self._table & 0xFFFFFFFF > size] = 0
             rehash(self._table, table := np.zeros_like(self._table))
-            self._table, self._size = table, size
+            self._table, self._size, self._listed = table, size, None
 
     def _numbers(self, offsets: Int64s, data: Bytes, add: bool) -> Int32s:
         if len(data) < 8:
@@ -71,6 +74,7 @@ class KeyIndex:
         size = self._size + texts
         if size > MAX_KEYS:
             raise UrnstreamError(f"A state holds {MAX_KEYS:,} keys. Split the keys over several.")
+        self._listed = None  # which would keep the arrays alive once they have moved
         self._text = grown(self._text, self._ends.item(self._size) + text_bytes + 16)
         self._ends = grown(self._ends, size + 1)
         if 3 * size > 2 * len(self._table):

@@ -49,8 +49,9 @@ def decode_table(
 
     if rows and rows.problems:
         refuse(*min(rows.problems.items()))
-    times = table[fields.time] if fields.time else pa.chunked_array([], TEXT)
-    reader = time_reader(times, time_format, timezone)
+    reader = TimeReader(time_format, timezone)
+    if fields.time:
+        reader = time_reader(table[fields.time], time_format, timezone)
 
     # Open mode numbers new labels, and checks how many there are, over the whole table at once.
     step = len(table) + 1 if state.model.open else _ROWS_PER_JOB
@@ -101,7 +102,7 @@ def columns_of(source: Any, names: list[str]) -> pa.Table:
         found = source.columns
         convert = methodcaller("to_arrow", compat_level=polars.CompatLevel.newest())
     elif hasattr(source, "__arrow_c_stream__"):
-        source = pa.table(source)
+        source = source if isinstance(source, pa.Table) else pa.table(source)
         found, convert = source.column_names, lambda column: column
     else:
         raise UrnstreamError(

@@ -4,8 +4,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import timedelta
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -136,13 +137,13 @@ class Model:
             raise UrnstreamError(f"expire is {given['expire']}. Give a duration, such as '30d'.")
         return model
 
-    @property
+    @cached_property
     def durations(self) -> dict[str, float]:
         """The seconds of each setting that runs on event time."""
         spans = {name: getattr(self, name) for name in _SPANS}
         return {name: span.length for name, span in spans.items() if span and span.timed}
 
-    @property
+    @cached_property
     def timed(self) -> bool:
         """Whether every event needs a time."""
         return bool(self.durations)
@@ -153,7 +154,7 @@ class Model:
 
     def settings(self) -> dict[str, Any]:
         """Plain JSON from which `DirichletState(**settings)` builds the same model."""
-        settings = {name: value for name, value in vars(self).items() if name != "flat_prior"}
+        settings = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "flat_prior"}
         settings |= {name: settings[name] and settings[name].setting() for name in _SPANS}
         prior = self.flat_prior if set(self.prior) <= {self.flat_prior} else list(self.prior)
         return settings | {

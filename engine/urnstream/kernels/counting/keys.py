@@ -12,7 +12,7 @@ from urnstream.kernels.runtime.memory import address_of, peek, put_bytes
 from urnstream.kernels.runtime.views import prefetch
 
 _NUMBER_BITS = 0xFFFFFFFF
-_CACHED_TEXTS, _AHEAD = 30_000, 8
+_CACHED_TEXTS, _AHEAD = 1000, 8
 _FAR = 2**62
 _MIXER = 0x2545F4914F6CDD1D
 
