@@ -60,3 +60,10 @@ def test_a_worker_that_cannot_start_loses_nothing(tmp_path, started, monkeypatch
     monkeypatch.setattr(sys, "executable", str(tmp_path / "no-python"))
     check_replay(tmp_path)
     assert not started
+
+
+def test_what_python_prints_as_it_starts_is_not_taken_for_an_answer(tmp_path, started, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Instrumentation is on', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(json_workers.json_fields, "of_lines", None)
+    check_replay(tmp_path)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from urnstream.base.arrays import Bytes
 from urnstream.kernels.text.scanning import places_of, take_texts
 from urnstream_connectors.formats import binary, json_fields
 from urnstream_connectors.formats.binary import Flags, Indices
@@ -30,7 +31,7 @@ class BulkReader:
     def read(self, texts: pa.Array) -> tuple[Indices, list[pa.Array]]:
         """The rows that were read, and their columns as binary. Each text must be in braces."""
         good = np.ones(len(texts), np.bool_)
-        values = self._workers.of_lines(self._paths, binary.unpack(texts)[0], len(texts))
+        values = self._workers.of_lines(self._paths, _as_lines(texts), len(texts))
         if values is None:
             values, bad = json_fields.of_each(self._paths, texts.to_pylist())
             good[bad] = False
@@ -42,8 +43,19 @@ class BulkReader:
         return np.flatnonzero(good), [binary.select(column, good) for column in columns]
 
 
+def _as_lines(texts: pa.Array) -> Bytes:
+    """End to end, each with a line end, so that an open string cannot run on into the next."""
+    data, bounds = binary.unpack(texts)
+    if (data[bounds[1:] - 1] == ord("\n")).all():
+        return data
+    return binary.unpack(pc.binary_replace_slice(texts, 2**62, 2**62, b"\n"))[0]
+
+
 def _texts(data: bytes, good: Flags, nested: bool) -> pa.Array:
-    """The text of each JSON value. Clears `good` where one is not UTF-8, or is nested unasked."""
+    """The text of each JSON value. Clears `good` where one is not UTF-8, or is nested unasked.
+
+    `data` is the values as they were written, each ended by a zero byte.
+    """
     codes = np.frombuffer(data, np.uint8)
     ends = places_of(data, "\0")
     starts = np.append(0, ends[:-1] + 1)
@@ -51,6 +63,7 @@ def _texts(data: bytes, good: Flags, nested: bool) -> pa.Array:
     if not nested:
         good &= first | 32 != ord("{")  # setting this bit turns a square bracket into a brace
     quoted = first == ord('"')
+    # The even pieces are the values without their quotes. Only null begins with an n.
     bounds = np.column_stack([starts + quoted, ends - quoted]).ravel()
     order = np.where(first == ord("n"), -1, np.arange(0, len(bounds), 2, dtype=np.int32))
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]

@@ -4,13 +4,14 @@ Run as a script, it does that for `json_workers`. It imports nothing of ours, so
 """
 
 import mmap
+import os
 import pickle
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -23,7 +24,7 @@ _NULL = msgspec.Raw(b"null")
 def of_lines(paths: Paths, data: Any, count: int) -> list[bytes] | None:
     """For each path its values, each ended by a zero byte. None if any object is bad.
 
-    Texts in braces cannot join into one object, so counting the records checks them all.
+    Lines in braces cannot join into one object, so counting the records checks them all.
     """
     with suppress(msgspec.DecodeError, ValueError):
         records = _decoder(paths).decode_lines(data)
@@ -72,14 +73,14 @@ def _struct(tree: _Tree) -> type:
     return msgspec.defstruct("Record", fields, rename=names, frozen=True, gc=False)
 
 
-def _serve(shared: mmap.mmap) -> None:
+def _serve(shared: mmap.mmap, answers: BinaryIO) -> None:
     """Answer each request on standard input, until the parent closes that or dies."""
     with suppress(EOFError, BrokenPipeError):
         while True:
             paths, size, count = pickle.load(sys.stdin.buffer)
-            pickle.dump(of_lines(paths, memoryview(shared)[:size], count), sys.stdout.buffer)
-            sys.stdout.flush()
+            pickle.dump(of_lines(paths, memoryview(shared)[:size], count), answers)
+            answers.flush()
 
 
 if __name__ == "__main__":
-    _serve(mmap.mmap(int(sys.argv[1]), 0))
+    _serve(mmap.mmap(int(sys.argv[1]), 0), os.fdopen(int(sys.argv[2]), "wb"))

@@ -6,6 +6,7 @@ its neighbours.
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -25,6 +26,7 @@ BULK_RECORDS = 64  # fewer, as a live feed brings, are read sooner one by one
 NOT_UTF8 = "not UTF-8 text; name the encoding with --encoding"
 
 _MOST_PADDING = 16  # a text with more blanks at an end is read by itself
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 _LENIENT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 _LENIENT_RAW = json.JSONDecoder(
     parse_int=msgspec.Raw, parse_float=msgspec.Raw, parse_constant=str, strict=False
@@ -42,7 +44,8 @@ class JsonRecords:
         # No schema can describe a field that is wanted both as a value and as an object.
         clash = any(a != b and a == b[: len(a)] for a in paths for b in paths)
         nested = [isinstance(name, Nested) for name in columns]
-        self._bulk = None if clash else BulkReader(self._paths, nested)
+        escaped = any(map(_NEEDS_ESCAPE.search, columns))  # msgspec refuses such a field name
+        self._bulk = None if clash or escaped else BulkReader(self._paths, nested)
 
     def parse(self, texts: pa.Array) -> tuple[pa.Table, dict[int, str]]:
         """A row for each text of a binary array, and the reason for each row left unreadable.

@@ -18,7 +18,8 @@ from urnstream_connectors.formats.chunks import MAX_RECORD_BYTES
 from urnstream_connectors.formats.json_fields import Paths
 
 LEAST_BLOCK_BYTES = 1 << 20
-_FIRST_BYTES = 32 << 20  # are parsed here, since a small input ends before a process has started
+# So much is parsed in this process first, since a small input ends before another has started.
+_FIRST_BYTES = 32 << 20
 
 
 class Workers:
@@ -51,34 +52,40 @@ class Workers:
 
 
 class _Worker:
-    """The text goes through shared memory, since a pipe would add half to the cost of parsing."""
+    """The text goes through shared memory, since a pipe would add half to the cost of parsing.
+
+    Answers have a pipe of their own, since a site's start-up hooks may print to standard output.
+    """
 
     def __init__(self) -> None:
+        reading, writing = os.pipe()
+        self._answers = os.fdopen(reading, "rb")
+        weakref.finalize(self, self._answers.close)
         in_memory = hasattr(os, "memfd_create")
         with (
-            open(os.memfd_create("json"), "r+b") if in_memory else tempfile.TemporaryFile() as file
+            open(writing, "wb"),
+            open(os.memfd_create("json"), "r+b") if in_memory else tempfile.TemporaryFile() as file,
         ):
             file.truncate(MAX_RECORD_BYTES)
             self._shared = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
             self._process = subprocess.Popen(
                 # Without -P, the script's neighbours could hide modules.
-                [sys.executable, "-P", json_fields.__file__, str(file.fileno())],
+                [sys.executable, "-P", json_fields.__file__, str(file.fileno()), str(writing)],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[file.fileno()],
+                pass_fds=[file.fileno(), writing],
                 start_new_session=True,  # so that Ctrl-C is the parent's to handle
             )
         weakref.finalize(self, _stop, self._process)
 
     def of_lines(self, paths: Paths, data: Bytes, count: int) -> list[bytes] | None:
-        requests, answers = self._process.stdin, self._process.stdout
+        requests = self._process.stdin
         assert requests
-        assert answers
         self._shared[: len(data)] = data
         pickle.dump((paths, len(data), count), requests)
         requests.flush()
-        values: list[bytes] | None = pickle.load(answers)
+        values: list[bytes] | None = pickle.load(self._answers)
         return values
 
 
