@@ -40,7 +40,6 @@ def nowhere():
         yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """One worker takes a whole folder, so that its servers start and its kernels compile once.
 

@@ -1,5 +1,6 @@
 """Streams, slow obvious twins and comparisons that several test files share."""
 
+import io
 import json
 import logging
 import os
@@ -85,6 +86,12 @@ def assert_same_rows(actual, expected):
 
 def assert_same_state(actual, expected):
     assert_same_rows(actual.predict_many().sort_by("key"), expected.predict_many().sort_by("key"))
+
+
+def reloaded(state):
+    state.save(file := io.BytesIO())
+    file.seek(0)
+    return DirichletState.load(file)
 
 
 def in_pieces(state, events, seed=0, **options):

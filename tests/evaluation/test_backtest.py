@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from support import LABELS, cli, csv_text, priced
@@ -68,3 +69,11 @@ def test_learning_across_keys_needs_the_whole_log_in_order(pooled):
     assert backtest(LOG, time="time", **JOB).figures["bets"] > 0
     with pytest.raises(UrnstreamError, match="--sort"):
         backtest(LOG, time="time", **JOB, **pooled)
+
+
+def test_a_backtest_whose_only_result_has_no_usable_odds():
+    """The first price fills a quote, so there is a trade to settle and no log loss to compare."""
+    log = pa.table({"won": [None, "y"], "y": [0.1, 0.6], "n": [0.92, 0.1]})
+    job = {"outcome": "won", "outcomes": "y,n", "odds": "y,n", "pending": True}
+    with pytest.raises(UrnstreamError, match="No event has usable odds"):
+        backtest(log, quotes=True, min_events=0, odds_format="price", **job)

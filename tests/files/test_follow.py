@@ -161,7 +161,7 @@ def test_a_fresh_rotated_file_that_the_live_one_repeats_is_read(how, stopped, mo
     monkeypatch.setattr(succession, "_COPYING_NS", 3 * 10**8)
     feed = Following(write(LOG, ""))
     position = feed.stop() if stopped else None
-    time.sleep(0.02)
+    time.sleep(0.02)  # file times tick coarsely
     add(HEADER + SAME * 2)
     rotate(how)
     add(HEADER + SAME * 3)
@@ -175,7 +175,7 @@ def test_a_refilled_file_of_identical_lines_cannot_be_told_from_a_backup(monkeyp
     feed = Following(write(LOG, HEADER + SAME * 2))
     feed.expect(["web"] * 2)
     position = feed.stop()
-    time.sleep(0.02)
+    time.sleep(0.02)  # file times tick coarsely
     add(SAME)
     rotate("copy")
     add(HEADER + SAME * 4)
@@ -193,16 +193,17 @@ def test_a_backup_of_varied_lines_is_passed_over(monkeypatch):
     feed = Following(write(LOG, HEADER + SAME * 300 + "web,down\n" + SAME))
     feed.expect(["web"] * 302)
     position = feed.stop()
-    time.sleep(0.02)
+    time.sleep(0.02)  # file times tick coarsely
     shutil.copy(LOG, "log.csv.1")
     add(SAME)
     Following(position=position).expect(["web"])
 
 
-def test_a_copy_whose_original_is_about_to_be_truncated_is_read_once():
+def test_a_copy_whose_original_is_about_to_be_truncated_is_read_once(monkeypatch):
+    monkeypatch.setattr(succession, "_COPYING_NS", 3600 * 10**9)  # however slow this test is
     feed = Following(write(LOG, ""))
     position = feed.stop()
-    time.sleep(0.02)
+    time.sleep(0.02)  # file times tick coarsely
     add(HEADER + SAME * 2)
     shutil.copy(LOG, "log.csv.1")
     feed.start(position)

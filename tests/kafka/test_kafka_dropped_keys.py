@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kafka_support import Topic, by_key
+from kafka_support import by_key
 from support import LABELS, assert_same_state, csv_text, stream
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.checkpoints.dropping import drop_saved
@@ -14,20 +14,20 @@ from urnstream.pipeline import drops
 EVENTS = stream(200, keys=6)
 
 
-def job_for(sink):
-    columns = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
-    return columns | {"state": "state", "output": sink.url, "catch_up": True}
+@pytest.fixture
+def job(job, sink):
+    return job | {"output": sink.url, "catch_up": True}
 
 
 @pytest.mark.parametrize("kind", ["topic", "file"])
-def test_keys_are_dropped_again_where_they_were(address, kind):
-    topic, sink, twin, rows = Topic(address), Topic(address), DirichletState(LABELS), []
+def test_keys_are_dropped_again_where_they_were(source, sink, job, kind):
+    twin, rows = DirichletState(LABELS), []
 
     def run(start, stop, **changes):
         rows.extend(twin.update_many(EVENTS[start:stop]).to_pylist())
-        topic.send(EVENTS[start:stop])
+        source.send(EVENTS[start:stop])
         Path("log.csv").write_text(csv_text(EVENTS[:stop]))
-        return replay(topic.url if kind == "topic" else "log.csv", **job_for(sink) | changes)
+        return replay(source.url if kind == "topic" else "log.csv", **job | changes)
 
     def drop(*keys):
         assert drop_saved(Path("state"), keys) == twin.drop(*keys) == [*keys]
@@ -45,17 +45,17 @@ def test_keys_are_dropped_again_where_they_were(address, kind):
     assert_same_state(DirichletState.load("backup"), twin)
 
 
-def test_a_key_that_was_dropped_from_the_archive_stays_away(address, monkeypatch):
-    topic, job = Topic(address), job_for(Topic(address)) | {"kafka": {"start": "earliest"}}
+def test_a_key_that_was_dropped_from_the_archive_stays_away(source, job, monkeypatch):
+    job["kafka"]["start"] = "earliest"
     Path("log.csv").write_text("key,outcome\ngone,H\nk0,D\n")
     replay("log.csv", **job | {"output": None, "catch_up": False})
     for backup in ("first", "second"):
         shutil.copytree("state", backup)
     drop_saved(Path("state"), ["gone"])
-    topic.send(EVENTS[:50])
-    replay(topic.url, **job)
+    source.send(EVENTS[:50])
+    replay(source.url, **job)
     monkeypatch.setattr(drops, "MOST_BYTES", 10)
-    topic.send(EVENTS[50:])
-    assert "gone" not in replay(topic.url, **job | {"state": "first"}).state
+    source.send(EVENTS[50:])
+    assert "gone" not in replay(source.url, **job | {"state": "first"}).state
     with pytest.raises(UrnstreamError, match="backup from after that `state drop`"):
-        replay(topic.url, **job | {"state": "second"})
+        replay(source.url, **job | {"state": "second"})

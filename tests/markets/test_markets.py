@@ -170,6 +170,7 @@ def test_false_alarms_stay_within_the_level():
         (lambda: quotes([9, 9], tick=2), "tick is 2"),
         (lambda: quotes([9, 9], fee=-1), "fee is -1"),
         (lambda: alarm([0, 2], [0.5, 0.5]), "0 to 1"),
+        (lambda: alarm([0, 1], [[0.5, 0.5], [0.9, 0.1]]), "p has 2 rows"),
         (lambda: risk([1, 1], [1, np.nan], 5), "finite payoff"),
     ],
 )

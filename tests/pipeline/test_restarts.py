@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import LABELS, priced
+from support import LABELS, Live, priced
 from urnstream import UrnstreamError, replay
 from urnstream.pipeline.settings import DECLARED
 
@@ -79,3 +79,12 @@ def test_a_state_is_never_made_under_an_address():
     with pytest.raises(UrnstreamError, match="hdfs://"):
         replay(LOG, outcome="o", state="hdfs://bucket/state")
     assert list(Path().iterdir()) == [LOG]
+
+
+def test_a_state_that_has_counted_nothing_keeps_none_of_its_settings():
+    job = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "state": "state"}
+    Path("log.csv").write_text("key,outcome\n")
+    with Live("log.csv", half_life=5, **job) as live:
+        live.wait_for(0)
+    Path("log.csv").write_text("key,outcome\n" + "a,H\n" * 3)
+    assert replay("log.csv", window=2, **job).state.predict("a").n == 2

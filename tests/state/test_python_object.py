@@ -1,7 +1,6 @@
 """A state behaves as other Python objects do."""
 
 import copy
-import io
 import pickle
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support import LABELS, START, assert_same_rows, assert_same_state, stream
+from support import LABELS, START, assert_same_rows, assert_same_state, reloaded, stream
 from urnstream import DirichletState, UrnstreamError
 from urnstream.events.fields import Events
 from urnstream.kernels.counting.event import QUERY, RESULT
@@ -17,16 +16,10 @@ from urnstream.state.forecasts import Wanted
 from urnstream.state.records import Records
 
 
-def through_a_file_object(state):
-    state.save(file := io.BytesIO())
-    file.seek(0)
-    return DirichletState.load(file)
-
-
 @pytest.mark.parametrize("settings", [{"adaptive": True}, {"open": True, "window": 5}], ids=str)
 @pytest.mark.parametrize(
     "duplicate",
-    [copy.copy, copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s)), through_a_file_object],
+    [copy.copy, copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s)), reloaded],
 )
 def test_a_copy_is_independent_and_goes_on_alike(duplicate, settings):
     events, state = stream(200), DirichletState(LABELS, **settings)

@@ -1,11 +1,9 @@
 """Wrong dates on some keys expire no others, and a real pause still does."""
 
-import io
-
 import numpy as np
 import pytest
 
-from support import LABELS, START
+from support import LABELS, START, reloaded
 from urnstream import DirichletState
 
 DAY, YEAR = 86_400, 31_536_000
@@ -16,11 +14,6 @@ def count(state, name, keys, start, seconds=1):
     events = {"key": [f"{name}{i}" for i in range(keys)], "outcome": ["H"] * keys}
     times = START + start + seconds * np.arange(keys)
     return state.update_many(events | {"t": times}, time="t")["seq"].to_pylist()
-
-
-def reloaded(state):
-    state.save(file := io.BytesIO())
-    return DirichletState.load(io.BytesIO(file.getvalue()))
 
 
 @pytest.mark.parametrize("junk", [3, 30])
