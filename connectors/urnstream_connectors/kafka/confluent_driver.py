@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import confluent_kafka as client
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -13,6 +14,8 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 
 from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic, topic_id
 from urnstream_connectors.kafka.options import Options
+
+Answer = TypeVar("Answer")
 
 ERRORS = (KafkaException,)
 _NAMES = {
@@ -64,6 +67,18 @@ def _offsets(places: Iterable[TopicPartition]) -> dict[int, int]:
     return offsets
 
 
+def _from_leader(ask: Callable[[], Answer]) -> Answer:
+    """A partition may be between leaders, or too new to have one, and the client does not retry."""
+    deadline = time.monotonic() + ANSWER_SECONDS
+    while True:
+        try:
+            return ask()
+        except KafkaException:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
 class Admin:
     def __init__(self, servers: str, options: Options) -> None:
         self._causes: dict[int, KafkaError] = {}
@@ -100,19 +115,15 @@ class Admin:
             raise
 
     def ends(self, topic: str, partitions: Sequence[int], *, committed: bool) -> dict[int, int]:
-        deadline = time.monotonic() + ANSWER_SECONDS
-        while True:
+        def ask() -> dict[int, int]:
             answers = self._client.list_offsets(
                 {TopicPartition(topic, partition): OffsetSpec.latest() for partition in partitions},
                 isolation_level=client.IsolationLevel(int(committed)),
                 request_timeout=ANSWER_SECONDS,
             )
-            try:
-                return {place.partition: found.result().offset for place, found in answers.items()}
-            except KafkaException:  # a partition may be between leaders, or too new to have one
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.05)
+            return {place.partition: found.result().offset for place, found in answers.items()}
+
+        return _from_leader(ask)
 
     def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
         answers = self._client.create_topics([NewTopic(topic, partitions, replicas, config=config)])
@@ -147,8 +158,12 @@ class Consumer:
         self._client: Any = client.Consumer(config)
 
     def limits(self, partitions: Sequence[int]) -> dict[int, range]:
-        ask = self._client.get_watermark_offsets
-        return {p: range(*ask(TopicPartition(self._topic, p), 30)) for p in partitions}
+        def held(partition: int) -> range:
+            return range(
+                *self._client.get_watermark_offsets(TopicPartition(self._topic, partition), 30)
+            )
+
+        return {partition: _from_leader(partial(held, partition)) for partition in partitions}
 
     def offsets_at(self, partitions: Sequence[int], milliseconds: int) -> dict[int, int]:
         asked = _places(self._topic, dict.fromkeys(partitions, milliseconds))
@@ -175,7 +190,7 @@ class Consumer:
 
     def column(self, messages: list[Any], field: Field) -> list[Any]:
         values = map(getattr(Message, field), messages)
-        # A list of the timestamps' pairs would set the garbage collector off.
+        # A timestamp comes after its type, in a pair.
         return list(map(itemgetter(1), values) if field == "timestamp" else values)
 
     def positions(self) -> dict[int, int]:

@@ -14,6 +14,7 @@ from urnstream_connectors.kafka.options import Options
 
 ANSWER_SECONDS = 5.0
 _SCAN_MESSAGES = 10_000
+_RUN_AGAIN = "Put that right and run again; nothing is lost."
 
 Field = Literal[
     "value", "key", "headers", "topic", "partition", "offset", "timestamp", "leader_epoch"
@@ -87,7 +88,7 @@ class Producer(Protocol):
 
 
 class Cluster:
-    """Makes clients for one set of brokers, and words their failures."""
+    """Makes clients for one set of brokers, and turns their failures into errors with a remedy."""
 
     def __init__(self, servers: str, options: Options) -> None:
         self.servers, self.options = servers, options
@@ -150,5 +151,8 @@ class Cluster:
     def connecting(self) -> AbstractContextManager[None]:
         return self.doing("reach", "Check the address, the broker and the security settings.")
 
+    def reading(self) -> AbstractContextManager[None]:
+        return self.doing("read from", _RUN_AGAIN)
+
     def writing(self) -> AbstractContextManager[None]:
-        return self.doing("write to", "Put that right and run again; nothing is lost.")
+        return self.doing("write to", _RUN_AGAIN)

@@ -35,6 +35,7 @@ class _Queue:
         stamps[stamps > 1000 * (time.time() + _FUTURE_SECONDS)] = -1
         if self.runs:
             stamps[0] = max(stamps[0], self.runs[-1].times[-1])
+        # A slice counts as all of its buffers, since it keeps them in memory.
         size = _RUN_BYTES + stamps.nbytes + messages.get_total_buffer_size()
         self.runs.append(_Run(messages, np.maximum.accumulate(stamps), size))
         self.bytes += size

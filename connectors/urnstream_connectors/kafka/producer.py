@@ -61,7 +61,7 @@ class LastingProducer:
             with self._cluster.writing():
                 begin()
         except UrnstreamError:
-            # Registering fences off any successor. One may also come between the two steps.
+            # Registering fences off any later run, so look for one both before and after.
             if not self._is_owner():
                 raise
             forgotten, self._client = self._client, self._cluster.producer(self._id, self._limits)

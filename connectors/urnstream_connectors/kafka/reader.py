@@ -24,8 +24,8 @@ class TopicReader:
     def __init__(self, cluster: Cluster, name: str, request: SourceRequest, start: Start) -> None:
         self._cluster, self.name, self._request, self._start = cluster, name, request, start
         self._consuming = ExitStack()
-        self._known: Topic | None = None
-        self._seen: Topic | None = None
+        self._assigned: Topic | None = None
+        self._seen: Topic | None = None  # by the watcher, since then
         self.ends: dict[int, int] = {}
         """Where a replay stops, the same in each of its passes."""
         self.latest: dict[int, int] = {}
@@ -36,7 +36,12 @@ class TopicReader:
     @property
     def changed(self) -> bool:
         """Whether the topic has gained partitions, or was recreated."""
-        return self._seen != self._known
+        return self._seen != self._assigned
+
+    @property
+    def targets(self) -> dict[int, int]:
+        """How far each partition must be read to have caught up."""
+        return self.ends or self.latest
 
     def assign(
         self,
@@ -46,9 +51,9 @@ class TopicReader:
     ) -> dict[int, Position]:
         """Go to the saved offset of each partition that is ours, and give their entries.
 
-        `shares` is None if the position is too old to say.
+        `shares` are values of `kafka.partitions`, or None if neither it nor the position has any.
         """
-        topic = self._known = self._seen = admin.describe(self.name)
+        topic = self._assigned = self._seen = admin.describe(self.name)
         if topic is None:
             raise UrnstreamError(
                 f"Kafka at {self._cluster.servers} has no topic {self.name!r}. "
@@ -100,17 +105,17 @@ class TopicReader:
         self.fetched |= {p: last.offset + 1 for p, last in newest.items()}
         if self.unfetched() or not runs:
             # Transaction markers and aborted messages take offsets, but never arrive.
-            with suppress(OutOfRange):  # these messages must go on; a later poll finds the cut
+            with suppress(OutOfRange):  # so as not to lose these runs; the next poll raises it
                 for p, offset in self.consumer.positions().items():
                     self.fetched[p] = max(self.fetched[p], min(offset, self.ends.get(p, offset)))
         return runs
 
     def unfetched(self) -> list[int]:
-        return [p for p, end in (self.ends or self.latest).items() if self.fetched[p] < end]
+        return [p for p, end in self.targets.items() if self.fetched[p] < end]
 
     def backlog(self) -> int:
         """How many offsets are known to be left to fetch."""
-        return sum(max(0, end - self.fetched[p]) for p, end in (self.ends or self.latest).items())
+        return sum(max(0, end - self.fetched[p]) for p, end in self.targets.items())
 
     def look_for_changes(self, admin: Admin) -> None:
         # A broker that is starting may not know the topic yet.
@@ -204,7 +209,7 @@ class TopicReader:
             first = entry.get("first") if messages_read(entry) else entry["offset"]
             starts[p] = _beginning(first or 0) | {"id": entry["id"]}
         check = partial(self._checked, topic, limits=limits, report_gap=_refuse_repeat)
-        # Only to see that it is the same log. Its beginning may have expired.
+        # This only checks that the log is the one that was read, if its end has not expired.
         check({p: e for p, e in until.items() if p in limits and e["offset"] >= limits[p].start})
         entries = check(starts | saved)
         self.ends = {p: until.get(p, entry)["offset"] for p, entry in entries.items()}

@@ -54,7 +54,7 @@ class Registry:
         return Schema(found.get("schemaType") or "AVRO", found["schema"], references)
 
     def register(self, subject: str, schema: str, seconds: float) -> int:
-        """The id of an Avro schema. A registry that is away is waited for, so long."""
+        """The id of an Avro schema. It waits up to `seconds` for a registry that is away."""
         deadline = time.monotonic() + seconds
         while True:
             try:

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from urnstream_connectors.kafka.merge import TimeMerge
 from urnstream_connectors.kafka.messages import MessageDecoder
 from urnstream_connectors.kafka.options import read_options, split_inputs
 from urnstream_connectors.kafka.positions import SOURCE, entries_of, numbered
-from urnstream_connectors.kafka.positions import tally as tally
+from urnstream_connectors.kafka.positions import tally as tally  # the engine looks for it here
 from urnstream_connectors.kafka.reader import MAX_MESSAGES, TopicReader
 from urnstream_connectors.kafka.registry import RegistryAway
 from urnstream_connectors.kafka.start import Start
@@ -26,7 +27,7 @@ from urnstream_connectors.kafka.watcher import Watcher
 _BACKLOG_MESSAGES = 1000
 _BATCH_MESSAGES = 20_000
 _WAIT_SECONDS = 0.1
-_GLANCE_SECONDS = 0.005
+_SHORT_WAIT_SECONDS = 0.005  # while other messages, or other topics, wait their turn
 _INHERITED = ("group", "registry")
 
 log = logging.getLogger("urnstream")
@@ -71,7 +72,7 @@ class KafkaSource:
         if self._finite and not self._behind():
             return None
         limit = min(limit, _BATCH_MESSAGES)
-        with self._cluster.doing("read from", "Put that right and run again; nothing is lost."):
+        with self._cluster.reading():
             if not (self._merge.ready or self._outdated):
                 self._gather(limit)
             if self._outdated and not self._merge.ready:
@@ -167,16 +168,20 @@ class KafkaSource:
         if any(reader.changed for reader in self._readers):
             return False
         merge, several, fetched = self._merge, len(self._readers) > 1, 0
-        seconds = _GLANCE_SECONDS if several or any(merge.counts.values()) else _WAIT_SECONDS
+        seconds = _SHORT_WAIT_SECONDS if several or any(merge.counts.values()) else _WAIT_SECONDS
         for reader in self._readers:
             numbers = {p: self._numbers[reader, p] for p in reader.fetched}
             try:
                 runs = reader.fetch(seconds, [p for p in numbers if numbers[p] in merge.full])
             except OutOfRange:
                 return False
-            for p, messages in runs:
-                merge.add(numbers[p], self._decoder.columns(reader.consumer, messages))
-                fetched, seconds = fetched + len(messages), 0
+            if not runs:
+                continue
+            rest = self._decoder.columns(reader.consumer, [*chain(*(run for _, run in runs))])
+            fetched, seconds = fetched + len(rest), 0
+            for p, run in runs:
+                merge.add(numbers[p], rest[: len(run)])
+                rest = rest[len(run) :]
         if not self._finite and fetched >= (1 if several else min(limit, _BACKLOG_MESSAGES)):
             # Earlier messages may have reached other partitions since the watcher last looked.
             with suppress(UrnstreamError), self._cluster.connecting():
@@ -220,8 +225,7 @@ class KafkaSource:
         return [
             number
             for (reader, p), number in self._numbers.items()
-            if self._merge.counts[number]
-            or self._entries[number]["offset"] < (reader.ends or reader.latest)[p]
+            if self._merge.counts[number] or self._entries[number]["offset"] < reader.targets[p]
         ]
 
     def _wait_for_registry(self, error: RegistryAway) -> None:

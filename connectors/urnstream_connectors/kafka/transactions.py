@@ -62,11 +62,12 @@ class Transactions:
     def resume(self, position: Position) -> None:
         """Go on under a checkpoint's id."""
         self._position = {name: value for name, value in position.items() if name != "spooled"}
-        # First, so that a stale copy of a state fences nobody. Only fencing ends a dead
-        # predecessor's transaction, so this cannot wait for it.
+        # A stale copy of a state is refused here, before it fences off the live run. This check
+        # cannot wait for open transactions, since only fencing ends those of a dead run.
         self._progress(position, wait=False)
         self._connect(exact=True)
-        for producer in self._producers:  # both, so that neither was taken back unseen
+        # Each producer commits once, to prove that an earlier run has not registered its id again.
+        for producer in self._producers:
             self._record(producer, {f"{position['id']}@": self._process})
             producer.commit()
         number, sent = self._progress(position, wait=True)
@@ -159,7 +160,7 @@ class Transactions:
             self._record(producer, {position["id"]: str(position["number"])})
         producer.commit()
         if self._numbered:
-            with suppress(OSError, UrnstreamError):  # it only adds to what the broker says
+            with suppress(OSError, UrnstreamError):  # a restart works without the receipt
                 (self._folder / _RECEIPT).write_text(_receipt(position))
 
     def _saw_commit(self, position: Position) -> bool:

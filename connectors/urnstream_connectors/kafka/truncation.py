@@ -47,7 +47,8 @@ def rewritten(
             return epoch is None or epoch > (read[partition][0].epoch or 0)
 
         cuts = {}
-        for p in spans.keys() - intact:  # or else compaction took the last message
+        # The last message may also be gone through compaction, and then no later epoch is found.
+        for p in spans.keys() - intact:
             cut = spans[p].start + bisect_left(spans[p], True, key=partial(is_past, p))
             if epoch_from(p, cut) is not None:
                 cuts[p] = cut

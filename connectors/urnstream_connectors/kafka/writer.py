@@ -33,7 +33,7 @@ class Writer:
         self.output: str | None = None
         """The topic of the rows, or that of the rejects if the rows go elsewhere."""
         self.row_settings: dict[str, Any] | None = None
-        """Until they are recorded, with the first rows."""
+        """The settings that shape the rows. None once they are recorded, with the first rows."""
         self._cleanup = ExitStack()
         self._history: History | None = None
 
@@ -98,7 +98,8 @@ class Writer:
             self._transactions.send(topic, keys, values)
 
     def cut(self) -> Prepared:
-        # A first attempt that sets every record aside must not bar the second.
+        # No input is recorded until it has given a row, so a run that only set records aside
+        # can be repeated with better settings.
         written = self._written
         self.last_cut = self._transactions.cut(
             lambda sources: self._changes(sources if written else {}), self._require_same_topic
@@ -126,7 +127,7 @@ class Writer:
         )
 
     def _leave(self, saved: Position) -> None:
-        """Rows that the old topic never got belong in the new one. Its writer is not fenced."""
+        """Before changing topics, refuse a checkpoint whose rows the old topic never got."""
         if progress(self._topics, saved)[0] == saved["number"] - 1:
             raise Uncommitted
 

@@ -1,0 +1,44 @@
+"""Reading a topic that is far ahead, or whose leaders are not yet there."""
+
+from contextlib import closing
+
+from confluent_kafka import Consumer, KafkaError, KafkaException
+
+from kafka_support import Topic
+from urnstream.contract import SourceRequest
+from urnstream_connectors.kafka import source
+
+
+def batches(topic):
+    with closing(source.create(SourceRequest([topic.url], ["n"]))) as reader:
+        reader.open(None)
+        return [batch.records["n"].to_pylist() for batch in iter(lambda: reader.read(10**6), None)]
+
+
+def test_a_backlog_comes_in_large_batches(address, monkeypatch):
+    monkeypatch.setattr(source, "_WAIT_SECONDS", 30)  # however slow the machine
+    topic = Topic(address)
+    producer = topic.producer()
+    for n in range(60_000):
+        producer.produce(topic.name, f'{{"n": {n}}}', partition=n % 3, timestamp=1 + n)
+    assert producer.flush(60) == 0
+    found = batches(topic)
+    assert [n for batch in found for n in batch] == [*map(str, range(60_000))]
+    assert len(found[0]) >= 10_000
+    assert len(found[1]) >= 10_000
+
+
+def test_a_partition_without_a_leader_is_waited_for(address, monkeypatch):
+    refusals = [KafkaException(KafkaError(KafkaError.NOT_LEADER_FOR_PARTITION))] * 2
+
+    class Early(Consumer):
+        def get_watermark_offsets(self, *arguments):
+            if refusals:
+                raise refusals.pop()
+            return super().get_watermark_offsets(*arguments)
+
+    topic = Topic(address, 1)
+    topic.send(['{"n": 1}'])
+    monkeypatch.setattr("confluent_kafka.Consumer", Early)
+    assert [n for batch in batches(topic) for n in batch] == ["1"]
+    assert not refusals
