@@ -124,12 +124,12 @@ class Twin:
                 now.gap = self.gaps = 0
             self.stamp, self.published = seconds, copy.deepcopy(now)
 
-        heed = min(weight / (now.unit or weight), 1)
-        rate = heed * np.clip(A.SHARED_RATE / math.sqrt(1 + self.events), A.MIN_RATE, 1)
+        draws = min(weight / (now.unit or weight), 1)
+        rate = draws * np.clip(A.SHARED_RATE / math.sqrt(1 + self.events), A.MIN_RATE, 1)
         p = (f.trust * f.experts[outcome]).sum()
-        slope, share = f.experts[outcome] / p - 1, heed * A.KEY_SHARE
+        slope, share = f.experts[outcome] / p - 1, draws * A.KEY_SHARE
         factors = key.factors / (now.weights * key.factors).mean()
-        key.factors = (1 - share) * factors * (1 + heed * A.KEY_RATE * slope) + share
+        key.factors = (1 - share) * factors * (1 + draws * A.KEY_RATE * slope) + share
         now.weights = nudged(now.weights, rate * factors * slope, rate * A.FLOOR)
         moves = f.means / f.mean[:, None] - 1  # of ln m, towards each rate's mean
         slope = (f.leaning * PLAIN).sum() * f.mean[outcome] * moves[outcome]

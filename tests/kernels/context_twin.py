@@ -31,10 +31,10 @@ class ContextTwin:
             rows={},
             history=defaultdict(list),
             weights=np.tile([0.0] * 4 + [C.FIRST_WEIGHT] * 2, (views, 1)),
-            lean=C.FIRST_LEAN,
+            exponent=C.FIRST_EXPONENT,
             trust=0.5,
         )
-        self.before, self.squares, self.lean_squares = None, np.zeros((views, 6)), 0.0
+        self.before, self.squares, self.exponent_squares = None, np.zeros((views, 6)), 0.0
 
     def _names(self, seen, key, values):
         past = seen.history[key]
@@ -58,7 +58,7 @@ class ContextTwin:
             [np.hstack([scale * r.errors / (r.events + C.SHRINKS), r.effects]) for r in rows]
         )
         f.odds = np.log(f.q / f.base)
-        logits = trusted.lean * f.odds + np.einsum("vis,vs->i", f.signals, trusted.weights)
+        logits = trusted.exponent * f.odds + np.einsum("vis,vs->i", f.signals, trusted.weights)
         f.moved = shares(f.q * np.exp(logits))
         f.p = trusted.trust * f.moved + (1 - trusted.trust) * f.q
         heeded = np.minimum(abs(trusted.weights[:, 4:].cumsum(axis=1)), 1)
@@ -77,27 +77,27 @@ class ContextTwin:
             return
         if not math.isnan(seconds) and not self.experts._hidden(seconds):
             self.before, self.keys_before = copy.deepcopy((now, self.experts.keys))
-        heed, y = min(weight / (self.experts.now.unit or weight), 1), np.eye(len(f.q))[outcome]
+        draws, y = min(weight / (self.experts.now.unit or weight), 1), np.eye(len(f.q))[outcome]
         self.experts.learn(key, outcome, weight, seconds)
 
-        now.trust += heed * now.trust * (f.moved[outcome] / f.p[outcome] - 1)
+        now.trust += draws * now.trust * (f.moved[outcome] / f.p[outcome] - 1)
         now.trust += C.TRUST_SHARE * (0.5 - now.trust)
-        slopes, slope = (heed * (y - f.moved) @ x for x in (f.signals, f.odds))
+        slopes, slope = (draws * (y - f.moved) @ x for x in (f.signals, f.odds))
         self.squares = self.squares * C.SQUARES_KEPT + slopes**2
-        self.lean_squares = self.lean_squares * C.SQUARES_KEPT + slope**2
+        self.exponent_squares = self.exponent_squares * C.SQUARES_KEPT + slope**2
         now.weights = now.weights + C.RATE * slopes / np.sqrt(1 + self.squares)
-        now.lean += C.RATE * slope / math.sqrt(1 + self.lean_squares)
+        now.exponent += C.RATE * slope / math.sqrt(1 + self.exponent_squares)
 
         rows = [copy.copy(now.rows.get(name, self.fresh)) for name in f.names]
         fitted = shares(f.base[:, None] * np.exp(sum(row.effects for row in rows)))
-        h = heed * fitted * (1 - fitted)
+        h = draws * fitted * (1 - fitted)
         damping = 1 / (1 + h * sum(row.variances for row in rows))
-        kept = 1 - heed * (1 - 2 ** (-1 / np.array(C.LIVES)))
+        kept = 1 - draws * (1 - 2 ** (-1 / np.array(C.LIVES)))
         for name, row in zip(f.names, rows, strict=True):
-            row.events = row.events * kept + heed
-            row.errors = row.errors * kept + heed * (y - np.array([f.q, f.q, f.q, f.base])).T
-            row.effects = row.effects + row.variances * heed * (y[:, None] - fitted) * damping
-            moved = heed * np.array(C.DRIFTS) - row.variances**2 * h * damping
+            row.events = row.events * kept + draws
+            row.errors = row.errors * kept + draws * (y - np.array([f.q, f.q, f.q, f.base])).T
+            row.effects = row.effects + row.variances * draws * (y[:, None] - fitted) * damping
+            moved = draws * np.array(C.DRIFTS) - row.variances**2 * h * damping
             row.variances = np.minimum(row.variances + moved, C.VARIANCES)
             if name:
                 now.rows[name] = row

@@ -31,7 +31,7 @@ class ParquetReader:
         self._path = stored.open() if stored.remote else stored.path
         self._partitions = partitions_of(file.path)
         self._tables: Iterator[pa.Table] | None = None
-        self._held: pa.Table | None = None
+        self._unread: pa.Table | None = None
         self._row = 0
         self._ends = Ends()
 
@@ -63,11 +63,11 @@ class ParquetReader:
     def read(self, limit: int) -> Batch | None:
         with reading(self.file.name):
             self._tables = self._tables or self._decoder.tables(self._row, max(limit, _BATCH_ROWS))
-            while not self._held:
-                self._held = next(self._tables, None)
-                if self._held is None:
+            while not self._unread:
+                self._unread = next(self._tables, None)
+                if self._unread is None:
                     return None
-        records, self._held = self._held[:limit], self._held[limit:]
+        records, self._unread = self._unread[:limit], self._unread[limit:]
         first, self._row = self._row, self._row + len(records)
         if self.file.fingerprinted:
             self._ends.add(records)

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -25,16 +25,10 @@ from urnstream_connectors.files.fingerprint import (
 )
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.parsing_ahead import ParsingAhead
+from urnstream_connectors.files.pieces import Piece
 from urnstream_connectors.files.streams import Blocks, Overwritten, Stream
 from urnstream_connectors.formats import binary
-from urnstream_connectors.formats.binary import Indices
-from urnstream_connectors.formats.chunks import (
-    MAX_RECORD_BYTES,
-    Chunk,
-    Malformed,
-    Parser,
-    line_bounds,
-)
+from urnstream_connectors.formats.chunks import MAX_RECORD_BYTES, Malformed, Parser, line_bounds
 from urnstream_connectors.formats.csv_header import Header, find_header, named_header
 from urnstream_connectors.formats.csv_parser import CsvParser
 from urnstream_connectors.formats.detection import text_format
@@ -46,36 +40,8 @@ from urnstream_connectors.formats.partitions import partition_value, partitions_
 _MATCHING_BLOCK_BYTES = 1 << 16  # small, since most files are told apart by their first bytes
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """A chunk, with its bytes and the prefix up to them."""
-
-    chunk: Chunk
-    data: bytes
-    before: Prefix
-
-    @cached_property
-    def _lines(self) -> Indices:
-        return line_bounds(self.data, False) if self.chunk.lines is None else self.chunk.lines
-
-    def up_to(self, row: int, prefix: Prefix) -> Prefix:
-        """A prefix that ends within the piece, taken on to the end of a row."""
-        ends = [prefix.size - self.before.size, self.chunk.ends[row]]
-        data, (first, last) = self.data[slice(*ends)], self._lines.searchsorted(ends, "right")
-        return prefix.plus(data, int(last - first) if data.endswith(b"\n") else None)
-
-    def locate(self, origin: str, first: int, rows: Sequence[int]) -> list[tuple[str, str]]:
-        chosen = np.asarray(rows, np.int64) + first
-        starts, ends = self.chunk.starts[chosen], self.chunk.ends[chosen]
-        above = self.before.plus(self.data[:1]).lines - (self.data[:1] in b"\r\n")
-        lines = above + np.searchsorted(self._lines, starts, "right")
-        return [
-            (f"{origin}:{line}", self.data[start:end].rstrip(b"\r\n").decode(errors="replace"))
-            for line, start, end in np.column_stack([lines, starts, ends]).tolist()
-        ]
-
-
 def idle(columns: Sequence[str]) -> Batch:
+    """A batch with no records, for when none has arrived yet."""
     return Batch(pa.table([binary.pack([]).view(pa.string())] * len(columns), columns), _nowhere)
 
 
@@ -109,8 +75,8 @@ class TextReader:
         self._doubt_encoding = file.encoding_inherited and file.encoding != "utf-8"
         self._ends, self._previewed = Ends(), False
         self._start = 0
-        self._pieces: Iterator[_Piece | None] = iter(())
-        self._piece: _Piece | None = None
+        self._pieces: Iterator[Piece | None] = iter(())
+        self._piece: Piece | None = None
         self._rows = range(0)  # the last batch, within the piece
         self._earlier: Prefix | None = None  # up to the last record before the piece
         self._delivered: Prefix | None = None  # up to the last record given out
@@ -244,7 +210,7 @@ class TextReader:
             columns[name] = given if own is None else pc.coalesce(own.cast(given.type), given)
         return pa.table([columns[name] for name in self._columns], self._columns)
 
-    def _parse(self, entry: Entry | None) -> Iterator[_Piece | None]:
+    def _parse(self, entry: Entry | None) -> Iterator[Piece | None]:
         """Chunks that hold records, and None whenever there is nothing to give yet."""
         while (parser := self._choose_parser()) is None:
             if self._final:
@@ -270,7 +236,7 @@ class TextReader:
             except Malformed as error:
                 raise UrnstreamError(f"{self._here()}: {error}") from None
             if len(chunk.records):
-                yield _Piece(chunk, data, before)
+                yield Piece(chunk, data, before)
                 assert self._delivered  # by now to the last record, so that is not hashed again
                 self._parsed, self._data = self._delivered, self._data[chunk.ends[-1] :]
             elif not chunk.used and self._final and len(data) < MAX_RECORD_BYTES:

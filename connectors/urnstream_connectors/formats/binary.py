@@ -6,14 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from urnstream.base.arrays import values_of
+from urnstream.base.arrays import bitmap, nullable, values_of, with_nulls
 
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.int64]
-
-
-def to_mask(flags: Flags) -> pa.Array:
-    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
 
 
 def to_flags(mask: pa.Array) -> Flags:
@@ -26,8 +22,7 @@ def to_flags(mask: pa.Array) -> Flags:
 
 def to_indices(indices: Indices) -> pa.Array:
     """Indices for `take`, where a negative one gives null."""
-    buffers = [_bits(indices >= 0), pa.py_buffer(indices)]
-    return pa.Array.from_buffers(pa.int64(), len(indices), buffers)
+    return with_nulls(indices, indices >= 0)
 
 
 def cut(data: bytes | memoryview, bounds: Indices) -> pa.Array:
@@ -41,7 +36,7 @@ def pack(values: Sequence[bytes | None]) -> pa.Array:
     filled = [value or b"" for value in values]
     bounds = np.cumsum([0, *map(len, filled)], dtype=np.int32)
     present = np.array([value is not None for value in values], np.bool_)
-    buffers = [_bits(present), pa.py_buffer(bounds), pa.py_buffer(b"".join(filled))]
+    buffers = [bitmap(present), pa.py_buffer(bounds), pa.py_buffer(b"".join(filled))]
     return pa.Array.from_buffers(pa.binary(), len(values), buffers)
 
 
@@ -83,7 +78,7 @@ def unquoted(codes: NDArray[np.uint8]) -> Flags:
 
 
 def select(values: pa.Array, flags: Flags) -> pa.Array:
-    return values if flags.all() else values.filter(to_mask(flags))
+    return values if flags.all() else values.filter(nullable(flags))
 
 
 def scatter(parts: Sequence[tuple[Indices, pa.Array]], size: int) -> pa.Array:
@@ -100,7 +95,3 @@ def scatter(parts: Sequence[tuple[Indices, pa.Array]], size: int) -> pa.Array:
         order[rows] = np.arange(start, start + len(rows))
         start += len(rows)
     return pa.concat_arrays([values for _, values in used]).take(to_indices(order[:size]))
-
-
-def _bits(flags: Flags) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))

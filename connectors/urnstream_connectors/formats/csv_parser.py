@@ -63,12 +63,13 @@ class CsvParser:
         # For each line, the line after the record that starts there. Zero where none does.
         after = np.zeros(len(bounds), np.int64)
         after[firsts] = afters
-        loose = np.flatnonzero(np.append(0, afters) != np.append(firsts, len(bounds) - 1))
+        # Each run of lines between regular records is read one record at a time.
+        gaps = np.flatnonzero(np.append(0, afters) != np.append(firsts, len(bounds) - 1))
         singles: dict[int, Sequence[bytes | None]] = {}
         reasons: dict[int, str] = {}
         dropped = np.zeros(len(bounds), np.bool_)
         line, end = 0, len(bounds) - 1
-        for start in np.append(0, afters)[loose].tolist():
+        for start in np.append(0, afters)[gaps].tolist():
             line = max(line, start)
             while line < end and not after[line]:
                 try:

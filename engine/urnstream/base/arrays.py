@@ -47,12 +47,22 @@ def text_lengths(texts: pa.Array) -> NDArray[np.int64]:
     return lengths
 
 
+def bitmap(flags: NDArray[np.bool_]) -> pa.Buffer:
+    """A bit for each flag, as Arrow keeps booleans and marks the values that are not null."""
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def with_nulls(values: NDArray[Any], valid: NDArray[np.bool_]) -> pa.Array:
+    """As `to_arrow`, with null where a value is not `valid`."""
+    buffers = [bitmap(valid), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 def nullable(values: NDArray[Any]) -> pa.Array:
     """Booleans, or floats with null for NaN."""
     if values.dtype == np.bool_:
-        return to_arrow(values.view(np.uint8)).cast(pa.bool_())
-    valid = pa.py_buffer(np.packbits(values == values, bitorder="little"))
-    return pa.Array.from_buffers(pa.float64(), len(values), [valid, pa.py_buffer(values)])
+        return pa.Array.from_buffers(pa.bool_(), len(values), [None, bitmap(values)])
+    return with_nulls(values, values == values)
 
 
 def values_of(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> NDArray[Any]:

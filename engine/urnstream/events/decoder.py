@@ -93,7 +93,7 @@ class Decoder:
         return events[self.good_rows()] if self.problems else events
 
     def _flat(self, texts: pa.Array, values: Floats) -> pa.Array:
-        """A label for each value. Only the thread that counts can tell its true move."""
+        """`flat` for each value, as a stand-in. `Moves` puts the true move in, as it is counted."""
         given = text_lengths(texts.cast(TEXT).fill_null("")) > 0
         self.refuse(given & ~np.isfinite(values[:, 0]), texts, move_complaint)
         return text_array(["", "flat"]).take(to_arrow(given.view(np.uint8)))

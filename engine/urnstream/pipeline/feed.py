@@ -135,7 +135,10 @@ class Feed:
     def find_outcomes(
         self, known: Sequence[str], position: Position | None, stop: Event
     ) -> list[str]:
-        """The known labels and those of the good records from the position, where it ends open."""
+        """The known labels, and those of the good records from the position on.
+
+        The source is left open at that position.
+        """
         name, labels = str(self._fields.outcome), set(known)
         spelled = {folded(label) for label in known}
 

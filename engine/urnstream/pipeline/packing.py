@@ -50,7 +50,8 @@ def unpack(table: pa.Table, state: KeyTable) -> Events:
 def _admitted_again(state: KeyTable, keys: pa.Array, labels: pa.Array) -> Int32s:
     numbers, given = np.full(len(keys), -1, np.int32), labels.is_valid()
     numbers[np.array(given)], refusals = state.admit(keys.filter(given), labels.filter(given))
-    for reason in refusals.values():
+    if refusals:
+        reason = next(iter(refusals.values()))
         raise UrnstreamError(f"An event that was accepted can no longer be counted. {reason}")
     return numbers
 

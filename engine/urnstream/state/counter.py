@@ -50,7 +50,7 @@ def count(
     try:
         with closing(ahead(numbered, pieces)) as coming:
             for events, slots, keys in coming:
-                records.open_slots(slots, keys, hold=len(events.times) > 0)
+                records.open_slots(slots, keys, timed=len(events.times) > 0)
                 if wanted.prepare:
                     events, slots = wanted.prepare(events, slots, records.stages)
                 yield from _count(records, plan, events, slots, wanted)

@@ -36,7 +36,7 @@ class DirichletState:
     the forgetting instead. `dispersion="auto"` widens a key's intervals once its past forecasts
     show extra variance. `markets` gives keys outcomes of their own, `open` takes labels as they
     come, and `expire` drops keys that have been idle for a duration. `context` names columns that
-    are known before each event, and `previous` is how many of the key's last outcomes to heed;
+    are known before each event, and `previous` is how many of the key's last outcomes to use;
     either makes it adaptive. It is thread-safe.
 
     >>> state = DirichletState(["H", "D", "A"])
@@ -138,7 +138,7 @@ class DirichletState:
             records, values = table.records, np.empty(self._forecast_size)
             records.changed[slot] = True
             while not records.count_event(self._plan, slot, index, weight, moment, values):
-                records.reserve(hold=moment != NO_TIME)
+                records.reserve(timed=moment != NO_TIME)
         finally:
             self.lock.release()
         return Forecast(key, self.outcomes, values)

@@ -236,7 +236,7 @@ class KeyTable:
 
     def blocks(self, *, timed: bool = False) -> Iterator[pa.RecordBatch]:
         """Every record. With `timed`, the columns are the same whether or not a time has come."""
-        self.records.reserve(hold=timed)
+        self.records.reserve(timed=timed)
         return record_rows.blocks(self.records)
 
     def restore_shared(self, shared: Shared, model: Model, keys: int = 0) -> None:

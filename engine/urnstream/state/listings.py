@@ -226,7 +226,13 @@ def _define(
     records.counters[layout.DATA_WANTED] = records.counters[layout.DATA_TOP] + most
     records.reserve()
     own_outcomes.define(
-        *(records.data, records.held, records.parameters, records.section_widths, records.counters),
+        *(
+            records.data,
+            records.snapshots,
+            records.parameters,
+            records.section_widths,
+            records.counters,
+        ),
         *(records.locations, slots, offsets_of(sizes)),
         *(records.labels.numbers(labels, add=True)[order], priors[order]),
     )

@@ -60,7 +60,7 @@ def _aligned(length: int, place: int = 0) -> Floats:
 
 def learned(pool: Pool, model: Model) -> dict[str, Any]:
     """With context, `gains` is the mean log loss that each part of it has saved."""
-    found = adaptive.learned(pool.numbers, len(model.outcomes))
+    found = _learned_settings(pool.numbers, len(model.outcomes))
     if pool.contexts is None:
         return found
     sums = _sums(pool.contexts)
@@ -68,6 +68,31 @@ def learned(pool: Pool, model: Model) -> dict[str, Any]:
     columns = dict(zip(model.context, gains, strict=True))
     gains_of = {"all": gain, "columns": columns, "previous": previous if model.previous else None}
     return found | {"gains": gains_of}
+
+
+def _learned_settings(pool: Floats, outcomes_count: int) -> dict[str, Any]:
+    """The long-run pooled mean, and the medians by shared weight of strength and half-life."""
+
+    def median(values: Any, weights: Floats) -> float:
+        order = np.argsort(values)
+        return float(values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]])
+
+    long_run = adaptive.POOL_FIELDS + WIDTH - 1  # the lane that never forgets
+    counts = pool[long_run :: adaptive.POOL_OUTCOME_FIELDS][:outcomes_count]
+    weights = 1 + pool[: adaptive.EXPERTS].reshape(adaptive.ROWS, WIDTH)
+    by_events, by_time = np.split(weights.sum(axis=0), [len(adaptive.EVENT_LIVES)])
+    half_life, unit = median(adaptive.EVENT_LIVES, by_events), "events"
+    if by_time.sum() > by_events.sum() and pool[adaptive.GAP]:
+        half_life = median(adaptive.TIME_LIVES, by_time) * float(pool[adaptive.GAP])
+        unit = "seconds" if pool[adaptive.TIMED] else "events of any key"
+    pooled = median(adaptive.POOL_LIVES, 1 + pool[adaptive.EXPERTS : adaptive.UNIT])
+    return {
+        "mean": (counts / counts.sum()).tolist() if counts.any() else None,
+        "strength": median(adaptive.STRENGTHS, weights.sum(axis=1)),
+        "half_life": half_life if half_life < np.inf else None,
+        "half_life_unit": unit,
+        "pool_half_life": pooled if pooled < np.inf else None,
+    }
 
 
 def _sums(contexts: Contexts) -> Floats:
@@ -80,11 +105,11 @@ def _halves(contexts: Contexts) -> Floats:
 
 
 def copied_rows(contexts: Contexts, wanted: NDArray[np.bool_] | None = None) -> list[Floats]:
-    """For each of COLUMNS, the wanted rows, or all. Only the latest timestamp's are held."""
-    now, held = _halves(contexts)[:, 1 : 1 + contexts.used[0]]
+    """The wanted rows, or all, and their snapshots. Only the latest timestamp's need one."""
+    now, snapshots = _halves(contexts)[:, 1 : 1 + contexts.used[0]]
     wanted = np.ones(len(now), np.bool_) if wanted is None else wanted
     timestamp = _sums(contexts)[context.TIMESTAMPS] or -1
-    return [now[wanted], held[wanted & (now[:, table.TIMESTAMP] == timestamp)]]
+    return [now[wanted], snapshots[wanted & (now[:, table.TIMESTAMP] == timestamp)]]
 
 
 def blocks(copies: list[Floats], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -114,8 +139,8 @@ def put_rows(contexts: Contexts, column: str, rows: Floats) -> None:
 class Changes:
     """Chooses the context rows for checkpoints that hold only some of the keys.
 
-    A row is saved when it has changed, and whenever the key that it was dealt to is. Checkpoints
-    sweep through the keys, and so through the rows.
+    Each row is assigned to a key, in turn. It is saved when it has changed, and whenever that key
+    is saved. Successive checkpoints cover all the keys, and so all the rows.
     """
 
     def __init__(self) -> None:

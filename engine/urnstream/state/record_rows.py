@@ -11,7 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from urnstream.base.arrays import NO_TIME, Floats, Int64s, allocate, offsets_of, to_arrow, values_of
+from urnstream.base.arrays import (
+    NO_TIME,
+    Floats,
+    Int64s,
+    allocate,
+    offsets_of,
+    to_arrow,
+    values_of,
+    with_nulls,
+)
 from urnstream.base.labels import TEXT
 from urnstream.events.times import TIMESTAMP
 from urnstream.kernels.counting import adaptive, layout, window
@@ -28,7 +37,7 @@ from urnstream.state.records import Records, Slots, features_of
 _NUMBERS_PER_BLOCK = 1 << 20
 _STATUSES = ["unlisted", "listed", "closed"]
 _QUEUE = {"stamps": np.int64, "outcomes": np.float64, "weights": np.float64}
-_HELD = {*(section.name for section in HISTORY), "prior"}
+_IN_SNAPSHOT = {*(section.name for section in HISTORY), "prior"}
 
 
 class Moment(NamedTuple):
@@ -36,13 +45,13 @@ class Moment(NamedTuple):
 
     pool: Pool | None
     """Without its contexts, since `alpha` is the key's own."""
-    held: bool
+    timed: bool
     stages: tuple[str, ...]
 
     @classmethod
     def of(cls, records: Records) -> "Moment":
         shared = None if records.pool is None else Pool(records.pool.numbers.copy(), None)
-        return cls(shared, len(records.held) > 0, records.stages.names())
+        return cls(shared, len(records.snapshots) > 0, records.stages.names())
 
 
 def rows_per_block(records: Records) -> int:
@@ -82,10 +91,11 @@ def take(records: Records, slots: Slots, moment: Moment) -> pa.RecordBatch:
             columns["status"] = pa.array(_STATUSES).take(locations[:, STATUS])
         else:
             columns[name] = _lists(offsets, values)
-        if moment.held and name in _HELD:
-            columns[f"held_{name}"] = _lists(offsets, _gathered(records.held, starts, offsets))
+        if moment.timed and name in _IN_SNAPSHOT:
+            columns[f"held_{name}"] = _lists(offsets, _gathered(records.snapshots, starts, offsets))
         if section.has_queue and (queues := records.queues) is not None:
-            base, first, length = (data[starts + i].astype(np.int64) for i in range(3))
+            fields = window.BASE, window.FIRST, window.LENGTH
+            base, first, length = (data[starts + i].astype(np.int64) for i in fields)
             entries = window.ENTRY * offsets_of(length)
             queue = _gathered(queues, base + first * window.ENTRY, entries)
             for i, (part, kind) in enumerate(_QUEUE.items()):
@@ -121,13 +131,13 @@ def restore(records: Records, block: pa.RecordBatch, old: Model) -> None:
 def put(records: Records, block: pa.RecordBatch) -> None:
     """Replace the keys' records. A ValueError means that the block does not fit the model."""
     names = set(block.schema.names)
-    slots = records.slots_to_write(block["key"].cast(TEXT), hold="held_head" in names)
+    slots = records.slots_to_write(block["key"].cast(TEXT), timed="held_head" in names)
     if records.locations is not None:
         sizes = np.asarray(pc.list_value_length(block["outcomes"]), np.int64)
         starts = _allocate(records, layout.DATA_TOP, layout.DATA_WANTED, records.width(sizes))
         status = np.asarray(pc.index_in(block["status"], pa.array(_STATUSES)))
         records.locations[slots] = np.column_stack([starts, sizes, sizes, status])
-    data, held = records.data, records.held
+    data, snapshots = records.data, records.snapshots
     for section, starts, offsets in _runs(records, records.locations_of(slots)):
         name = section.name
         if name == "head":
@@ -139,14 +149,17 @@ def put(records: Records, block: pa.RecordBatch) -> None:
         elif name == "labels":
             labels = records.labels.numbers(block["outcomes"].flatten().cast(TEXT), add=True)
             _scatter(data, starts, offsets, to_arrow(labels.astype(np.float64)))
-        elif name in names or name in _HELD:
+        elif name in names or name in _IN_SNAPSHOT:
             _scatter(data, starts, offsets, block[name].flatten())
         else:  # the state was saved before any setting ran on time, so no leap is in doubt
             _scatter(data, starts, offsets, to_arrow(np.zeros(offsets[-1])))
-        if len(held) and name in _HELD:
+        if len(snapshots) and name in _IN_SNAPSHOT:
             none = to_arrow(np.zeros(offsets[-1])) if "held_head" not in names else None
             _scatter(
-                held, starts, offsets, block[f"held_{name}"].flatten() if none is None else none
+                snapshots,
+                starts,
+                offsets,
+                block[f"held_{name}"].flatten() if none is None else none,
             )
         if section.has_queue and name in names:
             _put_queues(records, starts, [block[f"{name}_{part}"] for part in _QUEUE])
@@ -237,8 +250,7 @@ def _scatter(arena: Floats, starts: Int64s, offsets: Int64s, flat: pa.Array) -> 
 def _times(head: Floats, field: int) -> pa.Array:
     times = head[:, field].copy().view(np.int64)
     valid = (times != NO_TIME) & ((head[:, SEQ] > 0) | (times != 0))
-    buffers = [pa.py_buffer(np.packbits(valid, bitorder="little")), pa.py_buffer(times)]
-    return pa.Array.from_buffers(TIMESTAMP, len(times), buffers)
+    return with_nulls(times, valid).view(TIMESTAMP)
 
 
 def _lists(offsets: Int64s, values: Any) -> pa.Array:

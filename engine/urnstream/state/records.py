@@ -64,7 +64,7 @@ class Records:
         k = self.defaults = len(self.labels)
         """How many outcomes a key has, unless it has its own."""
         self.data = np.zeros(0)
-        self.held = np.zeros(0)
+        self.snapshots = np.zeros(0)
         """Once events have times: each record from before its latest timestamp, laid out alike."""
         self.counters = np.r_[np.zeros(COUNTERS, np.int64), watermark.fresh()]
         self.doubt_leaps_over(self.parameters[layout.LEAP_NANOSECONDS])
@@ -112,7 +112,7 @@ class Records:
     def arrays(self) -> tuple[Any, ...]:
         """The first arguments of the counting loops."""
         shared = self.parameters, self.counters, self.pool, self.queues, self.locations
-        return self.data, self.held, *shared
+        return self.data, self.snapshots, *shared
 
     def _first_event(self, *arguments: Any) -> bool:
         # Until an array moves, later calls skip numba's dispatch and these look-ups.
@@ -143,15 +143,15 @@ class Records:
             slots[slots >= len(self)] = -1
         return slots
 
-    def slots_to_write(self, keys: pa.Array | bytes, *, hold: bool = False) -> Int32s:
+    def slots_to_write(self, keys: pa.Array | bytes, *, timed: bool = False) -> Int32s:
         number = self.index.number if isinstance(keys, bytes) else self.index.numbers
         slots = number(keys, add=True)
-        self.open_slots(slots, len(self.index), hold=hold)
+        self.open_slots(slots, len(self.index), timed=timed)
         return slots
 
-    def open_slots(self, slots: Int32s, keys: int, *, hold: bool) -> None:
+    def open_slots(self, slots: Int32s, keys: int, *, timed: bool) -> None:
         """Make records for the index's first so many keys. Call it before writing the slots."""
-        self.reserve(keys, hold=hold)
+        self.reserve(keys, timed=timed)
         self._size = max(self._size, keys)
         if before_write := self.before_write:
             before_write(slots)
@@ -166,9 +166,12 @@ class Records:
         self._size = first + len(np.trim_zeros(~unused, "b"))
         self.index.truncate(len(self))
 
-    def reserve(self, keys: int = 0, *, hold: bool = False) -> None:
-        """Make room for so many keys, and for what a kernel has asked for."""
-        # Set aside meanwhile, so that an interruption cannot leave it with arrays that have moved.
+    def reserve(self, keys: int = 0, *, timed: bool = False) -> None:
+        """Make room for so many keys, and for what a kernel has asked for.
+
+        `timed` says that events have times, so that each record needs a snapshot too.
+        """
+        # `count_event` is unbound meanwhile, so an interruption cannot leave it with old arrays.
         earlier, bound, self.count_event = self.arrays(), self.count_event, self._first_event
         self.changed = grown(self.changed, keys)
         self.stages.reserve(keys)
@@ -176,8 +179,8 @@ class Records:
         if self.locations is not None:
             self.locations, wanted = grown(self.locations, keys), self.counters[layout.DATA_WANTED]
         data = grown(self.data, wanted)
-        if hold or len(self.held):
-            self.held = grown(self.held, max(len(data), 1))
+        if timed or len(self.snapshots):
+            self.snapshots = grown(self.snapshots, max(len(data), 1))
         self.data = data
         if self.queues is not None:
             self.queues = grown(self.queues, self.counters[layout.QUEUE_WANTED])
@@ -217,10 +220,14 @@ class Records:
         if self.pool and self.pool.contexts:
             self.pool.contexts.values[:] = codes
 
+    def _starts(self, section: layout.Place, slots: Slots) -> Int64s:
+        """Where a section starts in `data`, for each slot."""
+        locations = self.locations_of(slots)
+        return np.asarray(locations[:, START] + section[0] + section[1] * locations[:, ROOM])
+
     def widened(self, slots: Slots) -> NDArray[np.bool_]:
         """Whether measured dispersion has found these keys to vary more than independent draws."""
-        locations, (start, per_outcome, *_) = self.locations_of(slots), self.layout.evidence
-        starts = locations[:, START] + start + per_outcome * locations[:, ROOM]
+        starts = self._starts(self.layout.evidence, slots)
         return np.asarray(self.data[starts + dispersion.ODDS] >= dispersion.THRESHOLD)
 
     @property
@@ -230,16 +237,13 @@ class Records:
 
     def leap_times(self, *, overruled: bool) -> Int64s:
         """The dates that keys have in doubt, or else those that they have left out as wrong."""
-        locations, (start, per_outcome, *_) = (
-            self.locations_of(np.arange(len(self))),
-            self.layout.leap,
-        )
-        starts = locations[:, START] + start + per_outcome * locations[:, ROOM]
+        starts = self._starts(self.layout.leap, np.arange(len(self)))
         votes = self.data[starts + leaps.VOTES]
         chosen = starts[votes == leaps.PARKED if overruled else votes > 0]
         return np.asarray(self.data[chosen + leaps.TIME]).view(np.int64)
 
     def expiry_time(self) -> int:
+        """As `watermark.expiry_time`, which only a kernel can call."""
         confirmed = self.stream[[watermark.WATERMARK, watermark.CONFIRMED]].min()
         return int(max(confirmed, self.stream[watermark.DROP_LINE]))
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from urnstream.base.arrays import NO_TIME, nullable, to_arrow, values_of
+from urnstream.base.arrays import NO_TIME, Int64s, nullable, to_arrow, values_of, with_nulls
 from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.base.labels import TEXT
 from urnstream.base.threads import in_parallel
@@ -48,7 +48,7 @@ class Stage(Protocol):
 
 
 def _required(**types: pa.DataType) -> list[pa.Field]:
-    """Parquet writes a column that cannot be null a third sooner."""
+    """Parquet writes a column that cannot be null a third faster."""
     return [pa.field(name, kind, nullable=False) for name, kind in types.items()]
 
 
@@ -166,7 +166,7 @@ class RowLayout:
         if self.of_events:
             columns.append(take_texts(shown.label_texts, events.outcomes))
         if self.timed:
-            columns.append(_without(events.times, NO_TIME).view(TIMESTAMP))
+            columns.append(_timestamps(events.times))
         columns += map(to_arrow, (shown.seq, shown.n, shown.dispersion))
         for name, kind in self._row_columns.items():
             values = batch.columns[name]
@@ -174,10 +174,6 @@ class RowLayout:
         return columns
 
 
-def _without(values: Any, missing: int) -> pa.Array:
-    """With null for a value that is lower than any other."""
-    array = to_arrow(values)
-    if values.min(initial=0) > missing:
-        return array
-    valid = pa.py_buffer(np.packbits(values != missing, bitorder="little"))
-    return pa.Array.from_buffers(array.type, len(array), [valid, array.buffers()[1]])
+def _timestamps(times: Int64s) -> pa.Array:
+    complete = times.min(initial=0) > NO_TIME
+    return (to_arrow(times) if complete else with_nulls(times, times != NO_TIME)).view(TIMESTAMP)

@@ -44,8 +44,9 @@ _POOL_KEPT = np.exp2(-1 / np.array(POOL_LIVES))
 # expected, both without the key's latest timestamp, and then what that timestamp will add to each.
 STARTED, CLOCK, EARLIER_CLOCK, DOUBTED, KEY_FIELDS = range(EXPERTS, EXPERTS + 5)
 EXPECTED, NEW, NEW_EXPECTED, OUTCOME_FIELDS = range(WIDTH, WIDTH + 4)
-# The pool has a view (the experts' weights, its own rates' weights, the mean event weight and the
-# mean gap) as it is now, then as it stood before its latest timestamp. Its counts come twice too.
+# The pool starts with VIEW numbers: the experts' weights, those of POOL_LIVES, the mean event
+# weight (UNIT) and the mean gap. Their snapshot from before the latest timestamp follows, and
+# `view` is the offset of either. Its counts come twice too.
 UNIT, GAP, VIEW = range(EXPERTS + WIDTH, EXPERTS + WIDTH + 3)
 EVENTS, GAPS, TIES = range(2 * VIEW, 2 * VIEW + 3)
 TIMED, POOL_FIELDS = TIES + ties.RUN, TIES + ties.FIELDS
@@ -87,14 +88,14 @@ def learns_from_snapshot(pool: Floats, its_ties: Floats, time: int) -> bool:
 
 
 @inlined
-def heed_of(pool: Floats, weight: float) -> float:
-    """How much of a draw an event is. A heavy one is still only one."""
+def draws_of(pool: Floats, weight: float) -> float:
+    """The event's weight over the mean weight, but at most 1. It scales each step of learning."""
     return float(min(weight / (pool[UNIT] or weight), 1.0))
 
 
 @inlined
-def _returns(memory: Floats, time: int) -> bool:
-    """Whether a time shows the key's latest to be wrong, by going on from the one before."""
+def _undoes_leap(memory: Floats, time: int) -> bool:
+    """Whether the key's doubted time was a wrong date: this one is far nearer the one before."""
     if not memory[DOUBTED] or time == NO_TIME:
         return False
     return bool(4 * abs(time / 1e9 - memory[EARLIER_CLOCK]) < abs(time / 1e9 - memory[CLOCK]))
@@ -108,6 +109,7 @@ def _left_after(gap: float, mean_gap: float) -> float:
 
 @inlined
 def _by_time(slow: float) -> Any:
+    """The share that a gap leaves of each lane. Only the last two lanes forget by time."""
     return with_lane(with_lane(spread(1.0), slow**_FASTER, WIDTH - 2), slow, WIDTH - 1)
 
 
@@ -123,7 +125,7 @@ def _keep_time(pool: Floats, memory: Floats, gap: float, time: int) -> None:
     """Move the key's clock. A long gap counts towards the mean only once it is confirmed."""
     timed, mean = time != NO_TIME, pool[GAP]
     if gap > 0:
-        if _returns(memory, time):
+        if _undoes_leap(memory, time):
             memory[CLOCK] = memory[EARLIER_CLOCK]
         elif memory[DOUBTED]:
             _note_gap(pool, abs(memory[CLOCK] - memory[EARLIER_CLOCK]))
@@ -144,7 +146,7 @@ def _gap(pool: Floats, memory: Floats, time: int) -> float:
     timed = time != NO_TIME
     if memory[STARTED] != 1 + timed or (pool[TIMED] and not timed):
         return -1.0
-    if _returns(memory, time):
+    if _undoes_leap(memory, time):
         return float(max(abs(time / 1e9 - memory[EARLIER_CLOCK]), 1e-9))
     return float(abs((time / 1e9 if timed else pool[EVENTS]) - memory[CLOCK]))
 
@@ -168,7 +170,7 @@ def _prepare(
     if gap > 0 and pool[view + GAP]:
         added = _by_time(_left_after(gap, pool[view + GAP]))
         kept = kept * added
-        if _returns(memory, time):
+        if _undoes_leap(memory, time):
             kept = kept / _by_time(memory[DOUBTED])
     strength, n, pooled = 0.0, spread(0.0), spread(0.0)
     for i in range(len(prior)):
@@ -186,8 +188,10 @@ def _prepare(
     for i in range(len(prior)):
         at, counts = SCRATCH + i * OUTCOME_SCRATCH, load(pool, first + i * POOL_OUTCOME_FIELDS)
         base = (lane(counts, WIDTH - 1) + unit * prior[i]) * lane(scale, WIDTH - 1)
-        mean, even = _sum(weights * (counts + strength * base)), unit * TILT_EVENTS
-        tilt = mean * ((scratch[at + TILT_LANE] + even) / (scratch[at + _EXPECTED] + even))
+        mean, pseudocount = _sum(weights * (counts + strength * base)), unit * TILT_EVENTS
+        tilt = mean * (
+            (scratch[at + TILT_LANE] + pseudocount) / (scratch[at + _EXPECTED] + pseudocount)
+        )
         scratch[at + _LONG_RUN], scratch[at + _BASE] = base, strength * base
         scratch[at + _MEAN] = mean
         scratch[at + _TILTED], tilts = tilt, tilts + tilt
@@ -292,18 +296,20 @@ def learn(
         pool[VIEW + UNIT], pool[VIEW + GAP] = pool[UNIT], pool[GAP]
         for i in range(POOL_FIELDS, POOL_FIELDS + len(prior) * POOL_OUTCOME_FIELDS, 2 * WIDTH):
             store(pool, i + WIDTH, load(pool, i))
-    heed = heed_of(pool, weight)
-    rate = heed * min(max(SHARED_RATE / math.sqrt(1 + pool[EVENTS]), MIN_RATE), 1.0)
+    draws = draws_of(pool, weight)
+    rate = draws * min(max(SHARED_RATE / math.sqrt(1 + pool[EVENTS]), MIN_RATE), 1.0)
     at = SCRATCH + outcome * OUTCOME_SCRATCH
     per_p = total / (counts[outcome] + learned_prior[outcome])
     seen = load(scratch, at) * (1 / (pool[UNIT] or 1.0))
     mean, tilt = scratch[at + _MEAN], scratch[at + _TILTED]
-    sums = pulls = spread(0.0)
+    sums = derivatives = spread(0.0)
     for row in range(ROWS):
         j, centre = row * WIDTH, mean if row < PLAIN_ROWS else tilt
         slope = (seen + STRENGTHS[row] * centre) * load(scratch, j) * per_p - 1.0
         factor = (1.0 + load(memory, j)) * (EXPERTS * per_trust)
-        store(memory, j, (factor * (1.0 + heed * KEY_RATE * slope) - 1.0) * (1 - heed * KEY_SHARE))
+        store(
+            memory, j, (factor * (1.0 + draws * KEY_RATE * slope) - 1.0) * (1 - draws * KEY_SHARE)
+        )
         shared = _nudged(1.0 + load(pool, j), rate * factor * slope)
         store(pool, j, shared)
         sums = sums + shared
@@ -314,42 +320,22 @@ def learn(
         own, at = KEY_FIELDS + i * OUTCOME_FIELDS, SCRATCH + i * OUTCOME_SCRATCH
         pooled, hit = POOL_FIELDS + i * POOL_OUTCOME_FIELDS, 1.0 if i == outcome else 0.0
         # ∂p/∂m. The tilted mean is normalised, so every outcome has a say.
-        pull = plain * hit + tilted * tilt * (hit - scratch[at + _TILTED]) / scratch[at + _MEAN]
-        pulls = pulls + pull * (load(pool, pooled + tied * WIDTH) + scratch[at + _BASE])
+        derivative = (
+            plain * hit + tilted * tilt * (hit - scratch[at + _TILTED]) / scratch[at + _MEAN]
+        )
+        derivatives = derivatives + derivative * (
+            load(pool, pooled + tied * WIDTH) + scratch[at + _BASE]
+        )
         added = weight * (hit + _NEGLIGIBLE)
         store(pool, pooled, load(pool, pooled) * load(_POOL_KEPT, 0) + added)
         store(memory, own, load(scratch, at))
-        memory[own + EXPECTED], waits = scratch[at + _EXPECTED], gap == 0
-        memory[own + NEW] = waits * memory[own + NEW] + added
+        memory[own + EXPECTED], same_time = scratch[at + _EXPECTED], gap == 0
+        memory[own + NEW] = same_time * memory[own + NEW] + added
         expected = weight * scratch[at + _MEAN]
-        memory[own + NEW_EXPECTED] = waits * memory[own + NEW_EXPECTED] + expected
-    slope = (pulls * load(scratch, _SCALE) - plain * mean) * per_p
+        memory[own + NEW_EXPECTED] = same_time * memory[own + NEW_EXPECTED] + expected
+    slope = (derivatives * load(scratch, _SCALE) - plain * mean) * per_p
     rates = _nudged(1.0 + load(pool, EXPERTS), rate * slope)
     store(pool, EXPERTS, (rates * (WIDTH / _sum(rates)) - 1.0) * remains)
     _keep_time(pool, memory, gap, time)
     pool[EVENTS] += 1
     pool[UNIT] += (weight - pool[UNIT]) / pool[EVENTS]
-
-
-def learned(pool: Floats, outcomes_count: int) -> dict[str, Any]:
-    """The long-run pooled mean, and the medians by shared weight of strength and half-life."""
-
-    def median(values: Any, weights: Floats) -> float:
-        order = np.argsort(values)
-        return float(values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]])
-
-    counts = pool[POOL_FIELDS + WIDTH - 1 :: POOL_OUTCOME_FIELDS][:outcomes_count]
-    weights = 1 + pool[:EXPERTS].reshape(ROWS, WIDTH)
-    by_events, by_time = np.split(weights.sum(axis=0), [len(EVENT_LIVES)])
-    half_life, unit = median(EVENT_LIVES, by_events), "events"
-    if by_time.sum() > by_events.sum() and pool[GAP]:
-        half_life = median(TIME_LIVES, by_time) * float(pool[GAP])
-        unit = "seconds" if pool[TIMED] else "events of any key"
-    pooled = median(POOL_LIVES, 1 + pool[EXPERTS:UNIT])
-    return {
-        "mean": (counts / counts.sum()).tolist() if counts.any() else None,
-        "strength": median(STRENGTHS, weights.sum(axis=1)),
-        "half_life": half_life if half_life < math.inf else None,
-        "half_life_unit": unit,
-        "pool_half_life": pooled if pooled < math.inf else None,
-    }

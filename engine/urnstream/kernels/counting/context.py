@@ -45,7 +45,7 @@ SHRINKS = (2.0, 6.0, 12.0, 12.0)
 FLOOR = 0.03  # so that one rare outcome is no huge signal
 VARIANCES = (0.1, 0.5)  # of a new value's effects: one is small and drifts, one large and fixed
 DRIFTS = (0.0003, 0.0)
-FIRST_WEIGHT, FIRST_LEAN = 0.15, -0.3  # the effects start by standing in for part of q
+FIRST_WEIGHT, FIRST_EXPONENT = 0.15, -0.3  # the effects start by standing in for part of q
 RATE = 0.05
 SQUARES_KEPT = 1 - 1e-5  # so that the steps never die out
 TRUST_SHARE = 1e-4  # trust returns this far to a half at each event, so it can always recover
@@ -58,8 +58,8 @@ KEY_FIELDS = PREVIOUS + MAX_PREVIOUS
 # An outcome's lanes in a row are its four errors, its two effects, and their two variances.
 EFFECT, VARIANCE = 4, 6
 # The weights are three blocks: as they are now, as they stood before the latest timestamp, and
-# Adagrad's squares. A block has WIDTH numbers for these two, and then WIDTH for each view.
-LEAN, TRUST = range(2)
+# Adagrad's squares. A block has WIDTH numbers for u and the trust, and then WIDTH for each view.
+EXPONENT, TRUST = range(2)
 NOW, BEFORE, SQUARES, BLOCKS = range(4)
 # After them come the timestamps so far, the weight of events, and sums of log loss saved: by the
 # whole context, then by each column, and last by the previous outcomes.
@@ -94,6 +94,7 @@ def _code(first: int, second: int) -> int:
 
 @inlined
 def _pairs(x: Any, first: float, second: float, at: int) -> Any:
+    """x with two values in the lanes from `at`."""
     return with_lane(with_lane(x, first, at), second, at + 1)
 
 
@@ -110,6 +111,7 @@ def _odds(logit: float) -> float:
 
 @inlined
 def _look_up(contexts: Any, identity: float, previous: Floats, hidden: float, width: int) -> None:
+    """Fill `places` with each view's code and row. Odd views are crossed with the key."""
     columns, places = len(contexts.values), contexts.places
     for view in range(contexts.views):
         column, value = view // 2 - 1, 1
@@ -140,7 +142,11 @@ def _forecast(contexts: Any, block: int, size: int, total: float, scratch: Float
         store(work, first + view * VIEW_WORK, own)
         store(work, first + view * VIEW_WORK + WIDTH, scales)
         unknown = unknown + own * load(_FIRST_ROW, 0)
-    lean, trust, moved = weights[block + LEAN] + FIRST_LEAN, weights[block + TRUST] + 0.5, 0.0
+    exponent, trust, moved = (
+        weights[block + EXPONENT] + FIRST_EXPONENT,
+        weights[block + TRUST] + 0.5,
+        0.0,
+    )
     for i in range(size):
         terms, at = unknown, i * OUTCOME_WORK
         for view in range(contexts.views):
@@ -149,7 +155,7 @@ def _forecast(contexts: Any, block: int, size: int, total: float, scratch: Float
         q = (scratch[size + i] + scratch[2 * size + i]) * (1 / total)
         base = adaptive.long_run(scratch[3 * size :], i)
         odds, scale = math.log(q / base), 1 / (math.sqrt(base * (1 / size)) + FLOOR)
-        logit = lean * odds + _logit(terms, scale)
+        logit = exponent * odds + _logit(terms, scale)
         work[at + _Q], work[at + _BASE], work[at + _ODDS] = q, base, odds
         work[at + _SCALE], work[at + _LOGIT] = scale, logit
         work[at + _DOUBT] = lane(terms, VARIANCE) + lane(terms, VARIANCE + 1)
@@ -208,20 +214,22 @@ def _score(contexts: Any, size: int, outcome: int, weight: float, trust: float) 
 
 
 @inlined
-def _step_weights(contexts: Any, size: int, outcome: int, heed: float, trust: float) -> None:
+def _step_weights(contexts: Any, size: int, outcome: int, draws: float, trust: float) -> None:
     """Each weight gains RATE · g/√(1 + Σg²), where g is its slope of ln moved(outcome)."""
     weights, work, squares = contexts.weights, contexts.work, _block(contexts, SQUARES)
     slope, at = 0.0, outcome * OUTCOME_WORK
-    trust += heed * trust * (work[at + _MOVED] / work[at + _P] - 1)
+    trust += draws * trust * (work[at + _MOVED] / work[at + _P] - 1)
     weights[TRUST] = (trust - 0.5) * (1 - TRUST_SHARE)
     for i in range(size):
         at = i * OUTCOME_WORK
-        error = heed * ((i == outcome) - work[at + _MOVED])
+        error = draws * ((i == outcome) - work[at + _MOVED])
         slope += error * work[at + _ODDS]
         errors = load(_SIGNALS, 0) + load(_ERRORS, 0) * (work[at + _SCALE] - 1)
         store(work, at + _TOTALS, errors * error)
-    weights[squares + LEAN] = weights[squares + LEAN] * SQUARES_KEPT + slope * slope + 1e-100
-    weights[LEAN] += RATE * slope / math.sqrt(1 + weights[squares + LEAN])
+    weights[squares + EXPONENT] = (
+        weights[squares + EXPONENT] * SQUARES_KEPT + slope * slope + 1e-100
+    )
+    weights[EXPONENT] += RATE * slope / math.sqrt(1 + weights[squares + EXPONENT])
     for view in range(contexts.views):
         slopes, start = spread(0.0), contexts.places[view, _START]
         for i in range(size):
@@ -235,7 +243,7 @@ def _step_weights(contexts: Any, size: int, outcome: int, heed: float, trust: fl
 
 
 @inlined
-def _step_rows(contexts: Any, size: int, outcome: int, heed: float) -> None:
+def _step_rows(contexts: Any, size: int, outcome: int, draws: float) -> None:
     """With a filter's forecast f, h = f(1 − f), and T the sum of the views' variances P,
 
     effect += P (y − f)/(1 + hT);   P += drift − P² h/(1 + hT), but never past a new value's
@@ -250,16 +258,16 @@ def _step_rows(contexts: Any, size: int, outcome: int, heed: float) -> None:
         work[at + _FITTED] = work[at + _BASE] * _odds(lane(totals, EFFECT))
         work[at + _FITTED + 1] = work[at + _BASE] * _odds(lane(totals, EFFECT + 1))
         drifting, fixed = drifting + work[at + _FITTED], fixed + work[at + _FITTED + 1]
-    kept, drifts = 1.0 - heed * (1.0 - load(_KEPT, 0)), heed * load(_DRIFTS, 0)
+    kept, drifts = 1.0 - draws * (1.0 - load(_KEPT, 0)), draws * load(_DRIFTS, 0)
     for i in range(size):
         at = i * OUTCOME_WORK
         one, other = work[at + _FITTED] * (1 / drifting), work[at + _FITTED + 1] * (1 / fixed)
         forecasts = with_lane(spread(work[at + _Q]), work[at + _BASE], EFFECT - 1)
         forecasts = _pairs(_pairs(forecasts, one, other, EFFECT), one, other, VARIANCE)
-        h, totals = heed * forecasts * (1.0 - forecasts), load(work, at + _TOTALS)
+        h, totals = draws * forecasts * (1.0 - forecasts), load(work, at + _TOTALS)
         totals = _pairs(totals, lane(totals, VARIANCE), lane(totals, VARIANCE + 1), EFFECT)
         damping = 1.0 / (1.0 + h * totals * (1.0 - load(_ERRORS, 0)))
-        errors = heed * ((1.0 if i == outcome else 0.0) - forecasts)
+        errors = draws * ((1.0 if i == outcome else 0.0) - forecasts)
         steps = if_below(load(_SIGNALS, 0), 0.5, 0.0 - h, errors) * damping
         for view in range(contexts.views):
             if places[view, _NUMBER]:
@@ -274,7 +282,7 @@ def _step_rows(contexts: Any, size: int, outcome: int, heed: float) -> None:
     for view in range(contexts.views):
         start = places[view, _NUMBER] * width
         if start:
-            store(rows, start, load(rows, start) * kept + heed * load(_ERRORS, 0))
+            store(rows, start, load(rows, start) * kept + draws * load(_ERRORS, 0))
 
 
 @inlined
@@ -283,7 +291,7 @@ def learn(
     key: Floats,
     shown: Floats,
     event: Any,
-    heed: float,
+    draws: float,
     number: float,
     tied: bool,
     renews: bool,
@@ -292,6 +300,7 @@ def learn(
 ) -> None:
     """Take in the stream's event of this number, given q's α in the scratch.
 
+    `draws` is the event's share of a draw, and `renews` says that it begins a new timestamp.
     The weights learn from what a forecast could see: `shown`, the key before its ties, and the rows
     likewise. Otherwise they would come to rely on news that no forecast has.
     """
@@ -307,14 +316,14 @@ def learn(
         _score(contexts, size, event.outcome, event.weight, trust)
     elif _code(int(number), 1) % SAMPLED == 0:
         _score(contexts, size, event.outcome, event.weight * SAMPLED, trust)
-    _step_weights(contexts, size, event.outcome, heed, trust)
+    _step_weights(contexts, size, event.outcome, draws, trust)
     for view in range(contexts.views):
         if places[view, _CODE] and not places[view, _NUMBER]:
             places[view, _NUMBER] = table.claim(contexts, view, places[view, _CODE], width)
         start = places[view, _NUMBER] * width
         if start:
             table.open_row(contexts.rows, start, width, number, weights[timestamps])
-    _step_rows(contexts, size, event.outcome, heed)
+    _step_rows(contexts, size, event.outcome, draws)
     label = int(contexts.labels[event.outcome])
     for run in range(contexts.views // 2 - 2 - len(contexts.values), -1, -1):
         key[PREVIOUS + run] = _code(int(key[PREVIOUS + run - 1]) if run else 1, label)

@@ -14,7 +14,7 @@ from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.views import part
 
 OUTCOME_SCRATCH = 12 + adaptive.OUTCOME_SCRATCH
-"""Three as above, adaptive mode's, four of `room_ahead`, and five for a single event's cells."""
+"""For each outcome: p, count and prior; adaptive mode's; `room_ahead`'s 4; `count_event`'s 5."""
 
 
 @inlined
@@ -205,7 +205,7 @@ def write_forecast(
     """`forecast` into a row of some `Buffers`."""
     size = len(prior)
     first, stride = (row, len(out.seq)) if out.by_outcome else (row * size, 1)
-    if layout.labels[3]:
+    if layout.labels[3]:  # keys have outcomes of their own
         first, stride = out.offsets[row], 1
         out.offsets[row + 1] = first + size
     cells = out.p, out.a, out.b, out.count_a, out.count_b

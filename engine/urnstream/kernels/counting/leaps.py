@@ -78,6 +78,7 @@ def _draws(event: Any, outcome: int) -> float:
 
 @inlined
 def _vote(leap: Floats, clock: int, time: int, tolerance: float) -> int:
+    """1 against the leap and −1 for it, from an event far behind it. `clock` is the fallback's."""
     if time > clock:
         return 1
     if leap[WAS_FIRST]:  # with nothing before the leap, only rising times speak against it

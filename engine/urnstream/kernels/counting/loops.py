@@ -1,7 +1,8 @@
 """The loops over events and over keys.
 
 Each is compiled once for each layout of record, so that no model pays for another's features.
-`locations` is None unless keys have outcomes of their own.
+`locations` is None unless keys have outcomes of their own. `data` holds the records, and
+`snapshots` the same as they were before their latest timestamps. It is empty until a time comes.
 """
 
 from typing import Any
@@ -61,7 +62,7 @@ def _set_context(contexts: Contexts | None, codes: Floats, row: int) -> None:
 
 def count_events(
     data: Floats,
-    held: Floats,
+    snapshots: Floats,
     parameters: Floats,
     counters: Int64s,
     pool: Pool | None,
@@ -101,7 +102,7 @@ def count_events(
                 for line in range(0, 32, 8):
                     prefetch(data, coming + line)
                     if len(times):
-                        prefetch(held, coming + line)
+                        prefetch(snapshots, coming + line)
         else:
             location = locations[slots[row]]
             if TIMED and location[START] and location[STATUS] == UNLISTED:
@@ -109,13 +110,13 @@ def count_events(
                 if steps.is_dropped(old, parameters, counters):
                     location[START] = 0
                 elif counted and leaps.is_confirmed(old, LAYOUT, room, parameters, time):
-                    snapshot = held[location[START] :]
+                    snapshot = snapshots[location[START] :]
                     own_outcomes.drop_unused(
                         old, snapshot, LAYOUT, parameters, sections, queues, location
                     )
             label = outcome if counted else -1
             outcome = own_outcomes.place(
-                data, held, parameters, sections, counters, location, label
+                data, snapshots, parameters, sections, counters, location, label
             )
             start, k, size = location[START], location[ROOM], location[SIZE]
             cells, used = len(after.p), after.offsets[row] if len(after.seq) else 0
@@ -124,9 +125,9 @@ def count_events(
             if outcome == own_outcomes.NO_ROOM or used + size > cells:
                 return row
         width = extent(LAYOUT.all, k)[1]
-        record, snapshot = part(data, start, width), part(held, start if len(times) else 0, 0)
+        record, snapshot = part(data, start, width), part(snapshots, start if len(times) else 0, 0)
         if len(times):
-            snapshot = part(held, start, width)
+            snapshot = part(snapshots, start, width)
         if queues is not None and not steps.has_room(record, LAYOUT, k, queues, counters, size):
             return row
         if TIMED and len(after.fresh) and parameters[IDLE_NANOSECONDS]:
@@ -142,11 +143,11 @@ def count_events(
             prior = part(record, extent(LAYOUT.prior, k)[0], size)
         if pool is not None:
             _set_context(pool.contexts, events.contexts, row)
-        tallied = outcome < 0 and counted
+        is_row_of_counts = outcome < 0 and counted
         event = Event(
             outcome + 0,  # as 64 bits
             weights[row] if len(weights) and outcome >= 0 else 1.0,
-            part(weights, row * size, size) if tallied else prior,
+            part(weights, row * size, size) if is_row_of_counts else prior,
             time,
             events.partitions[row] if len(events.partitions) else 0,
             counted,
@@ -172,7 +173,7 @@ def count_events(
 
 def count_event(
     data: Floats,
-    held: Floats,
+    snapshots: Floats,
     parameters: Floats,
     counters: Int64s,
     pool: Pool | None,
@@ -188,6 +189,7 @@ def count_event(
 ) -> bool:
     """Count one event and fill a `Forecast`'s buffer. An outcome of −1 only forecasts.
 
+    `out` gets seq, n, the dispersion and p. With a plan, the bounds of θ and of counts follow.
     The outcome is one that the record has at that place. This changes nothing and returns False if
     room ran out, if the key has expired, or if `out` may not fit the key's outcomes.
     """
@@ -214,11 +216,11 @@ def count_event(
                 return False
             if steps.is_dropped(record, parameters, counters):
                 return False
-        if time != NO_TIME and not len(held):
+        if time != NO_TIME and not len(snapshots):
             return False
         if queues is not None and not steps.has_room(record, LAYOUT, k, queues, counters, 1):
             return False
-        snapshot = part(held, start, len(record)) if len(held) else part(held, 0, 0)
+        snapshot = part(snapshots, start, len(record)) if len(snapshots) else part(snapshots, 0, 0)
         counters[COUNTERS + watermark.PARTITIONED] = 0
         steps.take(
             *(record, snapshot, LAYOUT, k, prior, parameters, pool, queues, counters, location),

@@ -2,7 +2,7 @@
 
 They lie in one arena, which starts with the record that an unlisted key begins with. One that needs
 more room is copied to the arena's top. An outcome whose prior is 0 is withdrawn or, in open mode,
-is left from the life of a key that has started afresh.
+is left from before its key started afresh. A record ends with its priors and then its labels.
 """
 
 from typing import Any
@@ -50,13 +50,14 @@ def _prior_at(parameters: Floats, location: Int64s) -> int:
 @inlined
 def _move(
     data: Floats,
-    held: Floats,
+    snapshots: Floats,
     parameters: Floats,
     sections: Int64s,
     counters: Int64s,
     location: Int64s,
     room: int,
 ) -> bool:
+    """Copy the record to the top, with room for so many outcomes. False if the arena must grow."""
     source, target = location[START], counters[DATA_TOP]
     if target + width_of(parameters, room) > len(data):
         counters[DATA_WANTED] = target + width_of(parameters, room)
@@ -66,8 +67,8 @@ def _move(
     for section in range(len(sections)):
         for_key, for_outcome = sections[section, 0], sections[section, 1]
         copy(data, source, data, target, for_key + for_outcome * location[SIZE])
-        if len(held):
-            copy(held, source, held, target, for_key + for_outcome * location[SIZE])
+        if len(snapshots):
+            copy(snapshots, source, snapshots, target, for_key + for_outcome * location[SIZE])
         source += for_key + for_outcome * location[ROOM]
         target += for_key + for_outcome * room
     location[ROOM] = room
@@ -84,7 +85,7 @@ def _append(data: Floats, parameters: Floats, location: Int64s, label: int) -> i
 @inlined
 def place(
     data: Floats,
-    held: Floats,
+    snapshots: Floats,
     parameters: Floats,
     sections: Int64s,
     counters: Int64s,
@@ -94,13 +95,15 @@ def place(
     """The label's index in the key's record, both made if need be, or NO_ROOM. −1 gives −1."""
     if location[START] == 0:
         location[ROOM] = location[SIZE] = len(parameters) - PRIOR
-        if not _move(data, held, parameters, sections, counters, location, location[ROOM]):
+        if not _move(data, snapshots, parameters, sections, counters, location, location[ROOM]):
             return NO_ROOM
     index = _find(data, parameters, location, label)
     if index >= 0 or label < 0:
         return index
     full = location[SIZE] == location[ROOM]
-    if full and not _move(data, held, parameters, sections, counters, location, 2 * location[ROOM]):
+    if full and not _move(
+        data, snapshots, parameters, sections, counters, location, 2 * location[ROOM]
+    ):
         return NO_ROOM
     return _append(data, parameters, location, label)
 
@@ -108,21 +111,21 @@ def place(
 @inlined
 def drop_unused(
     record: Floats,
-    held: Floats,
+    snapshot: Floats,
     layout: Any,
     parameters: Floats,
     sections: Int64s,
     queues: Floats | None,
     location: Int64s,
 ) -> None:
-    """Close up the places of an earlier life's labels, once that life cannot come back."""
+    """Remove the labels from before the key started afresh, once that can no longer be undone."""
     room, size = location[ROOM], len(parameters) - PRIOR
     prior = part(record, *extent(layout.prior, room))
     for i in range(size, location[SIZE]):
         used, at = prior[i] != 0, 0
         for section in range(len(sections) if size < i or not used else 0):
             at, fields = at + sections[section, 0], sections[section, 1]
-            for arena in (record, held):
+            for arena in (record, snapshot):
                 if used:
                     copy(arena, at + i * fields, arena, at + size * fields, fields)
                 clear(part(arena, at + i * fields, fields))
@@ -165,7 +168,7 @@ def admit(
 @lean_kernel
 def define(
     data: Floats,
-    held: Floats,
+    snapshots: Floats,
     parameters: Floats,
     sections: Int64s,
     counters: Int64s,
@@ -182,7 +185,7 @@ def define(
         for i in range(first, end):
             size += _find(data, parameters, location, labels[i]) < 0
         if size > location[ROOM]:
-            _move(data, held, parameters, sections, counters, location, size)
+            _move(data, snapshots, parameters, sections, counters, location, size)
         at = _prior_at(parameters, location)
         for i in range(location[SIZE]):
             data[at + i] = 0
@@ -191,6 +194,6 @@ def define(
             data[at + (_append(data, parameters, location, labels[i]) if index < 0 else index)] = (
                 priors[i]
             )
-        if len(held):
-            copy(data, at, held, at, location[SIZE])
+        if len(snapshots):
+            copy(data, at, snapshots, at, location[SIZE])
         location[STATUS] = LISTED

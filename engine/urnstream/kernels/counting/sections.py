@@ -54,6 +54,7 @@ def _evidence(earlier: Side, later: Side) -> Floats:
 
 
 def _size(*sides: Side) -> Floats:
+    """MEAN and FADED, from the sides' Σdw (n), Σdw² (squares) and Σd²w² (fresh)."""
     n, squares, fresh, weighted = np.zeros((4, len(sides[0].kept), 1))
     for section, counts, kept in sides:
         mean, left = section[:, [MEAN]], kept * counts.sum(axis=1, keepdims=True)
@@ -84,7 +85,7 @@ _NAMES = [*(section.name for section in (*HISTORY, _LEAP, *_LISTING)), "history"
 
 
 class Layout(namedtuple("Places", _NAMES)):  # type: ignore[misc]
-    """The `Place` of each section, and of three runs of them. Kernels are compiled for one."""
+    """The `Place` of each section, and of three runs of sections. Kernels are compiled for one."""
 
     def __str__(self) -> str:
         return "{2}+{3}k".format(*self._asdict()["all"])  # it goes into a file's name

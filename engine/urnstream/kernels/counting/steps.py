@@ -66,7 +66,8 @@ def has_room(
 ) -> bool:
     """Whether the arena of queues is sure to last through an event. If not, ask for more."""
     growth = window.most_growth(part(record, *extent(layout.window, k)), entries)
-    if layout.leap[2]:  # a parked event may come too, and the two queues may change places
+    # With a leap section, a parked event may come too, and the two queues may change places.
+    if layout.leap[2]:
         fallback = part(record, *extent(layout.fallback, k))
         lengths = record[extent(layout.window, k)[0] + window.LENGTH]
         lengths += fallback[extent(layout.window, k)[0] + window.LENGTH]
@@ -78,17 +79,17 @@ def has_room(
 
 
 @inlined
-def _forget(record: Floats, held: Floats, layout: Any, k: int, queues: Floats | None) -> None:
+def _forget(record: Floats, snapshot: Floats, layout: Any, k: int, queues: Floats | None) -> None:
     counts.wipe(record, layout, k, queues)
     counts.wipe(part(record, *extent(layout.fallback, k)), layout, k, queues)
     clear(part(record, *extent(layout.leap, k)))
-    held[ties.RUN] = 0
+    snapshot[ties.RUN] = 0
 
 
 @inlined
 def keep_alive(
     record: Floats,
-    held: Floats,
+    snapshot: Floats,
     layout: Any,
     k: int,
     parameters: Floats,
@@ -98,14 +99,14 @@ def keep_alive(
 ) -> None:
     """A record that is not counted still shows that its key is in use."""
     if is_dropped(record, parameters, counters):
-        _forget(record, held, layout, k, queues)
+        _forget(record, snapshot, layout, k, queues)
     now = max(time, watermark.expiry_time(counters[COUNTERS:]))
     set_time(record, SEEN, max(now, time_at(record, SEEN)) if record[SEQ] else now)
 
 
 @inlined
 def _set_open_labels(prior: Floats, parameters: Floats, counts: Floats) -> None:
-    """After a change of life in open mode, the key has just the labels that have counts."""
+    """In open mode, a key that starts afresh or goes back keeps only the labels with counts."""
     for i in range(len(parameters) - PRIOR, len(prior)):
         prior[i] = parameters[PRIOR] if counts[i] else 0.0
 
@@ -113,7 +114,7 @@ def _set_open_labels(prior: Floats, parameters: Floats, counts: Floats) -> None:
 @inlined
 def _keep_time(
     record: Floats,
-    held: Floats,
+    snapshot: Floats,
     layout: Any,
     k: int,
     prior: Floats,
@@ -133,7 +134,7 @@ def _keep_time(
         if record[SEQ] == 0:
             watermark.note_new_key(stream, parameters[IDLE_NANOSECONDS])
         if leaps.settle(record, layout, k, parameters, queues, counters, event) != leaps.WENT_ON:
-            held[ties.RUN] = 0
+            snapshot[ties.RUN] = 0
             if location is not None and location[STATUS] == UNLISTED:
                 _set_open_labels(prior, parameters, part(record, *extent(layout.counts, k)))
     counters[LATE] += event.time < clock_of(record)
@@ -160,6 +161,7 @@ def _observe_row(
     evidence: Floats, seed: int, horizon: float, total: float, row: Floats, scratch: Floats
 ) -> None:
     """Show a row's counts to the test one at a time, shuffled, as independent draws would come."""
+    # The shuffle is seeded by the key's seq and the row's bits, so that a replay repeats it.
     size, events = len(row), 0.0
     for i in range(size):
         scratch[size + i] = row[i]
@@ -174,7 +176,7 @@ def _observe_row(
 @inlined
 def _adapt(
     record: Floats,
-    held: Floats,
+    snapshot: Floats,
     layout: Any,
     prior: Floats,
     pool: Floats,
@@ -186,18 +188,18 @@ def _adapt(
     k, time, weight = len(prior), event.time, event.weight
     own, learned = scratch[k : 2 * k], scratch[2 * k : 3 * k]
     memory, rest = part(record, *extent(layout.memory, k)), scratch[3 * k :]
-    renews, heed = (
+    renews, draws = (
         time != NO_TIME and not adaptive.is_tied(pool, time),
-        adaptive.heed_of(pool, weight),
+        adaptive.draws_of(pool, weight),
     )
     tied = adaptive.learns_from_snapshot(pool, pool[adaptive.TIES :], time)
-    hidden = time != NO_TIME and adaptive.learns_from_snapshot(pool, held, time)
+    key_tied = time != NO_TIME and adaptive.learns_from_snapshot(pool, snapshot, time)
     adaptive.learn(pool, memory, prior, event.outcome, weight, time, own, learned, rest)
     if contexts is not None and weight:
         key = part(record, *extent(layout.previous, k))
-        shown = part(held, *extent(layout.previous, k)) if hidden else key
+        shown = part(snapshot, *extent(layout.previous, k)) if key_tied else key
         number, total = pool[adaptive.EVENTS], forecasting.sums(k, scratch)[1]
-        context.learn(contexts, key, shown, event, heed, number, tied, renews, total, scratch)
+        context.learn(contexts, key, shown, event, draws, number, tied, renews, total, scratch)
 
 
 @inlined
@@ -216,7 +218,7 @@ def _observe_ahead(
 @inlined
 def _learn(
     record: Floats,
-    held: Floats,
+    snapshot: Floats,
     layout: Any,
     k: int,
     prior: Floats,
@@ -229,7 +231,7 @@ def _learn(
     """Score the event against the forecast that stood, for adaptive mode and for dispersion."""
     size, horizon = len(prior), parameters[HORIZON]
     if pool is not None:
-        _adapt(record, held, layout, prior, pool.numbers, pool.contexts, event, scratch)
+        _adapt(record, snapshot, layout, prior, pool.numbers, pool.contexts, event, scratch)
     else:
         forecasting.fill_alpha(record, layout, k, prior, None, event.time, scratch)
     if not parameters[MEASURED]:
@@ -250,7 +252,7 @@ def _learn(
 @inlined
 def take(
     record: Floats,
-    held: Floats,
+    snapshot: Floats,
     layout: Any,
     k: int,
     prior: Floats,
@@ -268,30 +270,31 @@ def take(
 ) -> None:
     """Age the record, forecast into `before` unless that is None, and count the event.
 
-    `held` is the record's snapshot from before its latest timestamp, and is used only with times.
+    `snapshot` is the record as it was before its latest timestamp, and is used only with times.
     `timed` is None unless forgetting or expiry runs on time. For an event that is not counted, pass
     a copy of the record. `spare` is room for one more, and is needed only with `before`.
     """
     time = event.time
     if timed is not None and is_dropped(record, parameters, counters):
-        _forget(record, held, layout, k, queues)
+        _forget(record, snapshot, layout, k, queues)
     if event.counted and time != NO_TIME:
         _keep_time(
-            record, held, layout, k, prior, parameters, queues, counters, location, event, timed
+            record, snapshot, layout, k, prior, parameters, queues, counters, location, event, timed
         )
     elif timed is not None and exceeds(clock_of(record), time, parameters[IDLE_NANOSECONDS]):
         counts.wipe(record, layout, k, queues)
     share = counts.age(record, layout, k, parameters, queues, time, not event.counted)
 
-    if event.counted and time != NO_TIME and ties.renews_snapshot(held, time):
-        copy(record, HEAD_FIELDS, held, HEAD_FIELDS, extent(layout.history, k)[1] - HEAD_FIELDS)
+    if event.counted and time != NO_TIME and ties.renews_snapshot(snapshot, time):
+        copy(record, HEAD_FIELDS, snapshot, HEAD_FIELDS, extent(layout.history, k)[1] - HEAD_FIELDS)
         at, length = extent(layout.prior, k)
-        copy(record, at, held, at, length)
+        copy(record, at, snapshot, at, length)
     if before is not None and len(before.seq):
-        shown = held if time != NO_TIME and ties.sees_snapshot(held, time) else record
+        # A tie or a late event is forecast from the snapshot, unless the key has just been wiped.
+        shown = snapshot if time != NO_TIME and ties.sees_snapshot(snapshot, time) else record
         shown = shown if event.counted or record[SEQ] else record
         own = prior if location is None else part(shown, extent(layout.prior, k)[0], len(prior))
-        if event.counted and time != NO_TIME and ties.is_too_late(held, time):
+        if event.counted and time != NO_TIME and ties.is_too_late(snapshot, time):
             shown = part(spare, 0, len(record))  # only the prior is sure to be free of later events
             clear(shown)
         forecasting.write_forecast(
@@ -303,5 +306,5 @@ def take(
         if location is not None and prior[event.outcome] == 0:
             prior[event.outcome] = parameters[PRIOR]  # a new label, in open mode
         weight = share * event.weight
-        _learn(record, held, layout, k, prior, parameters, pool, event, weight, scratch)
+        _learn(record, snapshot, layout, k, prior, parameters, pool, event, weight, scratch)
         counts.tally(record, layout, k, parameters, queues, counters, event, share)

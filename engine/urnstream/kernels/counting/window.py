@@ -39,6 +39,7 @@ def _stamp(window: Floats, queues: Floats, entry: int) -> int:
 
 @inlined
 def _change(counts: Floats, window: Floats, outcome: int, weight: float, entries: int) -> None:
+    """Add to a count by Knuth's two-sum. An outcome with no entries left has exactly 0."""
     at = KEY_FIELDS + outcome * OUTCOME_FIELDS
     total = counts[outcome] + weight
     part = total - counts[outcome]
@@ -66,6 +67,7 @@ def empty(window: Floats, base: float, capacity: float) -> None:
 
 @inlined
 def _make_room(window: Floats, queues: Floats, counters: Int64s) -> None:
+    """Move the queue back to its base or, if over two thirds full, to a longer stretch."""
     base, length, capacity = int(window[BASE]), int(window[LENGTH]), int(window[CAPACITY])
     if 3 * (length + 1) > 2 * capacity:
         base, capacity = counters[QUEUE_TOP], 2 * (length + 1)

@@ -147,8 +147,9 @@ class Trades(NamedTuple):
 
 
 @inlined
-def _add_up(held: Lists, slot: int, rows: Rows, row: int, positions: Floats) -> None:
-    arena, (start, end) = held[1], lists.span(held, slot)
+def _add_up(holdings: Lists, slot: int, rows: Rows, row: int, positions: Floats) -> None:
+    """Fill the row's cells with the key's position in each outcome, over all its events."""
+    arena, (start, end) = holdings[1], lists.span(holdings, slot)
     for cell in range(rows.offsets[row], rows.offsets[row + 1]):
         positions[cell] = 0
         for at in range(start, end, ENTRY):
@@ -156,10 +157,10 @@ def _add_up(held: Lists, slot: int, rows: Rows, row: int, positions: Floats) -> 
 
 
 @inlined
-def _settle(held: Lists, slot: int, rows: Rows, row: int, outcome: float) -> float:
+def _settle(holdings: Lists, slot: int, rows: Rows, row: int, outcome: float) -> float:
     """The event's profit. A position in an outcome that has been withdrawn is void."""
-    arena, profit = held[1], 0.0
-    start, end = lists.span(held, slot)
+    arena, profit = holdings[1], 0.0
+    start, end = lists.span(holdings, slot)
     for at in range(end - ENTRY, start - 1, -ENTRY):
         if arena[at + EVENT] == rows.events[row]:
             for cell in range(rows.offsets[row], rows.offsets[row + 1]):
@@ -167,13 +168,13 @@ def _settle(held: Lists, slot: int, rows: Rows, row: int, outcome: float) -> flo
                     profit += (
                         arena[at + QUANTITY] * (rows.labels[cell] == outcome) - arena[at + COST]
                     )
-            lists.remove(held, slot, at, at + ENTRY)
+            lists.remove(holdings, slot, at, at + ENTRY)
     return profit
 
 
 @lean_kernel
 def fill_positions(
-    held: Lists,
+    holdings: Lists,
     profits: Floats,
     total: Floats,
     rows: Rows,
@@ -190,14 +191,11 @@ def fill_positions(
 
     A contract pays 1. `costs` are the fee on a trade and the commission on an event's net winnings.
     """
-    arena, (fee, commission), (inventory, bid, ask) = (
-        held[1],
-        costs,
-        (scratch[0], scratch[1], scratch[2]),
-    )
+    arena, (fee, commission) = holdings[1], costs
+    inventory, bid, ask = scratch[0], scratch[1], scratch[2]
     for row in range(first_row, len(rows.slots)):
         slot, low, high = rows.slots[row], rows.offsets[row], rows.offsets[row + 1]
-        if not lists.make_room(held, slot, ENTRY * (high - low)):
+        if not lists.make_room(holdings, slot, ENTRY * (high - low)):
             return row
         if rows.fresh[row]:
             profits[slot, 0] = 0
@@ -208,7 +206,7 @@ def fill_positions(
             if quantity == 0 or (rows.settled[row] and math.isnan(price)):
                 continue
             if math.isnan(price) and not quoted:
-                _add_up(held, slot, rows, row, inventory)
+                _add_up(holdings, slot, rows, row, inventory)
                 for i in range(low, high if len(trades.other_inventory) else low):
                     inventory[i] += trades.other_inventory[i]
                 quote_row(
@@ -219,24 +217,24 @@ def fill_positions(
                 price = bid[cell] if quantity > 0 else ask[cell]
             if math.isnan(price):
                 price = trades.a[cell] / (trades.a[cell] + trades.b[cell])
-            at, end = lists.span(held, slot)
+            at, end = lists.span(holdings, slot)
             while at < end and (arena[at + EVENT], arena[at + LABEL]) != (
                 rows.events[row],
                 rows.labels[cell],
             ):
                 at += ENTRY
             if at == end:
-                lists.append(held, slot, ENTRY)
+                lists.append(holdings, slot, ENTRY)
                 arena[at + EVENT], arena[at + LABEL] = rows.events[row], rows.labels[cell]
                 arena[at + QUANTITY] = arena[at + COST] = 0
             arena[at + QUANTITY] += quantity
             arena[at + COST] += quantity * price + abs(quantity) * fee * price * (1 - price)
         outcome = outcomes[row] if rows.kinds[row] == RESULT else rows.settled[row]
-        if outcome and held[0][slot, LENGTH]:
-            profit = _settle(held, slot, rows, row, outcome)
+        if outcome and holdings[0][slot, LENGTH]:
+            profit = _settle(holdings, slot, rows, row, outcome)
             profit -= commission * max(profit, 0.0)
             profits[slot, 0] += profit
             total[0] += profit
-        _add_up(held, slot, rows, row, positions)
+        _add_up(holdings, slot, rows, row, positions)
         realised[row] = profits[slot, 0]
     return len(rows.slots)

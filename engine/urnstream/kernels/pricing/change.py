@@ -25,7 +25,7 @@ STEADY_EVENTS = 100
 
 # For a key, after the fields of `ties`: the statistic from before the latest timestamp and now
 # (which stays at its peak while the alarm stands), the events in its past, and those to go.
-HELD, STATISTIC, EVENTS, UNTIL_STEADY, FIELDS = range(ties.FIELDS, ties.FIELDS + 5)
+STATISTIC_BEFORE, STATISTIC, EVENTS, UNTIL_STEADY, FIELDS = range(ties.FIELDS, ties.FIELDS + 5)
 # An entry of its list, for each outcome in its past.
 _LABEL, _COUNT, _RIVALS, _ENTRY = 0, 1, 2, 2 + len(SHARES)
 
@@ -64,23 +64,25 @@ def fill_changes(
     log_statistics: Floats,
     first_row: int,
 ) -> int:
-    """A label of 0 only looks. Return the row at which the arena ran out."""
+    """A label of 0 only reads the statistic. Return the row at which the arena ran out."""
     for row in range(first_row, len(slots)):
         slot, label, time = slots[row], labels[row], times[row] if len(times) else NO_TIME
         own = state[slot]
         if not lists.make_room(past, slot, _ENTRY):
             return row
-        if seq[row] == (label != 0):
+        if seq[row] == (label != 0):  # the key has no earlier event, or has started afresh
             own[:], past[0][slot, LENGTH] = 0, 0
-        held = label != 0 or ties.sees_snapshot(own, time)
+        from_snapshot = label != 0 or ties.sees_snapshot(own, time)
         if label:
             if time == NO_TIME or ties.renews_snapshot(own, time):
-                own[HELD] = own[STATISTIC]
+                own[STATISTIC_BEFORE] = own[STATISTIC]
             statistic = _observe(past, slot, own, label, offsets[row + 1] - offsets[row])
             own[UNTIL_STEADY] = max(own[UNTIL_STEADY] - 1, 0)
             if statistic >= threshold or not own[UNTIL_STEADY]:
                 own[STATISTIC] = statistic
             if statistic >= threshold:
                 own[EVENTS], own[UNTIL_STEADY], past[0][slot, LENGTH] = 0, STEADY_EVENTS, 0
-        log_statistics[row] = math.log(max(own[HELD if before and held else STATISTIC], 1.0))
+        log_statistics[row] = math.log(
+            max(own[STATISTIC_BEFORE if before and from_snapshot else STATISTIC], 1.0)
+        )
     return len(slots)

@@ -58,6 +58,7 @@ def _swapped(back: Floats, lay: Floats, form: int) -> bool:
 
 @inlined
 def _judge(feed: Floats, book: Floats, lay: Floats) -> None:
+    """Count a book for or against the feed's format, and settle that format if the book can."""
     form = int(feed[FORMAT])
     if _swapped(book, lay, form):
         feed[DOUBT], feed[LIKELIER] = feed[DOUBT] + 1, SWAPPED

@@ -16,12 +16,14 @@ LAST, EARLIER, STALE_FIELDS = range(3)
 
 # For the alarm, after the fields of `ties`: the test from before the latest timestamp, a name for
 # the probabilities that are tested, the test now, and then a count for each outcome.
-HELD_FACTOR, HELD_HIGHEST, TESTED, LOG_FACTOR, HIGHEST, DRAWS = range(ties.FIELDS, ties.FIELDS + 6)
+FACTOR_BEFORE, HIGHEST_BEFORE, TESTED, LOG_FACTOR, HIGHEST, DRAWS = range(
+    ties.FIELDS, ties.FIELDS + 6
+)
 
 # For the blend, after the fields of `ties`: each strength's weight from before the latest
 # timestamp, and each one's now.
 STRENGTHS = 4.0 ** np.arange(1, 11)
-HELD, CURRENT, BLEND_FIELDS = (ties.FIELDS + i * len(STRENGTHS) for i in range(3))
+BEFORE, CURRENT, BLEND_FIELDS = (ties.FIELDS + i * len(STRENGTHS) for i in range(3))
 _FLOOR = 1e-6  # so that a discarded strength can come back
 
 
@@ -40,13 +42,13 @@ def fill_ages(
     """The longer of the gap before a key's latest timestamp, and its lag behind the watermark."""
     for row in range(len(slots)):
         own, time, watermark = state[slots[row]], times[row], watermarks[row]
-        last, heard = time_at(own, LAST), len(kinds) == 0 or kinds[row] < REQUOTE
-        first = fresh[row] or (seq[row] == 1 and len(kinds) == 0)  # of the key's present life
+        last, from_feed = time_at(own, LAST), len(kinds) == 0 or kinds[row] < REQUOTE
+        first = fresh[row] or (seq[row] == 1 and len(kinds) == 0)  # since it last started afresh
         # A last time that neither this event nor the stream comes near was a wrong date.
-        if last == 0 or (heard and (first or exceeds(max(time, watermark), last, stale))):
+        if last == 0 or (from_feed and (first or exceeds(max(time, watermark), last, stale))):
             set_time(own, LAST, time)
             set_time(own, EARLIER, time)
-        elif heard and time > last:
+        elif from_feed and time > last:
             own[EARLIER] = own[LAST]
             set_time(own, LAST, time)
         last = time_at(own, LAST)
@@ -72,17 +74,18 @@ def fill_alarm(
 
     An event multiplies it by (strength·null + n)/(strength + N)/null, for its outcome's count n of
     N so far. Under the null it is a martingale, so 1/(its highest value) is always a valid p-value.
-    `tested` names the null, and a key starts afresh when that changes. An outcome of −1 only looks.
+    `tested` names the null, and a key starts afresh when that changes. An outcome of −1 only reads.
     """
     for row in range(len(slots)):
         own, outcome, time = state[slots[row]], outcomes[row], times[row] if len(times) else NO_TIME
+        # The key has no earlier event if its seq is 1 at a result, or 0 at any other record.
         if seq[row] == (outcome >= 0) or own[TESTED] != tested:
             own[:] = 0
             own[TESTED] = tested
-        held = outcome >= 0 or ties.sees_snapshot(own, time)
+        from_snapshot = outcome >= 0 or ties.sees_snapshot(own, time)
         if outcome >= 0:
             if time == NO_TIME or ties.renews_snapshot(own, time):
-                own[HELD_FACTOR], own[HELD_HIGHEST] = own[LOG_FACTOR], own[HIGHEST]
+                own[FACTOR_BEFORE], own[HIGHEST_BEFORE] = own[LOG_FACTOR], own[HIGHEST]
             draws = 0.0
             for i in range(len(null)):
                 draws += own[DRAWS + i]
@@ -90,7 +93,7 @@ def fill_alarm(
             own[LOG_FACTOR] += math.log((strength + seen) / (strength + draws))
             own[HIGHEST] = max(own[HIGHEST], own[LOG_FACTOR])
             own[DRAWS + outcome] += 1
-        shown = HELD_FACTOR if before and held else LOG_FACTOR
+        shown = FACTOR_BEFORE if before and from_snapshot else LOG_FACTOR
         log_factors[row], p_values[row] = own[shown], math.exp(-own[shown + 1])
 
 
@@ -111,13 +114,13 @@ def fill_strengths(
     gives it is what the row gets. Events that share a timestamp do not learn from each other.
     """
     if state[CURRENT] == 0:
-        state[HELD:] = 1 / len(STRENGTHS)
+        state[BEFORE:] = 1 / len(STRENGTHS)
     for row in range(len(prices)):
         time = times[row] if len(times) else NO_TIME
-        learns, weights = len(kinds) == 0 or kinds[row] == RESULT, HELD
+        learns, weights = len(kinds) == 0 or kinds[row] == RESULT, BEFORE
         if learns and (time == NO_TIME or ties.renews_snapshot(state, time)):
             for j in range(len(STRENGTHS)):
-                state[HELD + j] = state[CURRENT + j]
+                state[BEFORE + j] = state[CURRENT + j]
         elif not learns and (kinds[row] == QUERY or not ties.sees_snapshot(state, time)):
             weights = CURRENT
         inverse = trusted = total = 0.0

@@ -30,11 +30,8 @@ class Market(NamedTuple):
 
 @inlined
 def _requote(own: Floats, terms: Any, market: Market, row: int, scratch: Floats) -> None:
-    first, end, (held, bid, ask) = (
-        market.offsets[row],
-        market.offsets[row + 1],
-        (scratch[0], scratch[1], scratch[2]),
-    )
+    first, end = market.offsets[row], market.offsets[row + 1]
+    held, bid, ask = scratch[0], scratch[1], scratch[2]
     for cell in range(first, end):
         held[cell] = own[FIELDS + OUTCOME_FIELDS * (cell - first) + _HELD]
         bid[cell] = ask[cell] = math.nan

@@ -55,17 +55,7 @@ def _equal_bytes(typing: Any, address: Any, byte: Any) -> Any:
     return types.int64(types.int64, types.uint8), lower
 
 
-def _lowest_bit(typing: Any, bits: Any) -> Any:
-    """The place of the lowest bit that is set."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], ir.IntType(1)(0))
-
-    return types.int64(types.int64), lower
-
-
 equal_bytes = intrinsic(_equal_bytes)
-lowest_bit = intrinsic(_lowest_bit)
 address_of = intrinsic(_address_of)
 peek = intrinsic(_peek)
 poke = intrinsic(_poke)
@@ -90,7 +80,10 @@ def put_sixteen(at: int, source: int) -> None:
 
 @inlined
 def put_bytes(at: int, source: int, length: int, source_end: int) -> int:
-    """Copy bytes, reading none from `source_end` on, and return the address after them."""
+    """Copy bytes, reading none from `source_end` on, and return the address after them.
+
+    It copies sixteen at a time where it can, so the target needs SLACK spare bytes.
+    """
     if source + length + 16 > source_end:
         for i in range(length):
             poke(at + i, peek(source + i, np.uint8))

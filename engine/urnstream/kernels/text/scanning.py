@@ -1,16 +1,16 @@
-"""Searching and gathering bytes, several times sooner than NumPy and Arrow do."""
+"""Searching and gathering bytes, several times faster than NumPy and Arrow do."""
 
 import numpy as np
 import pyarrow as pa
 
-from urnstream.base.arrays import Bytes, Int32s, Int64s, allocate, values_of, view
+from urnstream.base.arrays import Bytes, Int32s, Int64s, allocate, bitmap, values_of, view
+from urnstream.kernels.runtime.arithmetic import trailing_zeros
 from urnstream.kernels.runtime.jit import lean_kernel
 from urnstream.kernels.runtime.memory import (
     COMPARED_BYTES,
     SLACK,
     address_of,
     equal_bytes,
-    lowest_bit,
     put_bytes,
 )
 
@@ -34,7 +34,7 @@ def _fill_places(data: Bytes, byte: int, places: Int64s) -> int:
     for start in range(0, whole, COMPARED_BYTES):
         found = equal_bytes(address_of(data) + start, np.uint8(byte))
         while found:
-            places[min(count, len(places) - 1)] = start + lowest_bit(found)
+            places[min(count, len(places) - 1)] = start + trailing_zeros(found)
             count, found = count + 1, found & (found - 1)
     for place in range(whole, len(data)):
         if data[place] == byte:
@@ -49,13 +49,14 @@ def take_texts(texts: pa.Array, picks: Int32s) -> pa.Array:
     picks, offsets = view(picks, np.int32), allocate(len(picks) + 1, np.int64)
     complete = _fill_offsets(ends, picks, offsets)
     _fill_texts(ends, data, picks, offsets, taken := allocate(offsets.item(-1) + SLACK, np.uint8))
-    valid = None if complete else pa.py_buffer(np.packbits(picks >= 0, bitorder="little"))
+    valid = None if complete else bitmap(picks >= 0)
     buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(taken)]
     return pa.Array.from_buffers(texts.type, len(picks), buffers)
 
 
 @lean_kernel
 def _fill_offsets(ends: Int64s, picks: Int32s, offsets: Int64s) -> bool:
+    """Fill the offsets of the picked texts, and return whether none of them is null."""
     end = offsets[0] = 0
     complete = True
     for row in range(len(picks)):
