@@ -1,6 +1,7 @@
 """Fetching one topic, from offsets that are checked to leave no gap."""
 
 import logging
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,6 +17,7 @@ from urnstream_connectors.kafka.start import Start
 from urnstream_connectors.kafka.truncation import LastRead, rewritten
 
 MAX_MESSAGES = 5000  # in one poll: few enough for their objects to stay in the processor's cache
+_RECREATION_SECONDS = 0.05  # less than it takes to delete a topic, create it and fill it
 
 log = logging.getLogger("urnstream")
 
@@ -59,6 +61,7 @@ class TopicReader:
                 f"Kafka at {self._cluster.servers} has no topic {self.name!r}. "
                 "Check the name, or create it."
             )
+        self._admin, self._identified_at = admin, time.monotonic()
         ours = list(self.ends) or self._ours(topic, saved, shares)
         self.close()  # a new consumer has nothing in flight, and fresh metadata
         self.consumer: Consumer = self._cluster.consumer(self.name)
@@ -91,7 +94,8 @@ class TopicReader:
             self._paused = resting
         if len(resting) == len(self.fetched):
             return []
-        runs = list(self._runs(self.consumer.poll(MAX_MESSAGES, seconds)))
+        polled = self.consumer.poll(MAX_MESSAGES, seconds)
+        runs = list(self._runs(polled))
         newest = {p: _last_of(self.consumer, messages) for p, messages in runs}
         # A new leader may have put other messages in the place of some that were read.
         doubted = {
@@ -99,7 +103,7 @@ class TopicReader:
             for p, last in self._last_fetched.items()
             if newest.get(p, last).epoch != last.epoch
         }
-        if rewritten(self._cluster, self.name, doubted):
+        if self._was_recreated(len(polled)) or rewritten(self._cluster, self.name, doubted):
             raise OutOfRange
         self._last_fetched |= newest
         self.fetched |= {p: last.offset + 1 for p, last in newest.items()}
@@ -129,6 +133,24 @@ class TopicReader:
 
     def close(self) -> None:
         self._consuming.close()
+
+    def _was_recreated(self, polled: int) -> bool:
+        """A client goes on from its old offsets into a new topic of the same name.
+
+        A feed that comes without a pause cannot have been recreated, so it costs no request. A full
+        poll proves nothing, since the client's buffer may hide a pause.
+        """
+        if not polled:
+            return False
+        if time.monotonic() - self._identified_at < _RECREATION_SECONDS:
+            if polled < MAX_MESSAGES:
+                self._identified_at = time.monotonic()
+            return False
+        topic = None
+        with suppress(UrnstreamError), self._cluster.connecting():
+            topic = self._admin.describe(self.name)
+        self._identified_at = time.monotonic()
+        return bool(topic and self._assigned and topic.id != self._assigned.id)
 
     def _runs(self, messages: list[Any]) -> Iterator[tuple[int, list[Any]]]:
         stop = 0

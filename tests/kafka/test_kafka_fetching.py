@@ -1,12 +1,14 @@
-"""Reading a topic that is far ahead, or whose leaders are not yet there."""
+"""Reading a topic that is far ahead, has no leader yet, or is replaced meanwhile."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
-from kafka_support import Topic
+from kafka_support import Topic, both_clients
+from support import wait_until
+from urnstream import UrnstreamError
 from urnstream.contract import SourceRequest
-from urnstream_connectors.kafka import source
+from urnstream_connectors.kafka import source, watcher
 
 
 def batches(topic):
@@ -42,3 +44,28 @@ def test_a_partition_without_a_leader_is_waited_for(address, monkeypatch):
     monkeypatch.setattr("confluent_kafka.Consumer", Early)
     assert [n for batch in batches(topic) for n in batch] == ["1"]
     assert not refusals
+
+
+@both_clients
+def test_no_message_of_a_recreated_topic_is_read_before_the_watcher_looks(
+    address, client, monkeypatch
+):
+    monkeypatch.setattr(watcher, "_WATCH_SECONDS", 3600)
+    topic, found = Topic(address, 1), []
+    topic.send(['{"n": "old"}'])
+    request = SourceRequest([topic.url], ["n"], follow=True, options={"client": client})
+    with closing(source.create(request)) as reader:
+
+        def read():
+            found.extend(reader.read(9).records["n"].to_pylist())
+            return found
+
+        reader.open(None)
+        wait_until(read)
+        topic.delete()
+        topic.create(1)
+        topic.send(['{"n": "new"}'] * 5)
+        with suppress(UrnstreamError):  # which says that it was recreated
+            for _ in range(20):
+                read()
+    assert found == ["old"]
