@@ -2,20 +2,25 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import confluent_kafka as client
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
-from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic, topic_id
+from urnstream_connectors.kafka.driver import (
+    ANSWER_SECONDS,
+    Field,
+    OutOfRange,
+    Topic,
+    retried,
+    topic_id,
+)
 from urnstream_connectors.kafka.options import Options
-
-Answer = TypeVar("Answer")
 
 ERRORS = (KafkaException,)
 _NAMES = {
@@ -67,18 +72,6 @@ def _offsets(places: Iterable[TopicPartition]) -> dict[int, int]:
     return offsets
 
 
-def _from_leader(ask: Callable[[], Answer]) -> Answer:
-    """A partition may be between leaders, or too new to have one, and the client does not retry."""
-    deadline = time.monotonic() + ANSWER_SECONDS
-    while True:
-        try:
-            return ask()
-        except KafkaException:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
-
-
 class Admin:
     def __init__(self, servers: str, options: Options) -> None:
         self._causes: dict[int, KafkaError] = {}
@@ -123,7 +116,7 @@ class Admin:
             )
             return {place.partition: found.result().offset for place, found in answers.items()}
 
-        return _from_leader(ask)
+        return retried(ask, ERRORS, ANSWER_SECONDS)
 
     def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
         answers = self._client.create_topics([NewTopic(topic, partitions, replicas, config=config)])
@@ -163,7 +156,7 @@ class Consumer:
                 *self._client.get_watermark_offsets(TopicPartition(self._topic, partition), 30)
             )
 
-        return {partition: _from_leader(partial(held, partition)) for partition in partitions}
+        return {p: retried(partial(held, p), ERRORS, ANSWER_SECONDS) for p in partitions}
 
     def offsets_at(self, partitions: Sequence[int], milliseconds: int) -> dict[int, int]:
         asked = _places(self._topic, dict.fromkeys(partitions, milliseconds))

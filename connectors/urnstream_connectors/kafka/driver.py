@@ -3,11 +3,11 @@
 import base64
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.kafka.options import Options
@@ -16,6 +16,7 @@ ANSWER_SECONDS = 5.0
 _SCAN_MESSAGES = 10_000
 _RUN_AGAIN = "Put that right and run again; nothing is lost."
 
+Answer = TypeVar("Answer")
 Field = Literal[
     "value", "key", "headers", "topic", "partition", "offset", "timestamp", "leader_epoch"
 ]
@@ -43,6 +44,20 @@ def topic_id(spelling: str) -> str:
     if len(spelling) == 22:
         return str(uuid.UUID(bytes=base64.urlsafe_b64decode(spelling + "==")))
     return spelling
+
+
+def retried(
+    ask: Callable[[], Answer], errors: tuple[type[Exception], ...], seconds: float
+) -> Answer:
+    """For requests that fail at once while a broker starts, or a partition has no leader."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return ask()
+        except errors:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
 
 
 class Admin(Protocol):

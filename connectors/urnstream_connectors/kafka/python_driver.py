@@ -16,7 +16,14 @@ from kafka.structs import OffsetAndMetadata
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from urnstream.base.errors import UrnstreamError
-from urnstream_connectors.kafka.driver import ANSWER_SECONDS, Field, OutOfRange, Topic, topic_id
+from urnstream_connectors.kafka.driver import (
+    ANSWER_SECONDS,
+    Field,
+    OutOfRange,
+    Topic,
+    retried,
+    topic_id,
+)
 from urnstream_connectors.kafka.options import Options
 
 ERRORS = (errors.KafkaError, ValueError)
@@ -118,7 +125,9 @@ class Admin:
         return sum(not broker.get("is_fenced") for broker in brokers)
 
     def describe(self, topic: str) -> Topic | None:
-        [found] = self._client.describe_topics([topic])
+        [found] = retried(
+            lambda: self._client.describe_topics([topic]), _BROKER_AWAY, ANSWER_SECONDS
+        )
         if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
             return None
         if found["error_code"]:
