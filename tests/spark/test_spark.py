@@ -266,3 +266,16 @@ def test_pending_prices_wait_in_the_state_between_replays(spark):
         replay_on_spark(settings, "local[2]")
     replay(config=config, output="one.parquet", **given)
     assert_same_rows(pq.read_table("spark.parquet"), pq.read_table("one.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("junk", "model"), [("xyz", {}), ("a", {"half_life": "1h"})], ids=["new keys", "an old key"]
+)
+def test_wrong_dates_at_the_end_expire_no_key(spark, junk, model):
+    lines = [f"{key},H,{1_600_000_000 + n}" for n, key in enumerate("abcde" * 40)]
+    lines += [f"{key},H,1700000000" for key in junk]
+    Path("log.csv").write_text("\n".join(["key,outcome,time", *lines, ""]))
+    job = {"key": "key", "outcome": "outcome", "outcomes": LABELS, "time": "time", "expire": "1d"}
+    replay_on_spark(gather({"inputs": "log.csv", "state": "state"} | job | model), "local[2]")
+    saved = DirichletState.load("state")
+    assert all(key in saved for key in "bcde")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 from pyspark.sql import Column
@@ -19,10 +20,13 @@ from urnstream.base.durable import Location
 from urnstream.base.labels import TEXT
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import Header
+from urnstream.kernels.counting.leaps import VOTES
+from urnstream.kernels.counting.ties import PATIENCE
 from urnstream.model.settings import Model
 from urnstream.state.dirichlet import DirichletState
 
-_WITNESSES = 3  # events that must reach a time before it is believed, so one wrong date is not
+# The events that must reach a far time before it is believed, as in `watermark.confirm`.
+_WITNESSES = PATIENCE + 2
 PARCELS = pa.schema({"group": pa.int32(), "parcel": pa.binary()})
 PARCELS_DDL = "group int, parcel binary"
 
@@ -76,7 +80,10 @@ def write_checkpoint(path: Location, header: Header, parcels: Iterable[bytes]) -
             table = unpacked(parcel)
             keys, count = keys + len(table), count + 1
             seen = table["seen"].cast(pa.int64()).fill_null(NO_TIME).to_numpy()
-            seen = np.repeat(seen, np.minimum(table["seq"].to_numpy(), _WITNESSES))
+            events = np.minimum(table["seq"].to_numpy(), _WITNESSES)
+            if "leap" in table.column_names:  # a key's earlier events say nothing of a doubted date
+                events[pc.list_element(table["leap"], VOTES).to_numpy() > 0] = 1
+            seen = np.repeat(seen, events)
             latest = np.sort(np.r_[latest, seen])[-_WITNESSES:]
             if len(table) or not columns:
                 columns |= {name: table[name][:1] for name in table.column_names}
