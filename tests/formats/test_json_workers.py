@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 import sys
@@ -46,7 +45,6 @@ def check_replay(folder, watch=lambda _: None):
 def test_workers_give_the_same_records_and_end_with_the_run(tmp_path, started, monkeypatch):
     monkeypatch.setattr(json_workers.json_fields, "of_lines", None)  # so only they can have done it
     check_replay(tmp_path)
-    gc.collect()
     assert 1 <= len(started) <= 3
     assert all(process.returncode is not None for process in started)
 
@@ -67,3 +65,11 @@ def test_what_python_prints_as_it_starts_is_not_taken_for_an_answer(tmp_path, st
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(json_workers.json_fields, "of_lines", None)
     check_replay(tmp_path)
+
+
+def test_the_files_of_a_folder_share_workers(tmp_path, started):
+    for day in range(8):
+        lines = (json.dumps(record | {"day": day}) + "\n" for record in RECORDS[:2000])
+        (tmp_path / f"{day}.jsonl").write_text("".join(lines))
+    assert replay(tmp_path, key="k", outcome="in.o", outcomes="a,b").accepted == 16_000
+    assert 1 <= len(started) <= 3

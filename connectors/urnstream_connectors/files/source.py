@@ -21,6 +21,7 @@ from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Reader, Start
 from urnstream_connectors.files.moving import relocated
 from urnstream_connectors.files.streams import Blocks, Stream, reading
 from urnstream_connectors.files.text_reader import TextReader, idle
+from urnstream_connectors.formats.json_workers import Workers
 from urnstream_connectors.objects.downloads import Downloads
 
 
@@ -52,7 +53,7 @@ class FileSource:
     name = "file"
 
     def __init__(self, request: SourceRequest) -> None:
-        self._downloads = Downloads()
+        self._downloads, self._workers = Downloads(), Workers()
         self._inputs = find_inputs(request, self._downloads)
         self._columns = list(dict.fromkeys(request.columns))
         self._reread = request.reread
@@ -118,6 +119,7 @@ class FileSource:
             self._reader.close()
         self._reader = None
         self._downloads.clear()
+        self._workers.close()
 
     def _begin(self, file: Input) -> Reader:
         # Taken before reading, so that a change meanwhile shows.
@@ -151,11 +153,11 @@ class FileSource:
 
     def _reader_for(self, file: Input) -> Reader:
         if file.size is None or file.format in ("csv", "jsonl"):
-            return TextReader(file, self._columns)
+            return TextReader(file, self._columns, workers=self._workers)
         with reading(file.name), file.open() as raw:
             plain = raw.read(4) == b"PAR1"
         if not plain and file.format is None:
-            return TextReader(file, self._columns)
+            return TextReader(file, self._columns, workers=self._workers)
         # Imported here because most runs on text never need Arrow's Parquet library.
         from urnstream_connectors.files.parquet_reader import ParquetReader
 

@@ -33,6 +33,7 @@ from urnstream_connectors.formats.csv_header import Header, find_header, named_h
 from urnstream_connectors.formats.csv_parser import CsvParser
 from urnstream_connectors.formats.detection import text_format
 from urnstream_connectors.formats.json_parser import JsonParser
+from urnstream_connectors.formats.json_workers import Workers
 from urnstream_connectors.formats.lines import LineParser
 from urnstream_connectors.formats.names import find_column
 from urnstream_connectors.formats.partitions import partition_value, partitions_of, repeated
@@ -56,9 +57,10 @@ class TextReader:
         columns: Sequence[str],
         growing: Stream | None = None,
         header: Header | None = None,
+        workers: Workers | None = None,
     ) -> None:
         """`header` applies if the file has none of its own."""
-        self.header = header
+        self.header, self._workers = header, workers
         self._growing = self._warn_of_header = growing is not None
         self.file = file
         self._columns = columns
@@ -254,7 +256,7 @@ class TextReader:
             return LineParser(head, self._needed(), name)
         # A row with no header above it may well begin with a bracket.
         if form == "jsonl" and (self.file.format or not self.file.header):
-            return JsonParser(head, self._columns, name)
+            return JsonParser(head, self._columns, name, self._workers)
         header = self._find_header()
         self.header = header or self.header
         if header is None:

@@ -22,16 +22,18 @@ class BulkReader:
     One that is `nested` also takes an object or an array, as its JSON text.
     """
 
-    def __init__(self, paths: Sequence[Sequence[FieldPath]], nested: Sequence[bool]) -> None:
+    def __init__(
+        self, paths: Sequence[Sequence[FieldPath]], nested: Sequence[bool], workers: Workers | None
+    ) -> None:
         # msgspec takes no subclass of str, and neither could a worker.
         self._paths = tuple(tuple(map(str, path)) for choices in paths for path in choices)
         self._columns = [*zip(map(len, paths), nested, strict=True)]
-        self._workers = Workers()
+        self._of_lines = workers.of_lines if workers else json_fields.of_lines
 
     def read(self, texts: pa.Array) -> tuple[Indices, list[pa.Array]]:
         """The rows that were read, and their columns as binary. Each text must be in braces."""
         good = np.ones(len(texts), np.bool_)
-        values = self._workers.of_lines(self._paths, _as_lines(texts), len(texts))
+        values = self._of_lines(self._paths, _as_lines(texts), len(texts))
         if values is None:
             values, bad = json_fields.of_each(self._paths, texts.to_pylist())
             good[bad] = False

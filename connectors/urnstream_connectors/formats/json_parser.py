@@ -16,6 +16,7 @@ from urnstream_connectors.formats.json_records import (
     field_names,
     outside_strings,
 )
+from urnstream_connectors.formats.json_workers import Workers
 
 # An array of objects, or objects that each take several lines, as jq prints them.
 _DOCUMENT = re.compile(rb'\s*(\[\s*[{\]n\r\n]|\{[ \t]*[\r\n]\s*")')
@@ -23,13 +24,15 @@ _OBJECT, _JOIN = re.compile(rb"[ \t]*\{"), re.compile(rb"\}[ \t]*\{")
 
 
 class JsonParser:
-    def __init__(self, head: bytes, columns: Sequence[str], origin: str) -> None:
+    def __init__(
+        self, head: bytes, columns: Sequence[str], origin: str, workers: Workers | None
+    ) -> None:
         """`head` is the start of the file, with at least two characters that are not blank."""
         if b"\0" in head[:4]:
             raise UrnstreamError(f"{origin} is {NOT_UTF8}")
         self.start = len(BOM) if head.startswith(BOM) else 0
         self._by_braces = bool(_DOCUMENT.match(head, self.start))
-        self._records = JsonRecords(columns)
+        self._records = JsonRecords(columns, workers)
 
     def parse(self, data: bytes, final: bool) -> Chunk:
         bounds, kept = (_objects if self._by_braces else _lines)(data, final)

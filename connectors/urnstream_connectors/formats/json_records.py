@@ -20,6 +20,7 @@ from urnstream.contract import Nested
 from urnstream_connectors.formats import binary
 from urnstream_connectors.formats.binary import Flags
 from urnstream_connectors.formats.json_bulk import BulkReader
+from urnstream_connectors.formats.json_workers import Workers
 
 MAX_DEPTH = 256
 BULK_RECORDS = 64  # fewer, as a live feed brings, are read sooner one by one
@@ -37,7 +38,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 class JsonRecords:
     """Reads the given columns. `a.b` is the field of that name or, failing that, `b` within `a`."""
 
-    def __init__(self, columns: Sequence[str]) -> None:
+    def __init__(self, columns: Sequence[str], workers: Workers | None = None) -> None:
         self._columns = list(columns)
         self._paths = [list(dict.fromkeys([(name,), tuple(name.split("."))])) for name in columns]
         paths = [path for choices in self._paths for path in choices]
@@ -45,7 +46,7 @@ class JsonRecords:
         clash = any(a != b and a == b[: len(a)] for a in paths for b in paths)
         nested = [isinstance(name, Nested) for name in columns]
         escaped = any(map(_NEEDS_ESCAPE.search, columns))  # msgspec refuses such a field name
-        self._bulk = None if clash or escaped else BulkReader(self._paths, nested)
+        self._bulk = None if clash or escaped else BulkReader(self._paths, nested, workers)
 
     def parse(self, texts: pa.Array) -> tuple[pa.Table, dict[int, str]]:
         """A row for each text of a binary array, and the reason for each row left unreadable.

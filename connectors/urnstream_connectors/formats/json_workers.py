@@ -23,7 +23,7 @@ _FIRST_BYTES = 32 << 20
 
 
 class Workers:
-    """Each thread that calls gets a process to itself. They end when this object does."""
+    """Each thread that calls gets a process to itself."""
 
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
@@ -43,7 +43,10 @@ class Workers:
             else:
                 self._idle.append(worker)
                 return values
-        return json_fields.of_lines(paths, data.data, count)
+        return json_fields.of_lines(paths, data, count)
+
+    def close(self) -> None:
+        self._idle.clear()  # each ends with its object
 
     def _take(self) -> "_Worker":
         with suppress(IndexError):

@@ -3,13 +3,14 @@
 import gc
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import pyarrow as pa
 
@@ -17,6 +18,7 @@ from urnstream.base.errors import UrnstreamError, quoted
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_OF_THREAD = threading.local()
 
 # While it reads CSV on the main thread, Arrow takes over SIGINT and SIGTERM, and hands one back
 # only if it learns of it before a read ends well. Our reads are short, so Python keeps its signals.
@@ -36,12 +38,25 @@ def in_parallel(
         return
     workers = most or workers
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    pool = _pool(workers)
+    try:
         for job in chain(first, jobs):
             running.append(pool.submit(job))
             if len(running) > 2 * workers:
-                yield running.popleft().result()
+                yield running[0].result()
+                running.popleft()
         yield from (future.result() for future in running)
+    finally:
+        wait(running)
+
+
+def _pool(workers: int) -> ThreadPoolExecutor:
+    """The calling thread's own, and kept, since new threads are slow to reach an idle core."""
+    # For each process, since a forked child has none of its parent's threads.
+    pools = vars(_OF_THREAD).setdefault(str(os.getpid()), {})
+    if workers not in pools:
+        pools[workers] = ThreadPoolExecutor(workers, "urnstream")
+    return cast(ThreadPoolExecutor, pools[workers])
 
 
 def ahead(

@@ -12,8 +12,8 @@ from urnstream.base.errors import printable
 from urnstream.cli.tables import SHOWN_OUTCOMES, busiest_keys, show_forecasts, stderr
 from urnstream.cli.tallies import show_positions, show_tallies
 from urnstream.evaluation.gains import named_gains
-from urnstream.pipeline.loop import Summary
 from urnstream.pipeline.settings import Settings
+from urnstream.pipeline.summary import Summary
 from urnstream.state.dirichlet import DirichletState
 
 _BUSIEST_KEYS = 5

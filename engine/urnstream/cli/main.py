@@ -109,7 +109,8 @@ def _drive(
 ) -> None:
     from urnstream.cli import display, startup, tallies
     from urnstream.cli.signals import stop_on_signal
-    from urnstream.pipeline.loop import Summary, drive
+    from urnstream.pipeline.loop import drive
+    from urnstream.pipeline.summary import Summary
 
     startup.prepare()
     for_people = MESSAGES.style is LogFormat.text

@@ -13,7 +13,7 @@ from urnstream.base.errors import UrnstreamError
 from urnstream.cli.messages import MESSAGES, LogFormat, LogFormatOption
 
 if TYPE_CHECKING:
-    from urnstream.pipeline.loop import Summary
+    from urnstream.pipeline.summary import Summary
 
 
 Host = Annotated[

@@ -3,7 +3,8 @@
 import logging
 
 from urnstream.markets.position_stage import keys_with_positions, realised_profit
-from urnstream.pipeline.loop import Summary, Watch
+from urnstream.pipeline.loop import Watch
+from urnstream.pipeline.summary import Summary
 
 _KINDS = {
     "first_values": "of those were a key's first value, and so gave no row.",

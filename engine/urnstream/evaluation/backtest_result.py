@@ -6,7 +6,7 @@ from typing import Any
 
 from urnstream.evaluation.provenance import filtered_by_outcome
 from urnstream.evaluation.verdicts import side_of_zero
-from urnstream.pipeline.loop import Summary
+from urnstream.pipeline.summary import Summary
 
 _VERDICTS = {
     "above": "profit",

@@ -17,8 +17,9 @@ from urnstream.kernels.pricing.books import ENTRY
 from urnstream.kernels.pricing.lists import LENGTH
 from urnstream.markets.quoting import Terms
 from urnstream.pipeline.config import gather
-from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
+from urnstream.pipeline.loop import PathLike, Watch, drive
 from urnstream.pipeline.settings import Settings, check_combination, given_for, in_panels
+from urnstream.pipeline.summary import Summary
 
 MIN_EDGE = 0.05
 

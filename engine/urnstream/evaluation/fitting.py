@@ -17,8 +17,9 @@ from urnstream.evaluation.forecasts import CellReader, Cells, is_table, read_for
 from urnstream.evaluation.search import MAX_STRENGTH, Search
 from urnstream.model.settings import Span
 from urnstream.pipeline.destinations import require_writable
-from urnstream.pipeline.loop import PathLike, Summary, Watch
+from urnstream.pipeline.loop import PathLike, Watch
 from urnstream.pipeline.settings import Settings, in_panels, split
+from urnstream.pipeline.summary import Summary
 
 SAMPLE_EVENTS = 500_000
 _SAMPLE_CELLS = 10_000_000

@@ -23,9 +23,10 @@ from urnstream.events.tables import columns_of
 from urnstream.model.settings import Model
 from urnstream.pipeline.config import gather
 from urnstream.pipeline.job import fields_of
-from urnstream.pipeline.loop import PathLike, Summary, Watch, drive
+from urnstream.pipeline.loop import PathLike, Watch, drive
 from urnstream.pipeline.settings import Settings, in_panels
 from urnstream.pipeline.shaped_source import shape_of
+from urnstream.pipeline.summary import Summary
 from urnstream.state.forecasts import ForecastBatch
 
 _TABLE = "(table).parquet"

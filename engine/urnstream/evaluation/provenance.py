@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from urnstream.base.arrays import Int64s, values_of
 from urnstream.evaluation import page
 from urnstream.pipeline.describing import in_effect, spelled
-from urnstream.pipeline.loop import Summary
+from urnstream.pipeline.summary import Summary
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from urnstream.evaluation.gains import named_gains
-from urnstream.pipeline.loop import Summary
+from urnstream.pipeline.summary import Summary
 
 NAMES = {
     "model": "model",

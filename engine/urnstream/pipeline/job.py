@@ -71,18 +71,17 @@ class Job:
         batches: Sequence[Events],
         then: Callable[[ForecastBatch], Result],
         wanted: Wanted,
-        tallies: Counter[str] | None = None,
+        tallies: Counter[str],
     ) -> list[Result]:
         """Count admitted events, take them through the stages, and hand each piece to `then`.
 
-        `tallies` gains the events that are in no piece.
+        `tallies` gains what the stages have counted, and the events that are in no piece.
         """
 
         def prepare(events: Events, slots: Int32s, states: StageStates) -> tuple[Events, Int32s]:
             if self.moves:
                 given, (events, slots) = len(events), self.moves(events, slots, states)
-                if tallies is not None:
-                    tallies["first_values"] += given - len(events)
+                tallies["first_values"] += given - len(events)
             return (
                 self.stages.prepare(table, events, slots, states) if len(slots) else (events, slots)
             )
@@ -91,24 +90,19 @@ class Job:
         with table.lock, closing(table.count(batches, wanted)) as pieces:
             if self.settings.stale:
                 table.doubt_leaps_over(Span.duration(self.settings.stale, "stale"))
-            return list(self.layout.staged(pieces, then))
+            done = list(self.layout.staged(pieces, lambda piece: (then(piece), piece.tallies)))
+        for _, more in done:
+            tallies += more
+        return [result for result, _ in done]
 
     def rows(self, table: KeyTable, batches: Sequence[Events]) -> tuple[pa.Table, Counter[str]]:
         """Count, and give the rows with what the stages have tallied."""
-        pieces = self.count(
-            table,
-            batches,
-            lambda batch: (self.layout.rows(batch), batch.tallies),
-            self.layout.wanted,
-            tallies := Counter[str](),
-        )
-        rows = pa.Table.from_batches([rows for rows, _ in pieces], self.layout.schema)
-        for _, more in pieces:
-            tallies.update(more)
-        return rows, tallies
+        layout, tallies = self.layout, Counter[str]()
+        pieces = self.count(table, batches, layout.rows, layout.wanted, tallies)
+        return pa.Table.from_batches(pieces, layout.schema), tallies
 
     def forecasts(
-        self, table: KeyTable, batches: Sequence[Events], tallies: Counter[str] | None = None
+        self, table: KeyTable, batches: Sequence[Events], tallies: Counter[str]
     ) -> list[ForecastBatch]:
         """Count, and add the p and the bounds that rows would show to each piece's columns."""
 

@@ -5,23 +5,20 @@ import math
 import os
 import threading
 import time
-from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
 
-from urnstream.base.threads import responsive
-from urnstream.contract import Lag
+from urnstream.base.threads import responsive, thread_count
 from urnstream.events.fields import Events
 from urnstream.markets.feed_format import require_fit
 from urnstream.model.settings import Model
 from urnstream.pipeline.catch_up import catch_up
-from urnstream.pipeline.commit import Commits, Committer
+from urnstream.pipeline.commit import Committer
 from urnstream.pipeline.config import gather
 from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
@@ -30,8 +27,8 @@ from urnstream.pipeline.ordering import sorted_steps
 from urnstream.pipeline.recovery import Recovered, recover
 from urnstream.pipeline.requoting import Requoter
 from urnstream.pipeline.settings import Settings
+from urnstream.pipeline.summary import Summary
 from urnstream.pipeline.write_queue import WriteQueue
-from urnstream.state.dirichlet import DirichletState
 from urnstream.state.forecasts import ForecastBatch
 
 PathLike = str | os.PathLike[str]
@@ -42,56 +39,6 @@ _ROWS_WORTH_A_THREAD = 5000
 _SECONDS_TO_SEE_KEYS = 5  # in a live run, before the inventory is checked against them
 
 log = logging.getLogger("urnstream")
-
-
-@dataclass
-class Summary:
-    """What a run has done so far."""
-
-    state: DirichletState
-    rejects: str
-    """Where the records that were set aside are."""
-    rows: pa.Table
-    """The forecasts for the latest batch."""
-    accepted: int = 0
-    rejected: int = 0
-    filtered: int = 0
-    """Records that `where` left out, or that had no elements to explode."""
-    already_counted: int = 0
-    """Records that were passed over, since the state had counted them in an earlier run."""
-    caught_up: int = 0
-    """Events that were counted again without rows, since the output had those."""
-    tallies: Counter[str] = field(default_factory=Counter)
-    """What the stages have counted."""
-    reject_counts: Counter[str] = field(default_factory=Counter)
-    first_rejects: dict[str, str] = field(default_factory=dict)
-    """For each `code` of reject, as above: the position and the reason of the first."""
-    seconds: float = 0.0
-    progress: float | None = None
-    finished: bool = False
-    """Whether the input's end was reached."""
-    set_aside: pa.Table | None = None
-    """The rejects of the latest batch."""
-    job: dict[str, Any] = field(default_factory=dict)
-    """The settings that a restart would inherit."""
-    commits: Commits = field(default_factory=Commits)
-    lag: Callable[[], Lag | None] | None = None
-    latencies: deque[float] = field(default_factory=lambda: deque(maxlen=64))
-    """For recent batches, the seconds from being decoded to being written."""
-
-    @property
-    def first_reject(self) -> str | None:
-        return next(iter(self.first_rejects.values()), None)
-
-    @property
-    def forecast(self) -> int:
-        """The accepted events that had a forecast. Under `moves`, a key's first value has none."""
-        return self.accepted - self.tallies["first_values"]
-
-    @property
-    def unusable_odds(self) -> int:
-        """Events that were counted, but whose odds gave no signals."""
-        return self.tallies["unusable_odds"]
 
 
 Watch = Callable[[Summary], None]
@@ -153,7 +100,7 @@ def drive(
 
 
 class _Loop:
-    """While batches are large, the next is read and the last is written on threads of their own."""
+    """While batches are large, other threads read the next, and finish and write earlier ones."""
 
     def __init__(
         self, opened: Recovered, follow: bool, watch: Watch, take: Take | None, cleanup: ExitStack
@@ -164,6 +111,8 @@ class _Loop:
             cleanup.enter_context(ThreadPoolExecutor(1, name))
             for name in ("read", "write", "commit")
         )
+        self._row_makers = cleanup.enter_context(ThreadPoolExecutor(thread_count() or 1, "rows"))
+        self._has_output = bool(settings.output)
         self._committer = Committer(opened, settings.checkpoint_every, follow, committing)
         self._writer = WriteQueue(writing)
         self._position = opened.feed.reader.position()
@@ -238,7 +187,7 @@ class _Loop:
             raise feed.nothing_accepted()
         if failure:
             raise failure
-        summary.seconds = time.monotonic() - began
+        summary.seconds, summary.coming_rows = time.monotonic() - began, summary.rows
         return summary
 
     def _refresh_files(self) -> None:
@@ -251,7 +200,7 @@ class _Loop:
 
     def _process(self, step: Step, busy: bool) -> None:
         opened, summary = self._opened, self._summary
-        summary.rows, summary.set_aside = self._no_rows, step.rejects
+        summary.coming_rows, summary.set_aside = self._no_rows, step.rejects
         if opened.store and not self._started and (len(step.events) or self._follow):
             # So that there is always a checkpoint of this run to go back to.
             self._started = True
@@ -275,10 +224,11 @@ class _Loop:
             if number:  # a watcher sees every row, though a batch's are too many to keep
                 self._watch(summary)
                 rejects = summary.set_aside = rejects[:0]
-            rows = summary.rows = self._count(portion)
+            pieces = self._count(portion)
+            rows = summary.coming_rows = self._rows_of(pieces, at_once=busy and self._has_output)
             write = partial(self._write, rows, rejects, began)
             if busy:
-                self._writer.submit(write, rows.get_total_buffer_size())
+                self._writer.submit(write, sum(piece.rough_bytes() for piece in pieces))
             else:
                 self._writer.drain()
                 write()
@@ -296,19 +246,25 @@ class _Loop:
                         "A new kind of record is set aside in %s: %s", summary.rejects, first
                     )
 
-    def _count(self, events: Events) -> pa.Table:
-        job, table = self._opened.job, self._opened.state.table
+    def _count(self, events: Events) -> list[ForecastBatch]:
+        """The pieces that are to become rows."""
+        job, table, tallies = self._opened.job, self._opened.state.table, self._summary.tallies
         if self._take is None:
-            rows, tallies = job.rows(table, [events])
-            self._summary.tallies += tallies
-            return rows
-        for batch in job.forecasts(table, [events], self._summary.tallies):
-            self._summary.tallies += batch.tallies
-            self._take(table.model, batch)
-        return self._no_rows
+            return job.count(table, [events], lambda piece: piece, job.layout.wanted, tallies)
+        for piece in job.forecasts(table, [events], tallies):
+            self._take(table.model, piece)
+        return []
 
-    def _write(self, rows: pa.Table, rejects: pa.Table, began: float) -> None:
-        self._opened.outputs.write(rows, rejects)
+    def _rows_of(self, pieces: list[ForecastBatch], *, at_once: bool) -> Callable[[], pa.Table]:
+        """The intervals are worked out on other threads `at_once`, or else only if needed."""
+        layout = self._opened.job.layout
+        makers: list[Callable[[], pa.RecordBatch]] = [partial(layout.rows, p) for p in pieces]
+        if at_once:
+            makers = [self._row_makers.submit(make).result for make in makers]
+        return cache(lambda: pa.Table.from_batches([make() for make in makers], layout.schema))
+
+    def _write(self, rows: Callable[[], pa.Table], rejects: pa.Table, began: float) -> None:
+        self._opened.outputs.write(rows() if self._has_output else self._no_rows, rejects)
         self._summary.latencies.append(time.monotonic() - began)
 
     def _commit(self, *, last: bool) -> None:

@@ -4,7 +4,7 @@ import time
 from typing import Any, get_args
 
 from urnstream.base.errors import Code
-from urnstream.pipeline.loop import Summary
+from urnstream.pipeline.summary import Summary
 from urnstream.server.answers import Answerer
 from urnstream.server.engine import Engine, Health
 from urnstream.server.rejecting import RecentRejects

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -98,7 +98,7 @@ class Task:
         self.times.append(events.times)
         if rows:
             return self._job.rows(self.table, [events])[0]
-        self._job.count(self.table, [events], id, self._job.layout.wanted)
+        self._job.count(self.table, [events], id, self._job.layout.wanted, Counter())
         return pa.table({})
 
     def _decoded(self, table: pa.Table) -> tuple[Events, pa.Table]:

@@ -158,3 +158,8 @@ class ForecastBatch:
     """What stages have added, for each cell or each record. NaN is null."""
     tallies: Counter[str] = field(default_factory=Counter)
     """What stages have counted for the summary."""
+
+    def rough_bytes(self) -> int:
+        """About what its rows will take up."""
+        columns = 4 + len(self.columns)
+        return self.after.p.nbytes * columns + sum(column.nbytes for column in self.events.kept)
