@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -264,3 +265,15 @@ def test_a_source_is_not_closed_before_it_is_opened():
     for _ in range(2):
         reader.open(None)
     assert calls == ["open", "close", "open"]
+
+
+@pytest.mark.parametrize("output", [None, "rows.parquet"])
+def test_a_watcher_gets_each_large_batch_of_rows_with_or_without_an_output(tmp_path, output):
+    rng, seen = np.random.default_rng(0), []
+    events = pa.table({name: rng.integers(0, 3, 300_000) for name in ("key", "outcome")})
+    pq.write_table(events, log := tmp_path / "log.parquet")
+    job = {"key": "key", "outcome": "outcome", "output": output and tmp_path / output}
+    summary = replay(log, watch=lambda summary: seen.append(summary.rows), **job)
+    assert len(seen) > 2
+    assert pa.concat_tables(seen).equals(DirichletState([0, 1, 2]).update_many(events))
+    assert summary.rows.equals(seen[-1])

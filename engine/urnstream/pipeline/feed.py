@@ -145,7 +145,8 @@ class Feed:
         def new_labels(decoder: Decoder, times: TimeReader) -> set[str]:
             column = decoder.labels(name, blank="" if self._fields.pending else None, named=known)
             decoder.keys(self._fields.key)  # so that the cache knows the commonest rejects
-            if labels.issuperset(filter(None, column.unique().cast(TEXT).to_pylist())) and labels:
+            distinct = getattr(column, "dictionary", column).unique().cast(TEXT).to_pylist()
+            if labels and labels.issuperset(filter(None, distinct)):
                 return set()
             decoder.weights(self._fields.weight)
             decoder.times(self._fields.time, times)
