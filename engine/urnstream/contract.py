@@ -81,6 +81,8 @@ class Batch:
     """Each record's partition, where several are read side by side. Numbers are small, and last."""
     behind: Sequence[int] = ()
     """The partitions that still have unread records after this batch. They hold the watermark."""
+    unterminated: bool = False
+    """The last record ends a file with no line end, so its last value may have been cut short."""
 
 
 class Lag(NamedTuple):

@@ -14,6 +14,7 @@ import pytest
 from support import LABELS, assert_same_rows, csv_text, read_json_lines, stream
 from urnstream import DirichletState, UrnstreamError, replay
 from urnstream.pipeline.batch_cache import BatchCache
+from urnstream_connectors.files import streams
 from urnstream_connectors.formats.csv_parser import CsvParser
 
 JOB = {"key": "key", "outcome": "outcome", "outcomes": LABELS}
@@ -277,3 +278,47 @@ def test_a_watcher_gets_each_large_batch_of_rows_with_or_without_an_output(tmp_p
     assert len(seen) > 2
     assert pa.concat_tables(seen).equals(DirichletState([0, 1, 2]).update_many(events))
     assert summary.rows.equals(seen[-1])
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.jsonl"])
+@pytest.mark.parametrize("left", [0, 0.9, "other"])
+def test_a_log_that_is_cut_short_or_overwritten_under_a_replay_stops_it(monkeypatch, name, left):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 1000)
+    events = pl.DataFrame({"key": range(9000), "outcome": LABELS[0]})
+    (events.write_csv if name == "log.csv" else events.write_ndjson)(name)
+    data = Path(name).read_bytes()
+    later = data.replace(b"9", b"8") if left == "other" else data[: int(left * len(data))]
+    with pytest.raises(UrnstreamError, match="cut short or overwritten while it was read"):
+        replay(name, output="out.parquet", watch=lambda _: Path(name).write_bytes(later), **JOB)
+    assert not Path("out.parquet").exists()
+
+
+@pytest.mark.parametrize(
+    ("pairs", "last", "outcomes"),
+    [
+        (200, "a,on_t", ("late", "on_time")),
+        (200, "a,on_time", ("late", "on_time")),
+        (200, "a,early", ("early", "late", "on_time")),
+        (200, "a,on_t\n", ("late", "on_t", "on_time")),
+        (2, "a,on_t", ("late", "on_t", "on_time")),
+    ],
+)
+def test_a_label_that_was_cut_short_at_the_end_of_a_long_log_is_no_outcome(pairs, last, outcomes):
+    LOG.write_text("key,outcome\n" + "a,late\nb,on_time\n" * pairs + last)
+    summary = replay(LOG, key="key", outcome="outcome")
+    assert summary.state.outcomes == outcomes
+    assert summary.rejected == (last[2:].strip() not in outcomes)
+    assert summary.accepted + summary.rejected == 2 * pairs + 1
+
+
+def test_stray_quotes_on_two_lines_of_a_wide_log_join_no_records():
+    more = ",0" * 8
+    lines = [
+        "key,note,outcome" + ",x" * 8,
+        f'a,"5 inch,y{more}',
+        f'b,6 inch",n{more}',
+        f"c,,y{more}",
+    ]
+    LOG.write_text("\n".join(lines))
+    summary = replay(LOG, key="key", outcome="outcome")
+    assert (summary.state.keys(), summary.rejected) == (["b", "c"], 1)

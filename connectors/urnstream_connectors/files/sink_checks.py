@@ -42,7 +42,10 @@ def resumable(
             _keep_aside(path)
         return None
     if not present:
-        logging.getLogger("urnstream").warning("%s is gone, so it starts again from here.", path)
+        logging.getLogger("urnstream").warning(
+            "%s is gone, so it will have only the rows from here on. For all, use a new state.",
+            path,
+        )
         return None
     if position["columns"] != columns:
         raise UrnstreamError(

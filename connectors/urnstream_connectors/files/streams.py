@@ -1,9 +1,10 @@
 """The bytes of a file or a pipe, decompressed and in UTF-8, a block at a time."""
 
 import io
+import os
 import queue
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
 from urnstream.base.errors import UrnstreamError
@@ -11,6 +12,7 @@ from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.formats.compression import DAMAGED, Unsupported, as_utf8, decompressed
 
 BLOCK_BYTES = 8 << 20
+CHECKED_BYTES = 4096  # at each end of a file, to tell that it was overwritten
 WAIT_SECONDS = 0.1
 
 Blocks = Generator[bytes, None, None]
@@ -62,13 +64,34 @@ class Stream:
     def _decompress(self) -> Blocks:
         regular = self._input.size is not None
         with reading(self._input.name), self._open() as file:
+            watched = regular and self._complete and not self._input.remote and os.name == "posix"
+            check = _unchanged(file.fileno(), self._input.name) if watched else lambda: None
             for block in decompressed(file, self._block_bytes, eager=not regular):
+                check()
                 self.bytes_read = file.tell() if regular else 0
                 yield block
+            if not file.closed:  # Arrow closes what it has unpacked, and notices a cut itself
+                check()
 
     def _transcode(self) -> Blocks:
         with reading(self._input.name), closing(self._decompress()) as blocks:
             yield from as_utf8(blocks, self._input.encoding, complete=self._complete)
+
+
+def _unchanged(descriptor: int, name: str) -> Callable[[], None]:
+    """A check that the file still has what are now its first and last bytes. It may grow."""
+    size = os.fstat(descriptor).st_size
+    length = min(size, CHECKED_BYTES)
+    ends = {start: os.pread(descriptor, length, start) for start in (0, size - length)}
+
+    def check() -> None:
+        if any(os.pread(descriptor, length, start) != known for start, known in ends.items()):
+            raise UrnstreamError(
+                f"{name} was cut short or overwritten while it was read; run again once it is "
+                "complete, or follow it with `urnstream run`"
+            )
+
+    return check
 
 
 def _in_background(blocks: Blocks) -> Blocks:

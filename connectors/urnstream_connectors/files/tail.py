@@ -8,10 +8,15 @@ from io import BufferedReader
 from urnstream_connectors.files import streams
 from urnstream_connectors.files.changes import Changes
 from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.files.streams import WAIT_SECONDS, Blocks, Overwritten, Stream, reading
+from urnstream_connectors.files.streams import (
+    CHECKED_BYTES,
+    WAIT_SECONDS,
+    Blocks,
+    Overwritten,
+    Stream,
+    reading,
+)
 from urnstream_connectors.formats.compression import SIGNATURE_BYTES, is_compressed
-
-_CHECKED_BYTES = 4096
 
 
 class Tail(Stream):
@@ -54,7 +59,7 @@ class Tail(Stream):
         for known, start in ((self._first, 0), (self._last, offset - len(self._last))):
             if os.pread(descriptor, len(known), start) != known:
                 raise Overwritten
-        self._first += block[: _CHECKED_BYTES - len(self._first)]
-        self._last = (self._last + block[-_CHECKED_BYTES:])[-_CHECKED_BYTES:]
+        self._first += block[: CHECKED_BYTES - len(self._first)]
+        self._last = (self._last + block[-CHECKED_BYTES:])[-CHECKED_BYTES:]
         self.status, self.bytes_read = status, offset + len(block)
         return block

@@ -145,6 +145,7 @@ class TextReader:
             origin=self.file.name,
             found=lambda: [*chunk.found(), *self._partitions],
             progress=self._stream.bytes_read / size if size else None,
+            unterminated=self._delivered.tail[-1:] not in b"\r\n}",
         )
 
     def entry(self, unread: int) -> Entry | None:
@@ -324,7 +325,7 @@ class TextReader:
             raise UrnstreamError(
                 f"{self._here()} was read before it was complete, and has grown since; put a line "
                 f"break after its first {len(self._parsed.tail.splitlines()[-1])} bytes, or start "
-                "again with a new state"
+                "again with a new state; `urnstream run` waits for a line's end"
             )
 
     def _here(self) -> str:

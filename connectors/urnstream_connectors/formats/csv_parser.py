@@ -289,9 +289,9 @@ class CsvParser:
         """Whether these lines have just two quotes, and each has the header's width."""
         marks = len(self._names) - 1
         # Prose has commas, so it takes more lines and more of them on each.
-        enough = marks > 0 if self._delimiter == "\t" else marks > 1 and len(bounds) > 3
+        least = 1 if self._delimiter == "\t" else 2 if len(bounds) > 3 else 8
         mark = self._delimiter.encode()
-        if not enough or data.count(b'"', bounds[0], bounds[-1]) > 2:
+        if marks < least or data.count(b'"', bounds[0], bounds[-1]) > 2:
             return False
         return all(data.count(mark, *line) == marks for line in pairwise(bounds))
 

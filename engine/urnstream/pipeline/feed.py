@@ -29,6 +29,7 @@ from urnstream.pipeline.shaped_source import ShapedBatch, ShapedSource, shape_of
 
 MAX_BATCH_ROWS = 131_072
 MAX_FOUND_OUTCOMES = 1000
+_LONG_LOG_RECORDS = 200  # in a shorter one, a label may well come first in the last record
 
 Decoded = TypeVar("Decoded")
 
@@ -154,11 +155,16 @@ class Feed:
             return {o for o in good if o and folded(o) not in spelled and len(o) <= MAX_LABEL_BYTES}
 
         self.reader.open(position, keep=True)
-        start = self.reader.position()
+        start, records = self.reader.position(), 0
         while read := self._next(MAX_BATCH_ROWS, new_labels):
             if stop.is_set():
                 raise UrnstreamError("Stopped while looking for the outcomes. Nothing was counted.")
-            labels |= read[2]
+            batch, _, found = read
+            records += len(batch.records)
+            if batch.unterminated and len(batch.records) == 1 and records > _LONG_LOG_RECORDS:
+                # The start of a known label is that label, cut short. So the record is set aside.
+                found = {new for new in found if not any(old.startswith(new) for old in labels)}
+            labels |= found
             if len(labels) > max(MAX_FOUND_OUTCOMES, len(known)):
                 raise UrnstreamError(
                     f"{name!r} has over {MAX_FOUND_OUTCOMES:,} values, like "
