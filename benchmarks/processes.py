@@ -64,7 +64,7 @@ def wide():
             run()
             of_one_key.append(pl.scan_parquet("out.parquet").filter(key=events["key"][0]).collect())
         same(of_one_key[1], of_one_key[0])
-        theirs, *ours = best(*runs, rounds=2, prepare=remove_outputs)
+        theirs, *ours = best(*runs, rounds=4, prepare=remove_outputs)
         cells = ((f"{s:.2f}", ratio(theirs / s, t)) for s, t in zip(ours, targets, strict=True))
         yield [work, f"{theirs:.2f}", *chain(*cells)]
         os.remove(source)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from urnstream.base.arrays import text_bytes
+from urnstream.base.arrays import text_array, text_bytes, to_arrow
 from urnstream.base.errors import UrnstreamError, quoted
 
 TEXT = pa.large_string()
@@ -46,9 +46,14 @@ def as_text(column: pa.Array, name: str) -> pa.Array:
         return as_large(column)
     if pa.types.is_dictionary(kind):
         values = as_text(column.dictionary, name)
-        if values.null_count or len(values) > len(column):
+        if len(values) > len(column):
             return values.take(column.indices)
-        return pa.DictionaryArray.from_arrays(column.indices.cast(pa.int32()), values, safe=False)
+        indices = column.indices.cast(pa.int32())
+        if values.null_count:  # moved to the indices, which is where `null_count` looks
+            places = to_arrow(np.arange(len(values), dtype=np.int32))
+            indices = pc.if_else(values.is_valid(), places, None).take(indices)
+            values = values.fill_null("")
+        return pa.DictionaryArray.from_arrays(indices, values, safe=False)
     if pa.types.is_run_end_encoded(kind):
         return as_text(pc.run_end_decode(column), name)
     if pa.types.is_floating(kind):
@@ -64,6 +69,15 @@ def as_text(column: pa.Array, name: str) -> pa.Array:
     raise UrnstreamError(
         f"{name} holds {kind} values that are not text or numbers. Use another field."
     )
+
+
+def without_nulls(texts: pa.Array, blank: str) -> pa.Array:
+    """What `as_text` gave, with `blank` for null. A dictionary stays one."""
+    if not pa.types.is_dictionary(texts.type):
+        return texts.fill_null(blank)
+    values = pa.concat_arrays([texts.dictionary, text_array([blank])])
+    indices = texts.indices.fill_null(len(values) - 1)
+    return pa.DictionaryArray.from_arrays(indices, values, safe=False)
 
 
 def extension_of(kind: pa.DataType) -> str | None:

@@ -31,6 +31,7 @@ from urnstream.base.labels import (
     as_text,
     joined,
     valid_text,
+    without_nulls,
 )
 from urnstream.contract import Nested
 from urnstream.events import times
@@ -152,7 +153,7 @@ class Decoder:
                 self._refuse_missing(
                     name, texts.is_null().to_numpy(zero_copy_only=False), texts, remedy
                 )
-            texts = texts.cast(TEXT).fill_null(blank or "")
+            texts = without_nulls(texts, blank or "")
         return texts
 
     def _texts(self, name: str, named: Container[str] = ()) -> pa.Array:
@@ -223,10 +224,10 @@ class Decoder:
             if pa.types.is_floating(values.type):  # as_text would hide a NaN
                 shown = values.take(to_arrow(rows)).cast(TEXT).to_pylist()
             else:
-                shown = as_text(values, "A column").take(to_arrow(rows)).to_pylist()
+                shown = as_text(values, "A column").take(to_arrow(rows)).cast(TEXT).to_pylist()
             reasons = {value: complaint(value) for value in set(shown)}
-            for row, value in zip(rows.tolist(), shown, strict=True):
-                self.problems.setdefault(row, reasons[value])
+            found = zip(rows.tolist(), map(reasons.__getitem__, shown), strict=True)
+            self.problems = dict(found) | self.problems
 
 
 def _kinds(labels: pa.Array, fills: Floats | None) -> Int32s:

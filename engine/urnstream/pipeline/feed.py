@@ -127,6 +127,8 @@ class Feed:
     ) -> tuple[list[tuple[str, str]], list[str]]:
         """Each row's position and text, and the reason against it."""
         located, names, reasons = batch.locate(rows), self._fields.names(), []
+        if not isinstance(batch, ShapedBatch) and "." not in "".join(names):
+            return located, [problems[row] for row in rows]
         for row, (_, text) in zip(rows, located, strict=True):
             reason = explained(problems[row], text, names, self._settings.explode)
             shaped = isinstance(batch, ShapedBatch) and batch.with_element(reason, row)
