@@ -1,10 +1,18 @@
-"""Count bounds for short horizons: add up the masses from zero, for eight cells at once."""
+"""Count bounds for short horizons: add up the masses from zero, for many cells at once."""
 
 import numpy as np
 
 from urnstream.base.arrays import Floats, Int32s
 from urnstream.kernels.runtime.jit import inlined
-from urnstream.kernels.runtime.lanes import WIDTH, any_below, if_below, lane, spread, with_lane
+from urnstream.kernels.runtime.lanes import (
+    WIDE,
+    any_below,
+    if_below,
+    lane,
+    load_wide,
+    spread_wide,
+    with_lane,
+)
 
 # With a ≤ b the first mass is at least 2⁻ᵐ, so on this scale it cannot underflow.
 ONE = 2.0**900
@@ -35,11 +43,15 @@ def scan_counts(
     m, pairs = float(horizon), horizon // 2
     doubt = ONE * (tail * slack + (m + 2) * 1e-15)
     far_level = ONE * (1 - tail) + doubt
-    for start in range(0, a.size, WIDTH):
-        first = second = spread(0.0)
-        for i in range(WIDTH):
-            cell = min(start + i, a.size - 1)
-            first, second = with_lane(first, a[cell], i), with_lane(second, b[cell], i)
+    for start in range(0, a.size, WIDE):
+        whole = start + WIDE <= a.size
+        if whole:
+            first, second = load_wide(a, start), load_wide(b, start)
+        else:
+            first, second = spread_wide(a[start]), spread_wide(b[start])
+            for i in range(1, a.size - start):
+                first = with_lane(first, a[start + i], i)
+                second = with_lane(second, b[start + i], i)
         rare, common = (
             if_below(second, first, second, first),
             if_below(second, first, first, second),
@@ -50,11 +62,11 @@ def scan_counts(
         # Factors j and m − 1 − j are taken together: (b + j)(b + m − 1 − j) = b (b + m − 1) + ...
         total = rare + common
         top, bottom = common * (common + (m - 1)), total * (total + (m - 1))
-        mass = spread(ONE)
+        mass = spread_wide(ONE)
         if horizon % 2:
             mass = mass * ((common + (m - 1) / 2) / (total + (m - 1) / 2))
         for group in range(pairs // 4):  # four pairs to a division cannot overflow
-            numerator = denominator = spread(1.0)
+            numerator = denominator = spread_wide(1.0)
             for j in range(4):
                 offset = steps[16 * group + 4 * j + 3]
                 numerator, denominator = numerator * (top + offset), denominator * (bottom + offset)
@@ -65,8 +77,8 @@ def scan_counts(
         # Two counts at a time, to share a division. Each bound keeps the last even count that fell
         # short of its level, with the cdf at the odd count after it.
         cdf = mass
-        near = far = spread(-2.0)
-        near_odd = far_even = far_odd = spread(0.0)
+        near = far = spread_wide(-2.0)
+        near_odd = far_even = far_odd = spread_wide(0.0)
         for pair in range((horizon + 1) // 2):
             if not any_below(cdf, far_level):
                 break
@@ -88,5 +100,7 @@ def scan_counts(
         low, high = if_below(second, first, m - far, near), if_below(second, first, m - near, far)
         last_short = if_below(far_odd, far_level, far_odd, far_even)
         low = if_below(last_short, far_level - 2 * doubt, low, float(UNSURE))
-        for i in range(min(WIDTH, a.size - start)):
-            lower[start + i], upper[start + i] = lane(low, i), lane(high, i)
+        for i in range(WIDE):  # a fixed number of turns, which the compiler unrolls
+            if whole or start + i < a.size:
+                cell = np.uint64(start + i)
+                lower[cell], upper[cell] = lane(low, i), lane(high, i)
