@@ -1,7 +1,7 @@
 """Kafka to Kafka on a real broker: throughput beside the peers, and latency.
 
-Each contender runs in a process of its own, and is timed from its
-first event to its last, with its output flushed or committed.
+Each contender runs in a process of its own, and is timed from its first event to its last, with its
+output flushed or committed. They take turns, and each gets its best of three.
 """
 
 import json
@@ -185,20 +185,23 @@ def main():
         producer = source.producer(**{"queue.buffering.max.messages": size})
         source.send(workload(size).to_arrow(), producer)
 
-        def rate(name, contender, events):
+        def rate(contender, events):
             sink = Topic(address)
-            found = pool.submit(contender, address, source.name, sink.name, events).result()
-            print(f"| {name} | {found:,.0f} |", flush=True)
-            return found, sink
+            return pool.submit(contender, address, source.name, sink.name, events).result(), sink
 
-        print("| Kafka to Kafka | events/s |\n| --- | ---: |")
-        _, sample = rate("(warming the broker)", partial(ours, client=CLIENTS[0]), size // 5)
-        row = sample.messages()[-1].value()
-        fast, _ = rate("urnstream, confluent-kafka", partial(ours, client=CLIENTS[0]), size)
-        limit, _ = rate("confluent-kafka alone", partial(bare_confluent, row=row), size)
-        peer, _ = rate("Quix Streams, probabilities only", quix, size // 3)
-        plain, _ = rate("urnstream, kafka-python", partial(ours, client=CLIENTS[1]), size // 3)
-        floor, _ = rate("kafka-python alone", partial(bare_python, row=row), size // 3)
+        row = rate(partial(ours, client=CLIENTS[0]), size // 5)[1].messages()[-1].value()
+        contenders = {
+            "urnstream, confluent-kafka": (partial(ours, client=CLIENTS[0]), size),
+            "confluent-kafka alone": (partial(bare_confluent, row=row), size),
+            "Quix Streams, probabilities only": (quix, size // 3),
+            "urnstream, kafka-python": (partial(ours, client=CLIENTS[1]), size // 3),
+            "kafka-python alone": (partial(bare_python, row=row), size // 3),
+        }
+        rounds = [[rate(*contender)[0] for contender in contenders.values()] for _ in range(3)]
+        fast, limit, peer, plain, floor = rates = np.max(rounds, axis=0)
+        print("| Kafka to Kafka | events/s | in each round |\n| --- | ---: | --- |")
+        for name, best, each in zip(contenders, rates, np.transpose(rounds), strict=True):
+            print(f"| {name} | {best:,.0f} | {'; '.join(f'{r:,.0f}' for r in each)} |")
         print(
             f"\n{fast / peer:.1f} times Quix Streams; {fast / limit:.0%} of confluent-kafka alone"
         )
