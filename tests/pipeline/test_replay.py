@@ -303,9 +303,12 @@ def test_a_log_that_is_cut_short_or_overwritten_under_a_replay_stops_it(monkeypa
         (2, "a,on_t", ("late", "on_t", "on_time")),
     ],
 )
-def test_a_label_that_was_cut_short_at_the_end_of_a_long_log_is_no_outcome(pairs, last, outcomes):
+@pytest.mark.parametrize("where", [None, "key <> 'z'"])
+def test_a_label_that_was_cut_short_at_the_end_of_a_long_log_is_no_outcome(
+    pairs, last, outcomes, where
+):
     LOG.write_text("key,outcome\n" + "a,late\nb,on_time\n" * pairs + last)
-    summary = replay(LOG, key="key", outcome="outcome")
+    summary = replay(LOG, key="key", outcome="outcome", where=where)
     assert summary.state.outcomes == outcomes
     assert summary.rejected == (last[2:].strip() not in outcomes)
     assert summary.accepted + summary.rejected == 2 * pairs + 1

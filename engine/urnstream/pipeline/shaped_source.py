@@ -116,6 +116,7 @@ class ShapedSource:
             batch.progress,
             None if batch.partitions is None else batch.partitions[rows.records],
             batch.behind,
+            batch.unterminated,
             rows=rows,
         )
 
