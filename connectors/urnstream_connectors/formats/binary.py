@@ -51,11 +51,6 @@ def lengths(texts: pa.Array) -> NDArray[np.int32]:
     return np.diff(unpack(texts)[1])
 
 
-def distinct(values: pa.Array) -> pa.Array:
-    """An array's dictionary, if it has one, or else the array."""
-    return getattr(values, "dictionary", values)
-
-
 def by_row(flags: Flags, values: pa.Array) -> Flags:
     """From a flag for each of the `distinct` values, a flag for each row."""
     if not pa.types.is_dictionary(values.type):

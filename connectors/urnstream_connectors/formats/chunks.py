@@ -58,8 +58,9 @@ def line_bounds(data: bytes, final: bool) -> Indices:
         returns = returns[returns < len(data) - 1]  # a last one may yet be followed by LF
         alone = returns[np.frombuffer(data, np.uint8)[returns + 1] != ord("\n")]
         ends = np.sort(np.append(ends, alone)) if len(alone) else ends
-    unended = final and data and not data.endswith(b"\n")
-    return np.concatenate([[0], ends + 1, *[[len(data)]] * bool(unended)])
+    if final and data and not data.endswith(b"\n"):
+        ends = np.append(ends, len(data) - 1)
+    return np.append(0, ends + 1)
 
 
 def not_blank(data: bytes, bounds: Indices) -> Flags:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from urnstream.base.arrays import contiguous
+from urnstream.base.arrays import contiguous, distinct
 from urnstream.contract import Categorical
 from urnstream.kernels.text.scanning import places_of
 from urnstream_connectors.formats import binary
@@ -205,23 +205,23 @@ class CsvParser:
             return None
         fields = {name: contiguous(table[name]) for name in names}
         for name, values in fields.items():
-            if len(binary.distinct(values)) > max(_MANY_VALUES, len(values) // 4):
+            if len(distinct(values)) > max(_MANY_VALUES, len(values) // 4):
                 self._repeating.discard(name)
         return {int(name): values for name, values in fields.items()}
 
     def _ordinary(self, fields: dict[int, pa.Array]) -> Flags:
         """False for a record that may be empty, a header, too long or not UTF-8."""
         first = fields[self._places[0]]
-        trimmed = pc.ascii_trim_whitespace(binary.distinct(first).view(pa.string()))
+        trimmed = pc.ascii_trim_whitespace(distinct(first).view(pa.string()))
         names = pc.is_in(pc.ascii_lower(trimmed).view(pa.binary()), self._not_data)
         odd = binary.by_row(binary.to_flags(names), first)
         if (blank := binary.by_row(binary.lengths(trimmed) == 0, first)).any():
             for field in fields.values():
-                rest = pc.ascii_trim(binary.distinct(field).view(pa.string()), " \t\x1a")
+                rest = pc.ascii_trim(distinct(field).view(pa.string()), " \t\x1a")
                 blank &= binary.by_row(binary.lengths(rest) == 0, field)
             odd |= blank
         for place, field in fields.items():
-            values = binary.distinct(field)
+            values = distinct(field)
             if place >= len(self._names):
                 odd |= binary.by_row(binary.lengths(values) > 0, field)
             try:

@@ -84,6 +84,11 @@ def allocate(length: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 
+def distinct(values: pa.Array) -> pa.Array:
+    """An array's dictionary, if it has one, or else the array. Values may still repeat."""
+    return getattr(values, "dictionary", values)
+
+
 def contiguous(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 

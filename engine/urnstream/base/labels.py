@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from urnstream.base.arrays import text_array, text_bytes, to_arrow
+from urnstream.base.arrays import distinct, text_array, text_bytes, to_arrow
 from urnstream.base.errors import UrnstreamError, quoted
 
 TEXT = pa.large_string()
@@ -23,8 +23,8 @@ SPARE_ZEROS = r"(?:(\.\d*[1-9])0*|\.0+)($|[+-])"
 
 # By id, since hashing a type takes longer than checking a small batch.
 _PLAIN = {TEXT.id, pa.string().id}
-_VIEW = {pa.string_view().id}
-_BYTES = {k.id for k in (pa.binary(), pa.binary(1), pa.large_binary(), pa.binary_view())}
+_STRINGS = _PLAIN | {pa.string_view().id}
+_BYTES = _STRINGS | {k.id for k in (pa.binary(), pa.binary(1), pa.large_binary(), pa.binary_view())}
 _NO_FLAGS = np.zeros(0, np.bool_)
 _SPACES = "\xa0\u2007\u2009\u202f"  # those that do not break, and the thin one
 _INVISIBLE = "\xad\u200b\u200e\u200f\u2060\ufeff"
@@ -43,7 +43,7 @@ def as_text(column: pa.Array, name: str) -> pa.Array:
     """
     kind = column.type
     if kind.id in _PLAIN:
-        return as_large(column)
+        return _as_large(column)
     if pa.types.is_dictionary(kind):
         values = as_text(column.dictionary, name)
         if len(values) > len(column):
@@ -85,15 +85,15 @@ def extension_of(kind: pa.DataType) -> str | None:
     return getattr(kind, "extension_name", None)
 
 
-def as_large(texts: pa.Array) -> pa.Array:
+def _as_large(texts: pa.Array) -> pa.Array:
     """As `cast(TEXT)`, which spends microseconds on its options."""
     return texts if texts.type == TEXT else pc.call_function("cast", [texts], _TO_TEXT)
 
 
 def _floats_as_text(column: pa.Array) -> pa.Array:
     if pa.types.is_float16(column.type):  # by its shortest spelling: 0.1, not 0.0999755859375
-        distinct, which = np.unique(column.to_numpy(zero_copy_only=False), return_inverse=True)
-        shortest = np.where(np.abs(distinct) < 1024, distinct.astype(str).astype(float), distinct)
+        values, which = np.unique(column.to_numpy(zero_copy_only=False), return_inverse=True)
+        shortest = np.where(np.abs(values) < 1024, values.astype(str).astype(float), values)
         column = pa.array(shortest[which])
     whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
     digits = column.cast(pa.int64(), safe=False).cast(TEXT)
@@ -116,9 +116,9 @@ def _times_as_text(column: pa.Array) -> pa.Array:
 
 
 def _uuids_as_text(column: pa.Array) -> pa.Array:
-    distinct = column.storage.dictionary_encode()
-    texts = [str(UUID(bytes=value)) for value in distinct.dictionary.to_pylist()]
-    return pa.array(texts, TEXT).take(distinct.indices)
+    encoded = column.storage.dictionary_encode()
+    texts = [str(UUID(bytes=value)) for value in encoded.dictionary.to_pylist()]
+    return pa.array(texts, TEXT).take(encoded.indices)
 
 
 def _as_pandas_shows(column: pa.Array) -> pa.Array:
@@ -140,11 +140,11 @@ _EXTENSIONS: dict[str, Callable[[pa.Array], pa.Array]] = {
 
 def valid_text(column: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
     """The column with null for bytes that are not UTF-8, and a flag for each such row, if any."""
-    if column.type.id in _PLAIN | _VIEW:
-        values = column = as_large(column)
+    if column.type.id in _STRINGS:
+        values = column = _as_large(column)
     else:
-        values = getattr(column, "dictionary", column)
-        if values.type.id not in _PLAIN | _VIEW | _BYTES:
+        values = distinct(column)
+        if values.type.id not in _BYTES:
             return column, _NO_FLAGS
     raw = values if values.type == TEXT else values.cast(pa.large_binary())
     if text_bytes(raw).max(initial=0) < 128:

@@ -16,6 +16,7 @@ from urnstream.base.arrays import (
     Int32s,
     Int64s,
     contiguous,
+    distinct,
     text_array,
     text_bytes,
     text_lengths,
@@ -185,7 +186,7 @@ class Decoder:
         return contiguous(self._table[name])
 
     def _bounded(self, texts: pa.Array, noun: Code) -> pa.Array:
-        if text_lengths(getattr(texts, "dictionary", texts)).max(initial=0) > MAX_LABEL_BYTES:
+        if text_lengths(distinct(texts)).max(initial=0) > MAX_LABEL_BYTES:
             too_long = text_lengths(texts.cast(TEXT)) > MAX_LABEL_BYTES
             self.refuse(too_long, texts, partial(length_complaint, noun=noun))
         return texts
@@ -272,7 +273,7 @@ def trimmed(texts: pa.Array, *, null_mark: bool = True) -> pa.Array:
 
 
 def _plainly_spelled(keys: pa.Array, known: Container[str]) -> pa.Array:
-    values = getattr(keys, "dictionary", keys)
+    values = distinct(keys)
     if text_bytes(values).max(initial=0) < 128:
         return keys
     if not pc.any(disguised := pc.match_substring_regex(values, DISGUISED)).as_py():

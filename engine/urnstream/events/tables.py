@@ -49,9 +49,10 @@ def decode_table(
 
     if rows and rows.problems:
         refuse(*min(rows.problems.items()))
-    reader = TimeReader(time_format, timezone)
     if fields.time:
         reader = time_reader(table[fields.time], time_format, timezone)
+    else:
+        reader = TimeReader(time_format, timezone)  # which still refuses a bad format or zone
 
     # Open mode numbers new labels, and checks how many there are, over the whole table at once.
     step = len(table) + 1 if state.model.open else _ROWS_PER_JOB

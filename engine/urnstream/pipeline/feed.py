@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from urnstream import plugins
-from urnstream.base.arrays import contiguous, to_arrow
+from urnstream.base.arrays import contiguous, distinct, to_arrow
 from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError, listed, quoted
 from urnstream.base.labels import MAX_LABEL_BYTES, TEXT, as_seen, folded
@@ -148,8 +148,8 @@ class Feed:
         def new_labels(decoder: Decoder, times: TimeReader) -> set[str]:
             column = decoder.labels(name, blank="" if self._fields.pending else None, named=known)
             decoder.keys(self._fields.key)  # so that the cache knows the commonest rejects
-            distinct = getattr(column, "dictionary", column).unique().cast(TEXT).to_pylist()
-            if labels and labels.issuperset(filter(None, distinct)):
+            present = distinct(column).unique().cast(TEXT).to_pylist()
+            if labels and labels.issuperset(filter(None, present)):
                 return set()
             decoder.weights(self._fields.weight)
             decoder.times(self._fields.time, times)
