@@ -28,6 +28,11 @@ _NEGLIGIBLE = 1e-100  # keeps the frequency of an absent outcome from going subn
 
 
 @inlined
+def is_widened(evidence: Floats) -> bool:
+    return bool(evidence[ODDS] >= THRESHOLD)
+
+
+@inlined
 def _raise_odds(evidence: Floats, outcome: int, horizon: float) -> float:
     """Score the event against independence, and return the gain for the recent frequencies.
 
@@ -67,7 +72,7 @@ def observe(
     """
     if weight == 0:
         return
-    widened = evidence[ODDS] >= THRESHOLD
+    widened = is_widened(evidence)
     evidence[EVENTS] += 1
     plain = 1 / evidence[EVENTS]
     span = max(horizon, MIN_SPAN)
@@ -87,20 +92,18 @@ def observe(
         measured += excess
         modelled += variance
     # The odds fall in every lull between bursts, so the errors must agree that it is over.
-    if widened and evidence[ODDS] < THRESHOLD:
+    if widened and not is_widened(evidence):
         evidence[ODDS] = THRESHOLD if measured * (total + 1) > modelled else RELEASED_ODDS
 
 
 @inlined
 def concentration(evidence: Floats, index: int, p: float, total: float, horizon: float) -> float:
-    """The concentration c that an outcome's intervals use: `total` unless the key is widened.
+    """The concentration c that an outcome's intervals use once its key is widened.
 
     The mean of a span of draws varies by about p(1 − p)/span + p(1 − p)/(c + 1). Equate that with
     MARGIN times the measured error², a blend of the remembered and the latest, and solve for c.
     1/(c + 1) is the correlation between two draws, so it serves any other horizon too.
     """
-    if evidence[ODDS] < THRESHOLD:
-        return total
     at = KEY_FIELDS + index * OUTCOME_FIELDS
     variance = p * (1 - p)
     noise = variance / min(max(horizon, MIN_SPAN), 2 * evidence[EVENTS])

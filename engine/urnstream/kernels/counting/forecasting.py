@@ -5,6 +5,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from urnstream.base.arrays import Floats
 from urnstream.kernels.counting import adaptive, context, dispersion, persistence
 from urnstream.kernels.counting.counts import FADED, MEAN
@@ -15,6 +17,11 @@ from urnstream.kernels.runtime.views import part
 
 OUTCOME_SCRATCH = 12 + adaptive.OUTCOME_SCRATCH
 """For each outcome: p, count and prior; adaptive mode's; `room_ahead`'s 4; `count_event`'s 5."""
+
+
+@inlined
+def _has_own_outcomes(layout: Any) -> bool:
+    return bool(extent(layout.labels, 1)[1])
 
 
 @inlined
@@ -36,7 +43,8 @@ def fill_alpha(
     else:
         counts = part(record, *extent(layout.counts, k))
         for i in range(size):
-            scratch[size + i] = counts[i] if prior[i] else 0.0
+            withdrawn = _has_own_outcomes(layout) and not prior[i]
+            scratch[size + i] = 0.0 if withdrawn else counts[i]
             scratch[2 * size + i] = prior[i]
 
 
@@ -108,24 +116,27 @@ def _fill_betas(
         # The other outcomes are summed on each side, since α₀ − α cancels when α dominates.
         later = 0.0
         for i in range(size - 1, -1, -1):
-            b[first + i * stride] = later
+            b[np.uint64(first + i * stride)] = later
             later += scratch[size + i] + scratch[2 * size + i]
-    textbook = (total + horizon) / (total + 1)
-    earlier = excess = outcomes = 0.0
-    for i in range(size):
-        cell, share = first + i * stride, 1.0
-        outcomes += scratch[i] > 0
-        if measured:
-            used = dispersion.concentration(evidence, i, scratch[i], total, parameters[HORIZON])
-            if used != total:
-                share = used / total
-                excess += (used + horizon) / (used + 1) - textbook
-        if len(b):
-            alpha = scratch[size + i] + scratch[2 * size + i]
-            a[cell] = share * alpha
-            b[cell] = share * (b[cell] + earlier)
+        earlier = 0.0
+        for i in range(size):
+            cell = np.uint64(first + i * stride)
+            a[cell] = alpha = scratch[size + i] + scratch[2 * size + i]
+            b[cell] += earlier
             earlier += alpha
-    return textbook + (excess / outcomes if excess else 0.0)
+    textbook = (total + horizon) / (total + 1)
+    if not (measured and dispersion.is_widened(evidence)):
+        return textbook
+    excess = outcomes = 0.0
+    for i in range(size):
+        outcomes += scratch[i] > 0
+        used = dispersion.concentration(evidence, i, scratch[i], total, parameters[HORIZON])
+        if used != total:
+            excess += (used + horizon) / (used + 1) - textbook
+            if len(b):
+                a[first + i * stride] *= used / total
+                b[first + i * stride] *= used / total
+    return textbook + excess / outcomes
 
 
 @inlined
@@ -163,7 +174,8 @@ def forecast(
     fill_alpha(record, layout, k, prior, pool, time, scratch)
     n, total = sums(size, scratch)
     for i in range(size):
-        p[first + i * stride] = scratch[i] = (scratch[size + i] + scratch[2 * size + i]) / total
+        scratch[i] = (scratch[size + i] + scratch[2 * size + i]) / total
+        p[np.uint64(first + i * stride)] = scratch[i]
     if measured and weights_to_draws(record, layout, k, size, pool, scratch):
         total = sums(size, scratch)[1]
         for i in range(size):
@@ -205,7 +217,7 @@ def write_forecast(
     """`forecast` into a row of some `Buffers`."""
     size = len(prior)
     first, stride = (row, len(out.seq)) if out.by_outcome else (row * size, 1)
-    if layout.labels[3]:  # keys have outcomes of their own
+    if _has_own_outcomes(layout):
         first, stride = out.offsets[row], 1
         out.offsets[row + 1] = first + size
     cells = out.p, out.a, out.b, out.count_a, out.count_b

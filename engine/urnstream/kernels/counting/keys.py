@@ -13,18 +13,18 @@ from urnstream.kernels.runtime.views import prefetch
 
 _NUMBER_BITS = 0xFFFFFFFF
 _CACHED_TEXTS, _AHEAD = 1000, 8
-_FAR = 2**62
 _MIXER = 0x2545F4914F6CDD1D
 
 
 @inlined
 def _edges(start: int, length: int, end: int) -> tuple[int, int]:
-    """A text's first and last eight bytes, with no branch. Its array's last word is at `end`."""
+    """A text's first and last eight bytes. Its array's last word is at `end`."""
     half = 4 * min(length, 8)
-    mask = (1 << half << half) - 1
-    first = peek(min(start, end), np.int64) >> (8 * max(start - end, 0) & 63) & mask
-    last = peek(min(start + max(length - 8, 0), end), np.int64)
-    return first, last if length > 8 else 0
+    mask = (1 << half << half) - 1  # in two steps, since a shift by 64 is not defined
+    if start > end:
+        whole = peek(end, np.int64) >> (8 * (start - end) & 63) & mask
+        return whole, whole
+    return peek(start, np.int64) & mask, peek(start + max(length - 8, 0), np.int64) & mask
 
 
 @inlined
@@ -44,7 +44,7 @@ def _hash(start: int, length: int, end: int, seed: int) -> int:
 
 @inlined
 def _same(start: int, other: int, length: int, end: int) -> bool:
-    ours, theirs = _edges(start, length, end), _edges(other, length, _FAR)
+    ours, theirs = _edges(start, length, end), _edges(other, length, other)
     difference, done = ours[0] ^ theirs[0] | ours[1] ^ theirs[1], 8
     while done < length - 8 and difference == 0:
         difference, done = peek(start + done, np.int64) ^ peek(other + done, np.int64), done + 8

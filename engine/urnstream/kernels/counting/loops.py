@@ -43,6 +43,7 @@ from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.views import on_stack, part, prefetch
 
 _CACHED_NUMBERS = 1 << 16
+_MOST_ROWS = 2**31 - 1
 _AHEAD = 12  # events, which is about the time that memory takes to answer
 
 # `jit.variant` gives each compiled copy its own values of these.
@@ -88,7 +89,8 @@ def count_events(
     if FEW and pool is None:
         scratch = on_stack()
     slots, weights, times = events.slots, events.weights, events.times
-    for row in range(max(first_row, 0), len(slots)):  # seen to be positive, so never wrapped
+    for row in range(first_row, len(slots)):
+        row &= _MOST_ROWS  # changes nothing, but spares each index a check for being negative
         outcome, time = events.outcomes[row], times[row] if len(times) else NO_TIME
         counted, start = True, max(slots[row], 0) * extent(LAYOUT.all, k)[1]
         if before is None:
@@ -98,7 +100,8 @@ def count_events(
         if locations is None:
             location = None
             if len(data) > _CACHED_NUMBERS:
-                coming = slots[min(row + _AHEAD, len(slots) - 1)] * extent(LAYOUT.all, k)[1]
+                later = np.uint64(min(row + _AHEAD, len(slots) - 1))
+                coming = slots[later] * extent(LAYOUT.all, k)[1]
                 for line in range(0, 32, 8):
                     prefetch(data, coming + line)
                     if len(times):
