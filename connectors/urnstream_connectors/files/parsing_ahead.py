@@ -8,6 +8,7 @@ from urnstream.base.threads import in_parallel, thread_count
 from urnstream_connectors.files.streams import Blocks
 from urnstream_connectors.formats.chunks import Chunk, Malformed, Parser
 
+_LARGEST_HEAP_PIECE_BYTES = 31 << 20
 _MOST_THREADS = 8  # more would only wait for the one that reads, each with its blocks in memory
 
 
@@ -26,6 +27,9 @@ class ParsingAhead:
         return chunk if chunk and data is block and not final else self._parser.parse(data, final)
 
     def blocks(self, source: Blocks) -> Blocks:
+        # glibc keeps freed memory only up to twice the largest piece so far, and would map each
+        # block afresh. This piece is never touched, so it costs nothing.
+        bytes(_LARGEST_HEAP_PIECE_BYTES)
         jobs = (partial(self._tried, block) for block in _whole_lines(source))
         with (
             closing(source),

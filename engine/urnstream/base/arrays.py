@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -18,12 +19,13 @@ NO_TIME = np.iinfo(np.int64).min
 
 _POOLED_LENGTH = 8192
 _LARGE_BYTES = 64 << 20
+_arrow_type = cache(pa.from_numpy_dtype)
 
 
 def to_arrow(values: NDArray[Any]) -> pa.Array:
     """A contiguous vector of numbers. `pa.array` is slower, and imports pandas."""
     buffers = [None, pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), buffers)
 
 
 def text_array(texts: Iterable[str]) -> pa.Array:
@@ -55,7 +57,7 @@ def bitmap(flags: NDArray[np.bool_]) -> pa.Buffer:
 def with_nulls(values: NDArray[Any], valid: NDArray[np.bool_]) -> pa.Array:
     """As `to_arrow`, with null where a value is not `valid`."""
     buffers = [bitmap(valid), pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), buffers)
 
 
 def nullable(values: NDArray[Any]) -> pa.Array:

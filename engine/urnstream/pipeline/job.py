@@ -62,8 +62,9 @@ class Job:
         return shape_of(self.settings, self.fields.names(), tidy=False)
 
     def keeping(self, kept: Sequence[pa.Field]) -> Self:
-        layout = dataclasses.replace(self.layout, kept=kept)
-        return dataclasses.replace(self, layout=layout) if kept else self
+        if not kept:
+            return self
+        return dataclasses.replace(self, layout=dataclasses.replace(self.layout, kept=kept))
 
     def count(
         self,
