@@ -21,7 +21,7 @@ def places_of(data: bytes, byte: str) -> Int64s:
     >>> places_of(b"a,b,,c", ",").tolist()
     [1, 3, 4]
     """
-    codes, places = np.frombuffer(data, np.uint8), np.empty(len(data) // 64 + 16, np.int64)
+    codes, places = np.frombuffer(data, np.uint8), np.empty(len(data) // 8 + 16, np.int64)
     if (count := _fill_places(codes, ord(byte), places)) > len(places):
         _fill_places(codes, ord(byte), places := np.empty(count, np.int64))
     return places[:count]
