@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from urnstream.base.arrays import Bytes
+from urnstream.base.arrays import Bytes, Int32s
 from urnstream.kernels.text.scanning import places_of, take_texts
 from urnstream_connectors.formats import binary, json_fields
 from urnstream_connectors.formats.binary import Flags, Indices
@@ -33,10 +33,9 @@ class BulkReader:
     def read(self, texts: pa.Array) -> tuple[Indices, list[pa.Array]]:
         """The rows that were read, and their columns as binary. Each text must be in braces."""
         good = np.ones(len(texts), np.bool_)
-        values = self._of_lines(self._paths, _as_lines(texts), len(texts))
-        if values is None:
-            values, bad = json_fields.of_each(self._paths, texts.to_pylist())
-            good[bad] = False
+        data, bounds = _as_lines(texts)
+        values, bad = self._of_lines(self._paths, data, bounds.tobytes())
+        good[bad] = False
         of_path = iter(values)
         columns = [
             reduce(pc.coalesce, [_texts(next(of_path), good, nested) for _ in range(choices)])
@@ -45,12 +44,12 @@ class BulkReader:
         return np.flatnonzero(good), [binary.select(column, good) for column in columns]
 
 
-def _as_lines(texts: pa.Array) -> Bytes:
+def _as_lines(texts: pa.Array) -> tuple[Bytes, Int32s]:
     """End to end, each with a line end, so that an open string cannot run on into the next."""
     data, bounds = binary.unpack(texts)
     if (data[bounds[1:] - 1] == ord("\n")).all():
-        return data
-    return binary.unpack(pc.binary_replace_slice(texts, 2**62, 2**62, b"\n"))[0]
+        return data, bounds
+    return binary.unpack(pc.binary_replace_slice(texts, 2**62, 2**62, b"\n"))
 
 
 def _texts(data: bytes, good: Flags, nested: bool) -> pa.Array:

@@ -7,9 +7,9 @@ import mmap
 import os
 import pickle
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any, BinaryIO
 
@@ -17,37 +17,42 @@ import msgspec
 
 FieldPath = tuple[str, ...]
 Paths = tuple[FieldPath, ...]
+Found = tuple[list[bytes], list[int]]
+"""For each path its values, each ended by a zero byte; and the bad lines, whose values are null."""
 _Tree = dict[str, "_Tree"]
 _NULL = msgspec.Raw(b"null")
+_LINES_AT_ONCE = 1000  # few enough for their objects to stay in the cache
 
 
-def of_lines(paths: Paths, data: Any, count: int) -> list[bytes] | None:
-    """For each path its values, each ended by a zero byte. None if any object is bad.
+def of_lines(paths: Paths, data: Any, offsets: bytes) -> Found:
+    """The lines lie between int32 offsets. Each is in braces, and has its line end."""
+    decoder, data, bounds = _decoder(paths), memoryview(data), memoryview(offsets).cast("i")
+    getters = [attrgetter(".".join(map(_attribute, path))) for path in paths]
+    values: list[list[bytes]] = [[] for _ in paths]
+    bad: list[int] = []
+    for first in range(0, len(bounds) - 1, _LINES_AT_ONCE):
+        records, failed = _records(decoder, data, bounds[first : first + _LINES_AT_ONCE + 1])
+        bad += (first + line for line in failed)
+        for get, parts in zip(getters, values, strict=True):
+            parts.append(b"\0".join(map(get, records)))
+    return [b"\0".join([*parts, b""]) for parts in values], bad
 
-    Lines in braces cannot join into one object, so counting the records checks them all.
-    """
+
+def _records(decoder: Any, data: memoryview, bounds: memoryview) -> tuple[list[Any], list[int]]:
+    """A record for each line, and the places of the bad lines, whose records are empty."""
     with suppress(msgspec.DecodeError, ValueError):
-        records = _decoder(paths).decode_lines(data)
-        return _values(paths, records) if len(records) == count else None
-    return None
-
-
-def of_each(paths: Paths, texts: Sequence[bytes]) -> tuple[list[bytes], list[int]]:
-    """As `of_lines`, with the places of the bad texts, whose values are null."""
-    decode, records, bad = _decoder(paths).decode, list[Any](), []
-    decoded = map(decode, texts)
-    while len(records) < len(texts):
+        records: list[Any] = decoder.decode_lines(data[bounds[0] : bounds[-1]])
+        # Lines in braces cannot join into one object, so counting the records checks them all.
+        if len(records) == len(bounds) - 1:
+            return records, []
+    records, bad = [], []
+    for line, (start, end) in enumerate(pairwise(bounds)):
         try:
-            records.extend(decoded)  # keeps what came before a failure
+            records.append(decoder.decode(data[start:end]))
         except (msgspec.DecodeError, ValueError):
-            bad.append(len(records))
-            records.append(decode(b"{}"))
-    return _values(paths, records), bad
-
-
-def _values(paths: Paths, records: list[Any]) -> list[bytes]:
-    getters = (attrgetter(".".join(map(_attribute, path))) for path in paths)
-    return [b"\0".join([*map(get, records), b""]) for get in getters]
+            records.append(decoder.decode(b"{}"))
+            bad.append(line)
+    return records, bad
 
 
 @lru_cache
@@ -77,8 +82,8 @@ def _serve(shared: mmap.mmap, answers: BinaryIO) -> None:
     """Answer each request on standard input, until the parent closes that or dies."""
     with suppress(EOFError, BrokenPipeError):
         while True:
-            paths, size, count = pickle.load(sys.stdin.buffer)
-            pickle.dump(of_lines(paths, memoryview(shared)[:size], count), answers)
+            paths, offsets = pickle.load(sys.stdin.buffer)
+            pickle.dump(of_lines(paths, shared, offsets), answers)
             answers.flush()
 
 

@@ -15,7 +15,7 @@ from urnstream.base.arrays import Bytes
 from urnstream.base.threads import thread_count
 from urnstream_connectors.formats import json_fields
 from urnstream_connectors.formats.chunks import MAX_RECORD_BYTES
-from urnstream_connectors.formats.json_fields import Paths
+from urnstream_connectors.formats.json_fields import Found, Paths
 
 LEAST_BLOCK_BYTES = 1 << 20
 # So much is parsed in this process first, since a small input ends before another has started.
@@ -31,19 +31,19 @@ class Workers:
         is_python = sys.executable and not hasattr(sys, "frozen")
         self._usable = os.name == "posix" and is_python and thread_count() > 1
 
-    def of_lines(self, paths: Paths, data: Bytes, count: int) -> list[bytes] | None:
+    def of_lines(self, paths: Paths, data: Bytes, offsets: bytes) -> Found:
         """As `json_fields.of_lines`. If a process fails, this one does the work from then on."""
         self._parsed_bytes += len(data)
         large = LEAST_BLOCK_BYTES <= len(data) <= MAX_RECORD_BYTES
         if self._usable and large and self._parsed_bytes > _FIRST_BYTES:
             try:
-                values = (worker := self._take()).of_lines(paths, data, count)
+                found = (worker := self._take()).of_lines(paths, data, offsets)
             except (OSError, EOFError, pickle.UnpicklingError):
                 self._usable = False
             else:
                 self._idle.append(worker)
-                return values
-        return json_fields.of_lines(paths, data, count)
+                return found
+        return json_fields.of_lines(paths, data, offsets)
 
     def close(self) -> None:
         self._idle.clear()  # each ends with its object
@@ -82,14 +82,14 @@ class _Worker:
             )
         weakref.finalize(self, _stop, self._process)
 
-    def of_lines(self, paths: Paths, data: Bytes, count: int) -> list[bytes] | None:
+    def of_lines(self, paths: Paths, data: Bytes, offsets: bytes) -> Found:
         requests = self._process.stdin
         assert requests
         self._shared[: len(data)] = data
-        pickle.dump((paths, len(data), count), requests)
+        pickle.dump((paths, offsets), requests)
         requests.flush()
-        values: list[bytes] | None = pickle.load(self._answers)
-        return values
+        found: Found = pickle.load(self._answers)
+        return found
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
