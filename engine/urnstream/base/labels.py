@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 from uuid import UUID
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from urnstream.base.arrays import distinct, text_array, text_bytes, to_arrow
+from urnstream.base.arrays import distinct, text_array, text_bytes, text_lengths, to_arrow
 from urnstream.base.errors import UrnstreamError, quoted
 
 TEXT = pa.large_string()
@@ -25,6 +26,7 @@ SPARE_ZEROS = r"(?:(\.\d*[1-9])0*|\.0+)($|[+-])"
 _PLAIN = {TEXT.id, pa.string().id}
 _STRINGS = _PLAIN | {pa.string_view().id}
 _BYTES = _STRINGS | {k.id for k in (pa.binary(), pa.binary(1), pa.large_binary(), pa.binary_view())}
+_SHORT_BYTES = 100  # one long value in every pair would fill the memory
 _NO_FLAGS = np.zeros(0, np.bool_)
 _SPACES = "\xa0\u2007\u2009\u202f"  # those that do not break, and the thin one
 _INVISIBLE = "\xad\u200b\u200e\u200f\u2060\ufeff"
@@ -167,10 +169,26 @@ def _decoded(value: bytes | None) -> str | None:
 
 def joined(parts: Sequence[pa.Array]) -> pa.Array:
     r"""One key from several columns: `a|b`. A `|` or `\` inside a part is escaped by a `\`."""
-    if len(parts) == 1:
-        return parts[0]
-    escaped = (pc.replace_substring_regex(part.cast(TEXT), r"[|\\]", r"\\\0") for part in parts)
-    return pc.binary_join_element_wise(*escaped, pa.scalar("|", TEXT))
+    return parts[0] if len(parts) == 1 else reduce(_paired, map(_escaped, parts))
+
+
+def _escaped(texts: pa.Array) -> pa.Array:
+    codes = text_bytes(distinct(texts)).tobytes()
+    if b"|" not in codes and b"\\" not in codes:
+        return texts
+    return pc.replace_substring_regex(texts.cast(TEXT), r"[|\\]", r"\\\0")
+
+
+def _paired(first: pa.Array, second: pa.Array) -> pa.Array:
+    """Where the dictionaries make fewer pairs than there are rows, each pair is joined once."""
+    left, right, bar = distinct(first), distinct(second), text_array("|")[0]
+    few = 0 < len(left) * len(right) < len(first)
+    if not few or max(text_lengths(side).max() for side in (left, right)) > _SHORT_BYTES:
+        return pc.binary_join_element_wise(first.cast(TEXT), second.cast(TEXT), bar)
+    lefts, rights = map(to_arrow, np.divmod(np.arange(len(left) * len(right)), len(right)))
+    pairs = pc.binary_join_element_wise(left.take(lefts), right.take(rights), bar)
+    indices = pc.add(pc.multiply(first.indices, pa.scalar(len(right), pa.int32())), second.indices)
+    return pa.DictionaryArray.from_arrays(indices, pairs, safe=False)
 
 
 def as_label(value: Any, name: str) -> str:
