@@ -77,14 +77,20 @@ def _texts(data: bytes, good: Flags, nested: bool) -> pa.Array:
         data.decode()
     except UnicodeError:
         special |= codes > 127
-    rows = np.unique(np.searchsorted(ends, np.flatnonzero(special)))
-    rows = rows[good[rows]]
-    plain: list[bytes | None] = []
-    for row, start, end in np.column_stack([rows, starts[rows], ends[rows]]).tolist():
-        try:
-            token = data[start:end]
-            plain.append((msgspec.json.decode(token) if quoted[row] else token.decode()).encode())
-        except (msgspec.DecodeError, ValueError):
-            plain.append(None)
-            good[row] = False
-    return binary.scatter([(np.arange(len(ends)), values), (rows, binary.pack(plain))], len(ends))
+    rows = np.flatnonzero(good & np.logical_or.reduceat(special, starts))
+    # Each spelling is read once, since Python's `json` escapes every letter beyond ASCII.
+    written = binary.cut(data, np.append(starts, len(data))).take(binary.to_indices(rows))
+    spellings = written.dictionary_encode()
+    plain = binary.pack([_plain(text[:-1]) for text in spellings.dictionary.to_pylist()])
+    plain = plain.take(spellings.indices)
+    good[rows] = binary.to_flags(plain.is_valid())
+    return binary.scatter([(np.arange(len(ends)), values), (rows, plain)], len(ends))
+
+
+def _plain(value: bytes) -> bytes | None:
+    """A string without quotes and escapes, or another value as it is. None if it is not text."""
+    try:
+        text: str = msgspec.json.decode(value) if value.startswith(b'"') else value.decode()
+        return text.encode()
+    except (msgspec.DecodeError, ValueError):
+        return None
