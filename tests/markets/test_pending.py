@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import LABELS, assert_same_rows, csv_text, in_pieces, priced
+from support import LABELS, assert_same_rows, csv_text, in_pieces, priced, reloaded
 from urnstream import DirichletState, UrnstreamError, backtest, evaluate, replay
 
 ODDS = [f"{label}_odds" for label in LABELS]
@@ -245,3 +245,17 @@ def test_a_backtest_that_never_sees_the_draws_cannot_tell(how):
         **how,
     )
     assert "This log cannot tell" in Path("r.html").read_text()
+
+
+def test_a_repeat_is_caught_for_thousands_of_results_and_the_memory_of_them_is_bounded():
+    state, options = DirichletState(LABELS), {"pending": True, "event_id": "id"}
+
+    def kinds(ids):
+        events = {"key": ["k"] * len(ids), "outcome": ["H"] * len(ids), "id": np.array(ids)}
+        return set(state.update_many(events, **options)["kind"].to_pylist())
+
+    for end in (5000, 10_241, 25_000):
+        assert kinds(range(state.predict("k").seq, end)) == {"result"}
+        state = reloaded(state)
+        assert kinds(range(max(end - 8192, 0), end)) == {"requote"}
+    assert kinds(range(10_000)) == {"result"}

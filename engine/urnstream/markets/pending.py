@@ -11,7 +11,8 @@ from urnstream.base.arrays import Int32s, text_array, to_arrow
 from urnstream.base.labels import TEXT
 from urnstream.events.fields import Events
 from urnstream.kernels.counting.event import FILL, PRICE, REQUOTE
-from urnstream.kernels.pricing.books import Rows, fill_revisions, mark_settled, pair_prices
+from urnstream.kernels.pricing.books import Rows, fill_revisions, pair_prices
+from urnstream.kernels.pricing.settled import mark_settled
 from urnstream.markets.columns import outcome_hashes
 from urnstream.state.forecasts import ForecastBatch
 from urnstream.state.stage_states import StageStates

@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 from urnstream.base.arrays import Floats, Int32s, Int64s
 from urnstream.kernels.counting.event import FILL, PRICE, QUERY, REQUOTE, RESULT
 from urnstream.kernels.pricing import lists
-from urnstream.kernels.pricing.lists import LENGTH, Lists
+from urnstream.kernels.pricing.lists import LENGTH, START, Lists
 from urnstream.kernels.pricing.quotes import quote_row
 from urnstream.kernels.runtime.jit import inlined, lean_kernel
+from urnstream.kernels.runtime.views import prefetch
 
 EVENT, LABEL, BACK, LAY, ENTRY = range(5)
 QUANTITY, COST = BACK, LAY  # in a position's entry
-_SETTLED_ENTRY = 2
+_AHEAD = 8  # records, by which a key's prices are fetched from memory
 
 MOST_PENDING = 1024
 """Events with a price, for each key."""
-MOST_SETTLED = 256
-"""How many of a key's last results are remembered by their ids."""
 
 
 class Rows(NamedTuple):
@@ -35,35 +34,6 @@ class Rows(NamedTuple):
     fresh: Any
     offsets: Int64s
     labels: Floats
-
-
-@lean_kernel
-def mark_settled(
-    results: Lists,
-    slots: Int32s,
-    kinds: Int32s,
-    events: Floats,
-    outcomes: Floats,
-    settled: Floats,
-    first_row: int,
-) -> int:
-    """Find the records whose event has had its result. A second result becomes a requote."""
-    arena = results[1]
-    for row in range(first_row, len(slots)):
-        slot = slots[row]
-        if kinds[row] == RESULT and not lists.make_room(results, slot, _SETTLED_ENTRY):
-            return row
-        first, end = lists.run_of(results, slot, _SETTLED_ENTRY, events[row])
-        settled[row] = arena[first + LABEL] if first < end else 0
-        if kinds[row] == RESULT and first < end:
-            kinds[row] = REQUOTE
-        elif kinds[row] == RESULT and events[row]:
-            start, end = lists.span(results, slot)
-            if end - start == MOST_SETTLED * _SETTLED_ENTRY:
-                lists.remove(results, slot, start, start + _SETTLED_ENTRY)
-            at = lists.append(results, slot, _SETTLED_ENTRY)
-            arena[at + EVENT], arena[at + LABEL] = events[row], outcomes[row]
-    return len(slots)
 
 
 @lean_kernel
@@ -99,6 +69,9 @@ def pair_prices(
     for row in range(first_row, len(rows.slots)):
         slot, kind, event = rows.slots[row], rows.kinds[row], rows.events[row]
         low, high = rows.offsets[row], rows.offsets[row + 1]
+        coming = books[0][rows.slots[min(row + _AHEAD, len(rows.slots) - 1)], START]
+        prefetch(arena, coming)
+        prefetch(arena, coming + 2 * ENTRY)
         if not lists.make_room(books, slot, ENTRY * (high - low)):
             return row
         if rows.fresh[row]:
