@@ -66,7 +66,9 @@ class ByOutcome:
     def cells(self, forecasts: Forecasts, columns: Floats) -> Floats:
         """From a row of the list's columns for each forecast. With no column, a cell is NaN."""
         if forecasts.shares_outcomes:
-            return columns[:, [self.place(label) for label in self.labels]].ravel()
+            places = np.array([self.place(label) for label in self.labels])
+            in_order = (places == np.arange(len(places))).all()
+            return columns.flatten() if in_order else columns.take(places, axis=1).ravel()
         places = self.places(forecasts)
         return np.where(places < 0, np.nan, columns[forecasts.rows, places])
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from urnstream.base.arrays import Floats, Int64s
-from urnstream.kernels.pricing.prices import fill_edges, fill_implied, fill_kelly
+from urnstream.base.arrays import Floats, Int64s, allocate
+from urnstream.kernels.pricing.prices import fill_edges, fill_implied, fill_kelly, fill_net_odds
 from urnstream.markets import checks
 from urnstream.model.settings import check_choice
 
@@ -23,7 +23,7 @@ class Edges(NamedTuple):
 def read_books(offsets: Int64s, back: Floats, lay: Floats, method: str) -> Floats:
     """The probabilities without the margin. `fill_implied` may change the prices in place."""
     number = METHODS.index(check_choice(str(method).lower(), "The margin's method", *METHODS))
-    fill_implied(number, offsets, back, lay, np.empty_like(back), p := np.empty_like(back))
+    fill_implied(number, offsets, back, lay, _like(back), p := _like(back))
     return p
 
 
@@ -44,9 +44,14 @@ def implied(odds: ArrayLike, method: str = "multiplicative") -> Floats:
 
 def net_odds(prices: ArrayLike, fee: float = 0.0, commission: float = 0.0) -> Floats:
     """Decimal odds after a fee of fee·price·(1 − price) a contract, and commission on winnings."""
-    price, fee = np.asarray(prices, np.float64), checks.within("fee", fee, 0, 1)
-    winnings = 1 / (price + fee * price * (1 - price)) - 1
-    return 1 + winnings * (1 - checks.within("commission", commission, 0, 1))
+    price = np.asarray(prices, np.float64)
+    return costs_and_odds(price.flatten(), fee, commission)[1].reshape(price.shape)[()]
+
+
+def costs_and_odds(prices: Floats, fee: float, commission: float) -> tuple[Floats, Floats]:
+    rates = checks.within("fee", fee, 0, 1), checks.within("commission", commission, 0, 1)
+    fill_net_odds(prices, *rates, costs := _like(prices), odds := _like(prices))
+    return costs, odds
 
 
 def edges(alpha: ArrayLike, odds: ArrayLike) -> Edges:
@@ -56,7 +61,7 @@ def edges(alpha: ArrayLike, odds: ArrayLike) -> Edges:
 
 
 def beta_edges(a: Floats, b: Floats, odds: Floats) -> Edges:
-    found = Edges(np.empty(a.shape), np.empty(a.shape))
+    found = Edges(_like(a), _like(a))
     fill_edges(a.ravel(), b.ravel(), odds.ravel(), found.edge.ravel(), found.confidence.ravel())
     return found
 
@@ -79,9 +84,13 @@ def kelly_contracts(
     offsets: Int64s, p: Floats, ask: Floats, bid: Floats, commission: float
 ) -> Floats:
     """To buy, or if negative to sell, for each unit of wealth. A bid of 0 is none."""
-    contracts = np.empty_like(p)
+    contracts = _like(p)
     fill_kelly(offsets, p, ask, bid, checks.within("commission", commission, 0, 1), contracts)
     return contracts
+
+
+def _like(cells: Floats) -> Floats:
+    return allocate(cells.size, np.float64).reshape(cells.shape)
 
 
 def _decimal(odds: Floats) -> Floats:

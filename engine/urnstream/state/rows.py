@@ -8,7 +8,15 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from urnstream.base.arrays import NO_TIME, Int64s, nullable, to_arrow, values_of, with_nulls
+from urnstream.base.arrays import (
+    NO_TIME,
+    Int64s,
+    allocate,
+    nullable,
+    to_arrow,
+    values_of,
+    with_nulls,
+)
 from urnstream.base.errors import UrnstreamError, quoted
 from urnstream.base.labels import TEXT
 from urnstream.base.threads import in_parallel
@@ -142,9 +150,11 @@ class RowLayout:
         k, count = len(self.outcomes), len(shown)
 
         def arranged(values: Any) -> Any:
-            return (
-                values.reshape(count, k).T.ravel() if self.wide and not shown.by_outcome else values
-            )
+            if shown.by_outcome or not self.wide:
+                return values
+            by_outcome = allocate(len(values), values.dtype)
+            by_outcome.reshape(k, count)[:] = values.reshape(count, k).T
+            return by_outcome
 
         values = [to_arrow(arranged(column)) for column in bounded.values()]
         values += [nullable(arranged(column)) for column in staged]

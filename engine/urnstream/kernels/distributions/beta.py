@@ -11,6 +11,7 @@ from urnstream.kernels.runtime.jit import routine
 
 NEARLY_NORMAL = 1e6  # from here the expansion is within 1e-10 at every level
 _EXPANDED_CDF = 20_000.0  # and from here, inverted, it gives the cdf within 1e-8
+FAR_TAIL = 11.0  # a tail is below exp(−2(a + b + 1)·gap²), at a gap from the mean
 MOST_STEPS = 200
 
 
@@ -79,7 +80,7 @@ def beta_cdf(a: float, b: float, x: float) -> float:
     if not 0 < x < 1:
         return 0.0 if x <= 0 else 1.0
     gap = x - a / (a + b)
-    if (a + b + 1) * gap * gap > 11:  # a tail is below exp(−2(a + b + 1)·gap²)
+    if (a + b + 1) * gap * gap > FAR_TAIL:
         return 0.0 if gap < 0 else 1.0
     y, shift = 1 - x, math.log(x / (1 - x) * (b / a))
     if min(a, b) >= _EXPANDED_CDF:

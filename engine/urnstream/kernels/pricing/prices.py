@@ -7,8 +7,8 @@ NaN is a value that cannot be given.
 import math
 
 from urnstream.base.arrays import Floats, Int64s
-from urnstream.kernels.distributions.beta import beta_cdf
-from urnstream.kernels.runtime.jit import inlined, lean_kernel, routine
+from urnstream.kernels.distributions.beta_cdfs import fill_cdfs
+from urnstream.kernels.runtime.jit import inlined, kernel, lean_kernel, routine
 
 MULTIPLICATIVE, POWER, SHIN = range(3)
 LEAST_BOOK = 0.9
@@ -112,10 +112,9 @@ def _scale_of(p: Floats, ask: Floats, bid: Floats, cells: range) -> float:
         corner, slope = math.inf, 0.0
         for i in cells:
             low, high = bid[i] / p[i], ask[i] / p[i]
-            if low > t:
-                corner = min(corner, low)
-            elif high > t and p[i]:
-                corner, slope = min(corner, high), slope + p[i]
+            rises = (low <= t) & (high > t) & (p[i] > 0)  # no branch, as it cannot be predicted
+            corner = min(corner, low if low > t else high if rises else math.inf)
+            slope += p[i] * rises
         if slope and total + slope * (corner - t) >= 1 - _NO_STAKE:
             return t + max(1 - total, 0.0) / slope
         if corner == math.inf:
@@ -168,11 +167,20 @@ def fill_kelly(
 
 
 @lean_kernel
+def fill_net_odds(
+    prices: Floats, fee: float, commission: float, costs: Floats, odds: Floats
+) -> None:
+    """A contract's cost with its fee, and the decimal odds that are left after commission."""
+    for i in range(len(prices)):
+        costs[i] = prices[i] + fee * prices[i] * (1 - prices[i])
+        odds[i] = 1 + (1 / costs[i] - 1) * (1 - commission)
+
+
+@kernel
 def fill_edges(a: Floats, b: Floats, odds: Floats, edge: Floats, confidence: Floats) -> None:
     """edge = p·odds − 1, and the chance that θ ~ Beta(a, b) lies on the same side of 1/odds."""
     for i in range(len(a)):
-        edge[i] = confidence[i] = a[i] / (a[i] + b[i]) * odds[i] - 1
-        if edge[i] <= 0:
-            confidence[i] = beta_cdf(a[i], b[i], 1 / odds[i])
-        elif edge[i] > 0:
-            confidence[i] = beta_cdf(b[i], a[i], 1 - 1 / odds[i])
+        edge[i], confidence[i] = a[i] / (a[i] + b[i]) * odds[i] - 1, 1 / odds[i]
+    fill_cdfs(a, b, confidence, confidence)
+    for i in range(len(a)):
+        confidence[i] = 1 - confidence[i] if edge[i] > 0 else confidence[i]
