@@ -29,7 +29,7 @@ class Twin:
         )
         self.published = copy.deepcopy(self.now)
         self.stamp, self.events, self.gaps = None, 0, 0
-        self.late = []  # the times, in a row, that were before the stamp
+        self.reached, self.votes = -math.inf, 0  # how far late events have carried on, and how many
         self.keys = defaultdict(
             lambda: SimpleNamespace(
                 factors=np.ones((A.ROWS, 8)),
@@ -46,7 +46,15 @@ class Twin:
     def _hidden(self, seconds):
         if self.stamp is None or not seconds <= self.stamp:
             return False
-        return len(self.late) < PATIENCE or seconds in (self.stamp, self.late[-1])
+        return not (self.votes >= PATIENCE and self.reached < seconds < self.stamp)
+
+    def _note_late(self, seconds):
+        if seconds >= self.reached:
+            self.reached, self.votes = seconds, self.votes + (self.votes < PATIENCE)
+        elif self.votes > -1:
+            self.votes -= 1 / PATIENCE
+        else:
+            self.reached, self.votes = seconds, 0
 
     def _gap(self, key, seconds):
         timed = not math.isnan(seconds)
@@ -118,10 +126,14 @@ class Twin:
             return f.alpha
         late = timed and self._hidden(seconds) and seconds < self.stamp
         renews = timed and not self._hidden(seconds)
-        self.late = [*self.late, seconds] if late else []
+        if late:
+            self._note_late(seconds)
         if renews:
             if self.stamp is None:
                 now.gap = self.gaps = 0
+            elif seconds > self.stamp:
+                self.reached = self.stamp
+            self.reached, self.votes = np.nextafter(self.reached, math.inf), 0
             self.stamp, self.published = seconds, copy.deepcopy(now)
 
         draws = min(weight / (now.unit or weight), 1)

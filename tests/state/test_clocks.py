@@ -63,8 +63,7 @@ def test_a_mistyped_year_is_overruled(settings, places):
         )
         assert ours[cell][0] == pytest.approx(values[0], abs=0.025 * len(places))
     assert state.predict("k0").seq == len(dirty)
-    if len(set(places)) == len(places):  # two wrong dates in a row are each other's neighbours
-        assert state.stray_dates == len(places)
+    assert state.stray_dates == len(places)
 
 
 @pytest.mark.parametrize("settings", TIMED, ids=str)

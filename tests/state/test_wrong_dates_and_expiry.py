@@ -16,7 +16,7 @@ def count(state, name, keys, start, seconds=1):
     return state.update_many(events | {"t": times}, time="t")["seq"].to_pylist()
 
 
-@pytest.mark.parametrize("junk", [3, 30])
+@pytest.mark.parametrize("junk", [3, 30, 34, 500])
 def test_junk_dates_at_the_end_hide_no_key(junk):
     state = DirichletState(LABELS, expire="1d")
     count(state, "real", 5, 0)
@@ -28,6 +28,23 @@ def test_junk_dates_at_the_end_hide_no_key(junk):
         assert len(each.predict_many()) == len(each) == 5 + junk
 
 
+def test_scattered_junk_dates_at_the_end_hide_no_key():
+    state, days = DirichletState(LABELS, expire="1d"), np.random.default_rng(0).random(500) * 999
+    count(state, "real", 5, 0)
+    for number, day in enumerate(days):
+        state.update(f"junk{number}", "H", time=START + YEAR + int(day * DAY))
+    assert [state.predict(f"real{i}").seq for i in range(5)] == [1] * 5
+
+
+@pytest.mark.parametrize(("junk", "after"), [(1, 0), (2, 0), (1, 9), (2, 9), (3, 50), (40, 50)])
+def test_each_of_a_run_of_junk_dates_is_counted(junk, after):
+    state = DirichletState(LABELS, expire="1d")
+    count(state, "real", 50, 0)
+    count(state, "junk", junk, 3 * YEAR)
+    count(state, "real", after, 50)
+    assert state.stray_dates == junk
+
+
 @pytest.mark.parametrize(("real", "junk"), [(50, 20_000), (5000, 100)])
 def test_many_keys_dated_far_ahead_cost_the_others_nothing(real, junk):
     state = DirichletState(LABELS, expire="1d")
@@ -37,12 +54,13 @@ def test_many_keys_dated_far_ahead_cost_the_others_nothing(real, junk):
     assert count(state, "real", real, real) == [2] * real
 
 
-def test_a_real_pause_expires_keys_and_a_span_later_frees_them():
+def test_a_real_pause_expires_and_frees_keys_once_the_stream_has_run_on():
     state = DirichletState(LABELS, expire="1d")
     count(state, "old", 5000, 0)
     count(state, "new", 40, YEAR)
-    assert len(state) == 40
+    assert state.predict("old0", at=START + YEAR).seq == 0
     count(state, "later", 200, YEAR + 60, seconds=DAY // 100)
+    assert len(state) == 101
     state.sweep()
     assert len(state.table) < 200
 
@@ -52,4 +70,4 @@ def test_short_bursts_of_new_keys_do_not_pile_up():
     for day in range(20):
         count(state, f"{day}-", 1000, day * DAY)
     state.sweep()
-    assert (len(state), len(state.table)) == (1000, 2000)
+    assert (len(state), len(state.table)) == (2000, 2000)  # the last leap is still in doubt

@@ -17,13 +17,12 @@ def header_from_1(header: dict[str, Any]) -> dict[str, Any]:
     pool = np.array(header["pool"], np.float64).view(np.int64).tolist()
     if pool:
         whole, fraction = divmod(header["pool"][_POOL_STAMP], 1)
-        pool[_POOL_STAMP : _POOL_STAMP + 1] = [
-            int(whole) * 10**9 + round(fraction * 1e6) * 1000
-        ] * 2
+        latest = int(whole) * 10**9 + round(fraction * 1e6) * 1000
+        pool[_POOL_STAMP : _POOL_STAMP + 1] = [latest, latest - 1]
     stages = {}
     if notes := header.pop("notes"):
         run = np.float64(notes[0] != NO_TIME).view(np.int64).item()
-        stages["market_prior"] = [run, notes[0], *notes]
+        stages["market_prior"] = [run, notes[0], max(notes[0] - 1, NO_TIME), *notes[1:]]
     return header | {"pool": pool, "stages": stages}
 
 
@@ -35,8 +34,9 @@ def block_from_1(block: pa.RecordBatch, settings: dict[str, Any], job: dict[str,
     prefixes = [""]  # and `held_`, for each record as it stood before its latest timestamp
     if (held := columns.pop("held_time", None)) is not None:
         prefixes.append("held_")
-        time = np.asarray(held.cast(pa.int64()).fill_null(0)).view(np.float64)
-        columns["held_head"] = _lists(np.column_stack([np.asarray(held.is_valid()), time, time]))
+        time = np.asarray(held.cast(pa.int64()).fill_null(0))
+        times = np.column_stack([time, time - 1]).view(np.float64)
+        columns["held_head"] = _lists(np.column_stack([np.asarray(held.is_valid()), times]))
         columns["held_size"] = columns["size"]
     for prefix in prefixes if model.window else ():
         memory = columns.pop(f"{prefix}memory")
@@ -47,7 +47,7 @@ def block_from_1(block: pa.RecordBatch, settings: dict[str, Any], job: dict[str,
     for prefix in prefixes if model.adaptive else ():
         memory = np.asarray(columns[f"{prefix}memory"].flatten())
         memory = memory.reshape(len(block), _KEY_MEMORY + 11 * len(model.outcomes))
-        columns[f"{prefix}memory"] = _lists(np.insert(memory, [_KEY_MEMORY] * 2, 0.0, axis=1))
+        columns[f"{prefix}memory"] = _lists(np.insert(memory, [_KEY_MEMORY] * 3, 0.0, axis=1))
         # Count intervals shared θ's errors, which stand in until they have their own.
         columns[f"{prefix}count_evidence"] = columns[f"{prefix}evidence"]
         columns[f"{prefix}persistence"] = _lists(np.zeros((len(block), 4 + len(model.outcomes))))

@@ -14,6 +14,12 @@ _KINDS = {
 _TROUBLES = {
     "unusable_odds": "events had missing, invalid or crossed odds, and so no signals.",
     "unusable_inventory": "events lacked a number in --inventory, and so have no quotes.",
+    "too_late": "records came too late to be forecast from earlier events alone, and got the "
+    "prior. A replay can --sort them.",
+    "unpooled": "records came too late for the adaptive pool, and were forecast from their key's "
+    "counts. A replay can --sort them.",
+    "went_back": "times, the stream went back and carried on. The events ahead of it were taken "
+    "for wrong dates, and forecasts since then use them.",
     "late_prices": "prices came after their event's result, and so have no quotes.",
     "repeated_results": "results repeated an --event-id. Only the first was counted and settled.",
     "dropped_prices": "pending prices were dropped, since their key had too many.",

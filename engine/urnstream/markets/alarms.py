@@ -96,10 +96,9 @@ class AlarmStage:
             log_factors,
             p_values,
         )
-        values = [
-            np.where(tested, x, np.nan) for x in (log_factors, p_values, p_values <= self._level)
-        ]
-        return lambda: dict(zip(_COLUMNS, values, strict=True))
+        return lambda: _columns(
+            log_factors, p_values, p_values <= self._level, known=tested & ~np.isnan(p_values)
+        )
 
     def raised(self, states: StageStates) -> int:
         """The number of keys whose alarm stands."""
@@ -131,10 +130,14 @@ class ChangeStage:
             logs,
         )
         p = np.minimum(1, EVENTS_PER_LEVEL * np.exp(-logs))
-        return lambda: dict(zip(_COLUMNS, (logs, p, logs >= np.log(self._threshold)), strict=True))
+        return lambda: _columns(logs, p, logs >= np.log(self._threshold), known=~np.isnan(logs))
 
     def raised(self, states: StageStates) -> int:
         return int(np.count_nonzero(states.field("change", change.UNTIL_STEADY)))
+
+
+def _columns(*values: NDArray[Any], known: NDArray[np.bool_]) -> dict[str, Floats]:
+    return {name: np.where(known, x, np.nan) for name, x in zip(_COLUMNS, values, strict=True)}
 
 
 def _level(level: float | None) -> float:

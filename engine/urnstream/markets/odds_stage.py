@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from urnstream.base.arrays import Floats
+from urnstream.base.arrays import Floats, allocate
+from urnstream.kernels.counting import ties
 from urnstream.kernels.counting.event import FILL
 from urnstream.kernels.pricing import signals
 from urnstream.kernels.pricing.books import pair_prices
 from urnstream.kernels.pricing.prices import fill_blend
 from urnstream.markets import checks
 from urnstream.markets.columns import ByOutcome, cells_of, rows_of
-from urnstream.markets.odds import beta_edges, kelly_contracts, net_odds, read_books
+from urnstream.markets.odds import beta_edges, costs_and_odds, kelly_contracts, net_odds, read_books
 from urnstream.state.forecasts import ForecastBatch
 
 
@@ -74,20 +75,25 @@ class OddsStage:
             if strengths is not None:
                 a, b = a.copy(), b.copy()
                 fill_blend(before.offsets, strengths, market(), before.counts, before.prior, a, b)
-            p = a / (a + b)
+            elif (too_late := before.too_late).any():  # the prior alone is nothing to bet on
+                a = np.where(too_late[before.rows], np.nan, a)
+            p = np.add(a, b, out=allocate(len(a), np.float64))
+            np.divide(a, p, out=p)
             columns = {"market": market(), "a": a, "b": b, "blend": p, "market_strength": strengths}
-            odds = net_odds(back, self.fee, self.commission)
+            ask, odds = costs_and_odds(back, self.fee, self.commission)
             columns |= {"odds": odds, **beta_edges(a, b, odds)._asdict()}
-            return columns | self._stakes(batch, p, back, lay)
+            return columns | self._stakes(batch, p, ask, lay)
 
         return finish
 
-    def _stakes(self, batch: ForecastBatch, p: Floats, back: Floats, lay: Floats) -> dict[str, Any]:
+    def _stakes(self, batch: ForecastBatch, p: Floats, ask: Floats, lay: Floats) -> dict[str, Any]:
         """To lay an outcome is to back all the others, and its stake is the liability."""
-        ask = back + self.fee * back * (1 - back)
         bid = np.nan_to_num(lay - self.fee * lay * (1 - lay)) if len(lay) else np.zeros(len(ask))
-        contracts = self.kelly * kelly_contracts(batch.before.offsets, p, ask, bid, self.commission)
-        columns = {"stake": np.maximum(contracts, 0) * ask, "cost": ask, "proceeds": bid}
+        contracts = kelly_contracts(batch.before.offsets, p, ask, bid, self.commission)
+        contracts *= self.kelly
+        stake = np.maximum(contracts, 0, out=allocate(len(ask), np.float64))
+        stake *= ask
+        columns = {"stake": stake, "cost": ask, "proceeds": bid}
         if self.two_sided:
             against = net_odds(1 - lay, self.fee, self.commission)
             with np.errstate(divide="ignore"):
@@ -107,6 +113,8 @@ class OddsStage:
             before.counts[happened],
             before.sums(before.counts),
             events.times,
+            lateness := np.empty_like(before.lateness),
             strengths,
         )
+        batch.tallies["went_back"] += int((lateness == ties.WENT_BACK).sum())
         return strengths

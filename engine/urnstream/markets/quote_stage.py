@@ -18,7 +18,7 @@ from urnstream.markets.inventory import Inventory
 from urnstream.markets.quoting import NO_BOOK, Terms
 from urnstream.state.forecasts import ForecastBatch
 
-REASONS = ("closed", "settled", "stale", "too few events", "no price", "no inventory")
+REASONS = ("closed", "settled", "stale", "too late", "too few events", "no price", "no inventory")
 """Why a row has no quotes. The first that applies is given."""
 _REASON_TEXTS = text_array(REASONS)
 
@@ -101,6 +101,8 @@ class QuoteStage:
         if events.weights.ndim > 1 or (len(events.kinds) and events.kinds[0] == QUERY):
             seen = np.maximum(seen, shown.sums(shown.counts))  # a row of counts is many events
         withheld = {"too few events": seen < self.terms.min_events}
+        if len(shown.lateness):
+            withheld["too late"] = shown.too_late
         if len(batch.closed):
             withheld["closed"] = batch.closed
         if "settled" in events.numbers:

@@ -23,7 +23,7 @@ from urnstream.pipeline.config import gather
 from urnstream.pipeline.settings import DECLARED, Settings, check_combination, split
 from urnstream.pipeline.shaped_source import shape_of
 from urnstream.pipeline.side_files import read_table
-from urnstream.pipeline.stages import Stages
+from urnstream.pipeline.stages import Stages, require_time_order
 from urnstream.state import listings
 from urnstream.state.forecasts import ForecastBatch, Wanted
 from urnstream.state.key_table import KeyTable
@@ -118,8 +118,9 @@ class Job:
     def update_many(self, table: KeyTable, events: Any) -> pa.Table:
         times = self.settings.time_format, self.settings.timezone
         batches, kept = decode_table(events, self.fields, table, *times, self._table_shape)
-        rows = self.keeping(kept).rows(table, batches)[0]
+        rows, tallies = self.keeping(kept).rows(table, batches)
         table.sweep_if_due()
+        require_time_order(tallies, "These events are counted. Give them sorted to a new state.")
         return rows
 
 

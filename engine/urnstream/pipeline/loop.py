@@ -27,6 +27,7 @@ from urnstream.pipeline.ordering import sorted_steps
 from urnstream.pipeline.recovery import Recovered, recover
 from urnstream.pipeline.requoting import Requoter
 from urnstream.pipeline.settings import Settings
+from urnstream.pipeline.stages import require_time_order
 from urnstream.pipeline.summary import Summary
 from urnstream.pipeline.write_queue import WriteQueue
 from urnstream.state.forecasts import ForecastBatch
@@ -250,7 +251,10 @@ class _Loop:
         """The pieces that are to become rows."""
         job, table, tallies = self._opened.job, self._opened.state.table, self._summary.tallies
         if self._take is None:
-            return job.count(table, [events], lambda piece: piece, job.layout.wanted, tallies)
+            pieces = job.count(table, [events], lambda piece: piece, job.layout.wanted, tallies)
+            if not self._follow:
+                require_time_order(tallies, "Give --sort, and a new --state if there is one.")
+            return pieces
         for piece in job.forecasts(table, [events], tallies):
             self._take(table.model, piece)
         return []

@@ -1,5 +1,6 @@
 """Running the counting kernels over batches of events, and over keys that are asked about."""
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from urnstream.base.arrays import NO_TIME, Floats, Int32s
 from urnstream.base.threads import ahead
 from urnstream.events.fields import Events
-from urnstream.kernels.counting import loops, watermark
-from urnstream.kernels.counting.event import QUERY, EventColumns, Pool
+from urnstream.kernels.counting import loops, ties, watermark
+from urnstream.kernels.counting.event import QUERY, REQUOTE, EventColumns, Pool
 from urnstream.kernels.counting.layout import (
     CLOCK,
     CLOSED,
@@ -68,7 +69,7 @@ def _count(
     own, asked = records.model.markets, len(events.kinds) > 0
     common = not (wanted.before or asked or events.weights.ndim > 1)
     kernel = records.kernel(loops.count_events, "common" if common else "any")
-    spare = _NO_FLOATS if common else np.empty(records.width(2 * records.most_outcomes))
+    spare = _NO_FLOATS if common else np.empty(2 * records.width(2 * records.most_outcomes))
     while rows := len(slots):
         cells = rows * records.most_outcomes
         cells = min(_CELLS_PER_PIECE, cells) if own else cells
@@ -76,6 +77,8 @@ def _count(
             buffers(rows * side, cells * side, records.model, wanted, len(plan) > 0)
             for side in (wanted.before, wanted.after)
         )
+        if wanted.before and len(events.times) and _from_feed(events):
+            before = before._replace(lateness=np.empty(rows, np.int8))
         if wanted.details:
             after = after._replace(
                 watermarks=np.empty(len(events.times), np.int64), fresh=np.zeros(rows, np.bool_)
@@ -112,10 +115,26 @@ def _count(
             after.fresh[:done],
             _closed(records, slots[:done]),
             records.stages,
+            tallies=_late_tallies(sides[0].lateness),
         )
         if done == rows:
             return
         events, slots = events[done:], slots[done:]
+
+
+def _from_feed(events: Events) -> bool:
+    """A live run's requotes are for the present, whatever their times. They come on their own."""
+    return not len(events.kinds) or events.kinds[0] < REQUOTE or "event_id" in events.numbers
+
+
+def _late_tallies(lateness: NDArray[np.int8]) -> Counter[str]:
+    if not lateness.any():
+        return Counter()
+    return Counter(
+        too_late=int(np.count_nonzero(lateness & ties.TOO_LATE)),
+        unpooled=int(np.count_nonzero(lateness == ties.UNPOOLED)),
+        went_back=int(np.count_nonzero(lateness & ties.WENT_BACK)),
+    )
 
 
 def _contexts(records: Records, events: Events, slots: Int32s, wanted: Wanted) -> Floats:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from urnstream.base.arrays import Floats, Int32s, Int64s, allocate, offsets_of, to_arrow
 from urnstream.events.fields import Events
+from urnstream.kernels.counting import ties
 from urnstream.kernels.counting.event import Buffers
 from urnstream.kernels.counting.runs import rank_cells
 from urnstream.kernels.distributions.intervals import fill_intervals
@@ -20,7 +21,7 @@ from urnstream.state.stage_states import StageStates
 
 NO_PLAN = np.empty(0)
 _NO_FLOATS, _NO_INT32S, _NO_INT64S = np.empty(0), np.empty(0, np.int32), np.empty(0, np.int64)
-_NO_FLAGS = np.empty(0, np.bool_)
+_NO_FLAGS, _NO_INT8S = np.empty(0, np.bool_), np.empty(0, np.int8)
 
 
 class Wanted(NamedTuple):
@@ -47,6 +48,7 @@ def buffers(rows: int, cells: int, model: Model, wanted: Wanted, intervals: bool
         dispersion=floats(rows),
         watermarks=_NO_INT64S,
         fresh=_NO_FLAGS,
+        lateness=_NO_INT8S,
         offsets=np.zeros(rows + 1, np.int64) if own else _NO_INT64S,
         labels=allocate(cells, np.int32) if own else _NO_INT32S,
         p=floats(cells),
@@ -74,6 +76,7 @@ class Forecasts:
             filled.n[:count],
             filled.dispersion[:count],
         )
+        self.lateness = filled.lateness[:count]
         self.shares_outcomes = not len(filled.offsets)
         cells = [filled.p, filled.a, filled.b, filled.counts, filled.prior]
         if not self.shares_outcomes:
@@ -101,6 +104,11 @@ class Forecasts:
     def labels(self) -> Int32s:
         """The place in `label_texts` of each cell's label."""
         return np.tile(np.arange(len(self.label_texts), dtype=np.int32), len(self))
+
+    @property
+    def too_late(self) -> NDArray[np.bool_]:
+        """Which forecasts are only the prior, to hide later events. It is empty without times."""
+        return np.asarray(self.lateness & ties.TOO_LATE != 0)
 
     def outcomes(self) -> tuple[str, ...]:
         """The label of each cell, as text."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from urnstream.base.arrays import NO_TIME, Floats
 from urnstream.kernels.counting import ties
-from urnstream.kernels.counting.layout import time_at
+from urnstream.kernels.counting.layout import set_time, time_at
 from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.lanes import WIDTH, if_below, lane, load, spread, store, with_lane
 
@@ -40,9 +40,10 @@ _FASTER = int(TIME_LIVES[1] / TIME_LIVES[0])  # a whole power, so one exp2 serve
 _POOL_KEPT = np.exp2(-1 / np.array(POOL_LIVES))
 
 # A key has its factors and its clock. While that is in doubt, it also has the clock before, and the
-# share that the gap left of the slow lane. An outcome has its lanes and the count that the pool
-# expected, both without the key's latest timestamp, and then what that timestamp will add to each.
-STARTED, CLOCK, EARLIER_CLOCK, DOUBTED, KEY_FIELDS = range(EXPERTS, EXPERTS + 5)
+# share that the gap left of the slow lane. POOL_TIME is the pool's latest when the key last learned
+# from it. An outcome has its lanes and the count that the pool expected, both without the key's
+# latest timestamp, and then what that timestamp will add to each.
+STARTED, CLOCK, EARLIER_CLOCK, DOUBTED, POOL_TIME, KEY_FIELDS = range(EXPERTS, EXPERTS + 6)
 EXPECTED, NEW, NEW_EXPECTED, OUTCOME_FIELDS = range(WIDTH, WIDTH + 4)
 # The pool starts with VIEW numbers: the experts' weights, those of POOL_LIVES, the mean event
 # weight (UNIT) and the mean gap. Their snapshot from before the latest timestamp follows, and
@@ -78,6 +79,14 @@ def long_run(scratch: Floats, outcome: int) -> float:
 def is_tied(pool: Floats, time: int) -> bool:
     """Whether a forecast at this time must leave out the latest timestamp's events."""
     return ties.sees_snapshot(pool[TIES:], time)
+
+
+@inlined
+def lateness(pool: Floats, memory: Floats, time: int) -> int:
+    """UNPOOLED if the pool's snapshot, or what the key learned from the pool, knows of `time`."""
+    late = ties.lateness(pool[TIES:], time)
+    has_learned = memory[STARTED] and time_at(memory, POOL_TIME) >= time
+    return ties.UNPOOLED if late == ties.TOO_LATE or (has_learned and is_tied(pool, time)) else late
 
 
 @inlined
@@ -337,5 +346,6 @@ def learn(
     rates = _nudged(1.0 + load(pool, EXPERTS), rate * slope)
     store(pool, EXPERTS, (rates * (WIDTH / _sum(rates)) - 1.0) * remains)
     _keep_time(pool, memory, gap, time)
+    set_time(memory, POOL_TIME, time_at(pool, TIES + ties.LATEST) if timed else NO_TIME)
     pool[EVENTS] += 1
     pool[UNIT] += (weight - pool[UNIT]) / pool[EVENTS]

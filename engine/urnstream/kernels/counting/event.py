@@ -74,6 +74,8 @@ class Buffers(NamedTuple):
     dispersion: Floats
     watermarks: Int64s
     fresh: NDArray[np.bool_]
+    lateness: NDArray[np.int8]
+    """The flags of `ties`. Where it is empty, no record is taken to be too late."""
     offsets: Int64s
     """Where each row's cells start, if keys have outcomes of their own."""
     labels: Int32s

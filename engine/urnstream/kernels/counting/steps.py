@@ -19,6 +19,7 @@ from urnstream.kernels.counting import (
     watermark,
     window,
 )
+from urnstream.kernels.counting.before import write_before
 from urnstream.kernels.counting.event import Contexts, Pool
 from urnstream.kernels.counting.layout import (
     COUNTERS,
@@ -132,7 +133,7 @@ def _keep_time(
         if parameters[IDLE_NANOSECONDS]:
             watermark.confirm(stream, event.time, parameters[IDLE_NANOSECONDS])
         if record[SEQ] == 0:
-            watermark.note_new_key(stream, parameters[IDLE_NANOSECONDS])
+            watermark.note_new_key(stream)
         if leaps.settle(record, layout, k, parameters, queues, counters, event) != leaps.WENT_ON:
             snapshot[ties.RUN] = 0
             if location is not None and location[STATUS] == UNLISTED:
@@ -250,6 +251,13 @@ def _learn(
 
 
 @inlined
+def _take_snapshot(record: Floats, snapshot: Floats, layout: Any, k: int) -> None:
+    copy(record, HEAD_FIELDS, snapshot, HEAD_FIELDS, extent(layout.history, k)[1] - HEAD_FIELDS)
+    at, length = extent(layout.prior, k)
+    copy(record, at, snapshot, at, length)
+
+
+@inlined
 def take(
     record: Floats,
     snapshot: Floats,
@@ -272,7 +280,7 @@ def take(
 
     `snapshot` is the record as it was before its latest timestamp, and is used only with times.
     `timed` is None unless forgetting or expiry runs on time. For an event that is not counted, pass
-    a copy of the record. `spare` is room for one more, and is needed only with `before`.
+    a copy of the record. With `before`, `spare` has room for two, and the second is used.
     """
     time = event.time
     if timed is not None and is_dropped(record, parameters, counters):
@@ -283,24 +291,18 @@ def take(
         )
     elif timed is not None and exceeds(clock_of(record), time, parameters[IDLE_NANOSECONDS]):
         counts.wipe(record, layout, k, queues)
+    if time != NO_TIME and not snapshot[ties.RUN] and clock_of(record) != NO_TIME:
+        ties.begin(snapshot, clock_of(record))  # the key was merged, or taken back
+        _take_snapshot(record, snapshot, layout, k)
     share = counts.age(record, layout, k, parameters, queues, time, not event.counted)
 
-    if event.counted and time != NO_TIME and ties.renews_snapshot(snapshot, time):
-        copy(record, HEAD_FIELDS, snapshot, HEAD_FIELDS, extent(layout.history, k)[1] - HEAD_FIELDS)
-        at, length = extent(layout.prior, k)
-        copy(record, at, snapshot, at, length)
     if before is not None and len(before.seq):
-        # A tie or a late event is forecast from the snapshot, unless the key has just been wiped.
-        shown = snapshot if time != NO_TIME and ties.sees_snapshot(snapshot, time) else record
-        shown = shown if event.counted or record[SEQ] else record
-        own = prior if location is None else part(shown, extent(layout.prior, k)[0], len(prior))
-        if event.counted and time != NO_TIME and ties.is_too_late(snapshot, time):
-            shown = part(spare, 0, len(record))  # only the prior is sure to be free of later events
-            clear(shown)
-        forecasting.write_forecast(
-            shown, layout, k, own, parameters, pool, time, parameters[HORIZON], scratch, before, row
+        write_before(
+            *(record, snapshot, layout, k, prior, parameters, pool, location, event, scratch),
+            *(part(spare, len(record), len(record)), before, row),
         )
-        before.seq[row] = record[SEQ] + event.counted
+    if event.counted and time != NO_TIME and ties.renews_snapshot(snapshot, time):
+        _take_snapshot(record, snapshot, layout, k)
 
     if event.counted:
         if location is not None and prior[event.outcome] == 0:

@@ -8,9 +8,10 @@ the DROP_LINE which may be taken out of memory. A key that is dropped cannot be 
 late event, so that line is cautious: it stays put until there are enough keys to matter, and
 then follows the lowest watermark of each stretch of new keys.
 
-A leap that is longer than the span of expiry would expire every key at once, and a few wrong dates
+A leap that is longer than the span of expiry would expire every key at once, and wrong dates
 look just like it. So expiry goes by the CONFIRMED watermark, which follows such a leap only once
-PATIENCE events have made it too. The drop line waits until the stream has run on for a whole span.
+PATIENCE events in a row have made it too, and the stream has then run on for a whole span or has
+leapt again in the same way.
 """
 
 from collections.abc import Sequence
@@ -23,14 +24,15 @@ from urnstream.kernels.counting.ties import PATIENCE
 from urnstream.kernels.runtime.jit import inlined
 
 WATERMARK, DROP_LINE, LOWEST, NEW_KEYS, STRAYS, TOLERANCE, PARTITIONED = range(7)
-# LEAPERS counts the events that are a span past CONFIRMED. LEAPT_TO is where the last leap ended.
+# LEAPT_TO is where a leap in doubt ended. LEAPERS counts the events that bear out the next leap.
 CONFIRMED, LEAPERS, LEAPT_TO, FIELDS = range(7, 11)
 # Then, for each partition: its clock, its last two times, how many events in a row were behind
-# the clock, and whether it holds the watermark back.
-NOW, LAST, SECOND_LAST, BEHIND, HOLDS, PARTITION_FIELDS = range(6)
+# the clock, how many have been near it since it last leapt, and whether it holds the watermark.
+NOW, LAST, SECOND_LAST, BEHIND, NEAR, HOLDS, PARTITION_FIELDS = range(7)
 
 KEYS_BEFORE_DROPPING = 4096
 _KEYS_PER_STRETCH = 32
+_LEAPERS = 3  # the events that it takes to move a clock far
 
 
 def fresh(time: int = NO_TIME) -> Int64s:
@@ -64,10 +66,13 @@ def wait_for(stream: Int64s, partitions: Sequence[int]) -> None:
 
 
 def strays(stream: Int64s) -> int:
-    """The dates that lay far ahead of both their neighbours, or of the last if none followed."""
-    clocks = stream[FIELDS:].reshape(-1, PARTITION_FIELDS).tolist()
-    unconfirmed = (clock[SECOND_LAST] <= clock[NOW] < clock[LAST] for clock in clocks)
-    return int(stream[STRAYS]) + sum(unconfirmed)
+    """The dates that lay far ahead of those on both sides, or on one side if none followed."""
+    count = int(stream[STRAYS])
+    for clock in stream[FIELDS:].reshape(-1, PARTITION_FIELDS).tolist():
+        last, second_last = clock[LAST] > clock[NOW], clock[SECOND_LAST] > clock[NOW]
+        # A clock that leaps at every event is always two behind.
+        count += last + second_last if last and clock[NEAR] != _LEAPERS else 0
+    return count
 
 
 @inlined
@@ -77,14 +82,17 @@ def advance(stream: Int64s, partition: int, time: int) -> None:
     now = max(was, min(time, last, second_last))
     if not exceeds(now, time, tolerance):
         now = max(now, time)
-    stream[STRAYS] += (
-        second_last != NO_TIME
-        and exceeds(max(now, time), last, tolerance)
-        and exceeds(second_last, last, tolerance)
-    )
+    if exceeds(max(now, time), last, tolerance):
+        stream[STRAYS] += 1 + exceeds(max(now, time), second_last, tolerance)
+    if exceeds(was, now, tolerance):
+        stream[at + NEAR] = _LEAPERS
+    elif not (exceeds(time, now, tolerance) or exceeds(now, time, tolerance)):
+        stream[at + NEAR] += 1
     stream[at + BEHIND] = stream[at + BEHIND] + 1 if time < now else 0
     if stream[at + BEHIND] == PATIENCE:
-        stream[STRAYS] += exceeds(time, now, tolerance)
+        if exceeds(time, now, tolerance):
+            stream[STRAYS] += stream[at + NEAR]
+            stream[at + NEAR] = PATIENCE
         now, stream[at + BEHIND] = max(time, last, second_last), 0
     stream[at + NOW], stream[at + LAST], stream[at + SECOND_LAST] = now, time, last
     if not stream[PARTITIONED]:
@@ -99,16 +107,19 @@ def advance(stream: Int64s, partition: int, time: int) -> None:
 @inlined
 def confirm(stream: Int64s, time: int, span: float) -> None:
     """Follow the watermark after an event at `time`, where keys expire after `span`."""
-    was, now = stream[CONFIRMED], stream[WATERMARK]
-    if exceeds(was, now, span):
-        stream[LEAPERS] += exceeds(was, time, span)
-        if stream[LEAPERS] < PATIENCE:
-            return
-        _move_drop_line(stream)  # or a stream that comes in short bursts would never free memory
-        stream[LEAPT_TO] = now
-    elif exceeds(now, was, span):
-        stream[LEAPT_TO] = NO_TIME
-    stream[CONFIRMED], stream[LEAPERS] = now, 0
+    now, leapt_to = stream[WATERMARK], stream[LEAPT_TO]
+    start = stream[CONFIRMED] if leapt_to == NO_TIME else leapt_to
+    has_run_on = exceeds(leapt_to, now, span) and not exceeds(leapt_to, now, 2 * span)
+    if not exceeds(stream[CONFIRMED], now, span):
+        stream[CONFIRMED], stream[LEAPT_TO], stream[LEAPERS] = now, NO_TIME, 0
+    elif exceeds(time, now, span) or not exceeds(start, now, span):
+        stream[LEAPT_TO], stream[LEAPERS] = min(leapt_to, now), 0
+    elif has_run_on:
+        stream[CONFIRMED], stream[LEAPT_TO], stream[LEAPERS] = now, NO_TIME, 0
+    elif stream[LEAPERS] + 1 < PATIENCE:
+        stream[LEAPERS] += 1
+    else:
+        stream[CONFIRMED], stream[LEAPT_TO], stream[LEAPERS] = start, now, 0
 
 
 @inlined
@@ -118,12 +129,11 @@ def _move_drop_line(stream: Int64s) -> None:
 
 
 @inlined
-def note_new_key(stream: Int64s, span: float) -> None:
+def note_new_key(stream: Int64s) -> None:
     """The line moves by the count of keys, so rows do not depend on when memory is freed."""
     stream[NEW_KEYS] += 1
     if stream[NEW_KEYS] % _KEYS_PER_STRETCH == 0:
-        if stream[LEAPT_TO] == NO_TIME or exceeds(stream[LEAPT_TO], stream[LOWEST], span):
-            _move_drop_line(stream)
+        _move_drop_line(stream)
         stream[LOWEST] = min(stream[WATERMARK], stream[CONFIRMED])
 
 

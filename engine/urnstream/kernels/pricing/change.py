@@ -73,6 +73,7 @@ def fill_changes(
         if seq[row] == (label != 0):  # the key has no earlier event, or has started afresh
             own[:], past[0][slot, LENGTH] = 0, 0
         from_snapshot = label != 0 or ties.sees_snapshot(own, time)
+        too_late = before and ties.lateness(own, time) == ties.TOO_LATE
         if label:
             if time == NO_TIME or ties.renews_snapshot(own, time):
                 own[STATISTIC_BEFORE] = own[STATISTIC]
@@ -82,7 +83,6 @@ def fill_changes(
                 own[STATISTIC] = statistic
             if statistic >= threshold:
                 own[EVENTS], own[UNTIL_STEADY], past[0][slot, LENGTH] = 0, STEADY_EVENTS, 0
-        log_statistics[row] = math.log(
-            max(own[STATISTIC_BEFORE if before and from_snapshot else STATISTIC], 1.0)
-        )
+        shown = own[STATISTIC_BEFORE if before and from_snapshot else STATISTIC]
+        log_statistics[row] = math.nan if too_late else math.log(max(shown, 1.0))
     return len(slots)

@@ -75,6 +75,7 @@ def fill_alarm(
     An event multiplies it by (strength·null + n)/(strength + N)/null, for its outcome's count n of
     N so far. Under the null it is a martingale, so 1/(its highest value) is always a valid p-value.
     `tested` names the null, and a key starts afresh when that changes. An outcome of −1 only reads.
+    A record that is too late for the test from `before` gets NaN.
     """
     for row in range(len(slots)):
         own, outcome, time = state[slots[row]], outcomes[row], times[row] if len(times) else NO_TIME
@@ -83,6 +84,7 @@ def fill_alarm(
             own[:] = 0
             own[TESTED] = tested
         from_snapshot = outcome >= 0 or ties.sees_snapshot(own, time)
+        too_late = before and ties.lateness(own, time) == ties.TOO_LATE
         if outcome >= 0:
             if time == NO_TIME or ties.renews_snapshot(own, time):
                 own[FACTOR_BEFORE], own[HIGHEST_BEFORE] = own[LOG_FACTOR], own[HIGHEST]
@@ -95,6 +97,8 @@ def fill_alarm(
             own[DRAWS + outcome] += 1
         shown = FACTOR_BEFORE if before and from_snapshot else LOG_FACTOR
         log_factors[row], p_values[row] = own[shown], math.exp(-own[shown + 1])
+        if too_late:
+            log_factors[row] = p_values[row] = math.nan
 
 
 @lean_kernel
@@ -105,19 +109,24 @@ def fill_strengths(
     counts: Floats,
     totals: Floats,
     times: Int64s,
+    lateness: Any,
     strengths: Floats,
 ) -> None:
     """Learn how many events the market's price is worth, by Bayes' rule over STRENGTHS.
 
     Each event has its outcome's price and count n, and the total N of its key's counts. Strength s
     forecasts (s·price + n)/(s + N). The weighted mean of these has the same form, and the s that
-    gives it is what the row gets. Events that share a timestamp do not learn from each other.
+    gives it is what the row gets. Events that share a timestamp do not learn from each other,
+    and one that is too late gets even weights. Unless it is empty, `lateness` is filled.
     """
     if state[CURRENT] == 0:
         state[BEFORE:] = 1 / len(STRENGTHS)
     for row in range(len(prices)):
         time = times[row] if len(times) else NO_TIME
         learns, weights = len(kinds) == 0 or kinds[row] == RESULT, BEFORE
+        if len(lateness):
+            lateness[row] = ties.lateness(state, time)
+        too_late = len(lateness) > 0 and lateness[row] == ties.TOO_LATE
         if learns and (time == NO_TIME or ties.renews_snapshot(state, time)):
             for j in range(len(STRENGTHS)):
                 state[BEFORE + j] = state[CURRENT + j]
@@ -126,8 +135,8 @@ def fill_strengths(
         inverse = trusted = total = 0.0
         for j, s in enumerate(STRENGTHS):
             scale = 1 / (s + totals[row])
-            inverse += state[weights + j] * scale
-            trusted += state[weights + j] * scale * s
+            share = scale if too_late else state[weights + j] * scale
+            inverse, trusted = inverse + share, trusted + share * s
             if learns and prices[row] > 0:
                 state[CURRENT + j] *= (s * prices[row] + counts[row]) * scale
             total += state[CURRENT + j]
