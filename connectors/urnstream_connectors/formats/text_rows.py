@@ -104,8 +104,9 @@ def _json_text(texts: pa.Array) -> tuple[int, pa.Array]:
     codes = text_bytes(texts)
     if codes.min(initial=32) >= 32 and not _holds(codes, b'"\\'):
         return lines.QUOTED_TEXT, texts
-    encode = msgspec.json.encode
-    return lines.BARE_TEXT, text_array([encode(text).decode() for text in texts.to_pylist()])
+    encoded = texts.dictionary_encode()
+    escaped = (msgspec.json.encode(text).decode() for text in encoded.dictionary.to_pylist())
+    return lines.BARE_TEXT, text_array(escaped).take(encoded.indices)
 
 
 def _csv_quoted(texts: pa.Array, separator: str) -> pa.Array:

@@ -65,7 +65,8 @@ def as_text(column: pa.Array, name: str) -> pa.Array:
             if extension in _EXTENSIONS:
                 return _EXTENSIONS[extension](column).cast(TEXT)
         elif pa.types.is_timestamp(kind) or pa.types.is_time(kind):
-            return _times_as_text(column)
+            encoded = column.dictionary_encode()  # since each time takes up to a microsecond
+            return _times_as_text(encoded.dictionary).take(encoded.indices)
         elif not pa.types.is_duration(kind):  # whose text would be a bare number of its unit
             return column.cast(TEXT)
     raise UrnstreamError(
@@ -104,6 +105,9 @@ def _floats_as_text(column: pa.Array) -> pa.Array:
 
 def _times_as_text(column: pa.Array) -> pa.Array:
     """The same whatever the column's unit, and with a zone as Python writes it."""
+    if getattr(column.type, "tz", None) == "UTC":  # Arrow is four times quicker without a zone
+        texts = _times_as_text(column.cast(pa.timestamp(column.type.unit)))
+        return pc.binary_replace_slice(texts, 2**62, 2**62, "+00:00")
     try:
         texts = column.cast(TEXT)
     except pa.ArrowInvalid:  # a year that has no place in its zone, which must not spoil the rest
