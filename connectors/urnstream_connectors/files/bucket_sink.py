@@ -103,17 +103,12 @@ class ParquetPrefix(ParquetFolder):
 
         return replace(prepared, sync=sync)
 
-    def _new_part(self, first_row: int) -> Part:
+    def _new_part(self, first_row: int, kind: str = "draft") -> Part:
         def put(file: IO[bytes]) -> None:
             path = self._prefix / self._path_of(first_row).name
             self._versions[first_row] = path.put_file(file, self._versions.get(first_row, ABSENT))
 
         return _Upload(self._schema, put)
-
-    def _replace(self, first_row: int, rows: pa.Table) -> None:
-        part = self._new_part(first_row)
-        part.add(rows)
-        part.finish()
 
     def _first_rows(self) -> list[int]:
         return sorted(self._versions)

@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from urnstream.base.durable import Location, draft_of, location, publish, replacing, sync
+from urnstream.base.durable import Location, draft_of, location, publish, sync
 from urnstream.base.errors import UrnstreamError
 from urnstream.checkpoints.ownership import PART, claim, kind_of_table, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
+from urnstream_connectors.files.drafts import drafts_left, part_draft
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable, taken_away
 from urnstream_connectors.files.standard_output import standard_output
 
@@ -69,34 +70,44 @@ class Part(ABC):
 
 
 class _LocalPart(Part):
-    def __init__(
-        self, path: Path, schema: pa.Schema, *, durable: bool, stream: bool = False
-    ) -> None:
+    def __init__(self, path: Path, draft: Path, schema: pa.Schema, *, durable: bool) -> None:
         super().__init__(schema)
-        self._path, self._durable, self._stream = path, durable, stream
+        self._path, self._draft, self._durable = path, draft, durable
 
     def finish(self) -> None:
         self._flush().close()
         if self._durable:
-            sync(draft_of(self._path))
-            publish(draft_of(self._path), self._path)
-        elif self._stream:
-            self._pipe.flush()
+            sync(self._draft)
+            publish(self._draft, self._path)
         else:
-            draft_of(self._path).replace(self._path)
+            self._draft.replace(self._path)
 
     def abandon(self) -> None:
-        if self.writer and not self._stream:
+        if self.writer:
             with suppress(OSError):  # the draft is dropped, so its footer does not matter
                 self.writer.close()
-            draft_of(self._path).unlink(missing_ok=True)
+            self._draft.unlink(missing_ok=True)
 
     def _begin(self) -> pq.ParquetWriter:
-        if self._stream:
-            self._pipe = standard_output() if str(self._path) == "-" else self._path.open("wb")
-            return parquet_writer(self._pipe, self._schema)
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        return parquet_writer(draft_of(self._path), self._schema)
+        return parquet_writer(self._draft, self._schema)
+
+
+class _PipedPart(Part):
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        super().__init__(schema)
+        self._path = path
+
+    def finish(self) -> None:
+        self._flush().close()
+        self._pipe.flush()
+
+    def abandon(self) -> None:
+        """What has gone down a pipe cannot be taken back."""
+
+    def _begin(self) -> pq.ParquetWriter:
+        self._pipe = standard_output() if str(self._path) == "-" else self._path.open("wb")
+        return parquet_writer(self._pipe, self._schema)
 
 
 class WholeFile(ABC):
@@ -141,7 +152,9 @@ class ParquetFile(WholeFile):
         super().__init__(name, request, None if stream else self._target)
 
     def _new_part(self, schema: pa.Schema) -> Part:
-        return _LocalPart(self._target, schema, durable=False, stream=self._stream)
+        if self._stream:
+            return _PipedPart(self._target, schema)
+        return _LocalPart(self._target, draft_of(self._target), schema, durable=False)
 
 
 class ParquetFolder:
@@ -245,14 +258,18 @@ class ParquetFolder:
 
     # The rest is what differs in a bucket.
 
-    def _new_part(self, first_row: int) -> Part:
-        return _LocalPart(self._folder / _part_name(first_row), self._schema, durable=True)
+    def _new_part(self, first_row: int, kind: str = "draft") -> Part:
+        path = self._folder / _part_name(first_row)
+        return _LocalPart(path, part_draft(path, kind), self._schema, durable=True)
 
     def _replace(self, first_row: int, rows: pa.Table) -> None:
         # Under a draft name of its own: the stream may by now be writing the same part's draft.
-        path = self._path_of(first_row)
-        with replacing(path, "short") as file, parquet_writer(file, self._schema) as writer:
-            writer.write_table(rows)
+        part = self._new_part(first_row, "short")
+        try:
+            part.add(rows)
+            part.finish()
+        finally:
+            part.abandon()
 
     def _first_rows(self) -> list[int]:
         names = (PART.fullmatch(path.name) for path in self._folder.iterdir())
@@ -266,8 +283,7 @@ class ParquetFolder:
         sync(self._folder.parent)
         claim(self._folder, self._request.state)
         later = [row for row in self._first_rows() if row >= first_row + (kept is not None)]
-        drafts = self._folder.glob(f".part-{'[0-9]' * 15}.parquet.*")
-        for path in [*map(self._path_of, later), *drafts]:
+        for path in [*map(self._path_of, later), *drafts_left(self._folder)]:
             path.unlink()
         sync(self._folder)
         if kept is not None:
