@@ -237,6 +237,101 @@ def test_renamed_files_of_identical_lines_are_each_read_once(seed, monkeypatch):
         feed.expect(["web"] * count)
 
 
+def rotate_heartbeats(how, counts):
+    """Compression loses the times."""
+    for count in counts:
+        time.sleep(0.02)  # file times tick coarsely
+        rotate(how)
+        add(HEADER + SAME * count)
+
+
+def compress_newest_first():
+    for old in sorted(Path().glob("log.csv.?")):
+        time.sleep(0.02)
+        write(Path(f"{old}.gz"), gzip.compress(old.read_bytes()))
+        old.unlink()
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_identical_lines_whose_times_were_lost_are_read_in_the_order_of_their_names(stopped):
+    feed = Following(write(LOG, HEADER + SAME * 2))
+    feed.expect(["web"] * 2)
+    position = feed.stop() if stopped else None
+    add(SAME)
+    rotate_heartbeats("rename", [4, 3, 1])
+    compress_newest_first()
+    if stopped:
+        feed.start(position)
+    feed.expect(["web"] * 11)
+
+
+def test_an_older_file_that_could_pass_for_the_last_one_read_stops_the_run():
+    feed = Following(write(LOG, HEADER + SAME * 5))
+    feed.expect(["web"] * 5)
+    rotate_heartbeats("rename", [2])
+    feed.expect(["web"] * 7)
+    position = feed.stop()
+    add(SAME)
+    rotate_heartbeats("rename", [4, 1])
+    compress_newest_first()
+    with pytest.raises(UrnstreamError, match=r"log\.csv\.3\.gz .* lost its time.*move away"):
+        Following(position=position)
+    Path("log.csv.3.gz").unlink()
+    Following(position=position, accept_gaps=True).expect(["web"] * 6)
+
+
+@pytest.mark.parametrize("keep_time", [False, True])
+def test_a_new_file_that_repeats_one_from_before_the_first_run(keep_time):
+    write(Path("log.csv.1"), HEADER + SAME * 2)
+    position = Following(write(LOG, "")).stop()
+    time.sleep(0.02)  # file times tick coarsely
+    add(HEADER + SAME * 2)
+    time.sleep(0.02)
+    for _ in range(2):
+        rotate("rename-gz", keep_time)
+    if not keep_time:
+        with pytest.raises(UrnstreamError, match="whether it was rotated before the first run"):
+            Following(position=position)
+        Path("log.csv.3.gz").unlink()
+    Following(position=position, accept_gaps=not keep_time).expect(["web"] * 2)
+
+
+def test_a_run_that_was_held_up_notices_a_file_refilled_with_the_same_lines(monkeypatch):
+    monkeypatch.setattr(succession, "_COPYING_NS", 0)
+    feed = Following(write(LOG, HEADER + SAME * 2))
+    feed.expect(["web"] * 2)
+    time.sleep(0.02)  # file times tick coarsely
+    add(SAME * 3)
+    rotate_heartbeats("copy", [3])
+    feed.expect(["web"] * 8)
+
+
+@pytest.mark.parametrize("how", ["rename-gz", "copy-gz"])
+@pytest.mark.parametrize("day", [SAME * 5000, lines(20) * 15], ids=["one host", "rounds"])
+def test_a_replay_skips_no_long_log_of_heartbeats(day, how):
+    position = read(write(LOG, HEADER + day)).position
+    for days in (1, 2, 1, 3):
+        time.sleep(0.011)  # file times tick coarsely
+        rotate(how)
+        add(HEADER + day * days)
+        try:
+            result = read("log.csv*", position=position)
+        except UrnstreamError as error:
+            assert "--set file.new=" in str(error)  # noqa: PT017
+            result = read("log.csv*", position=position, options={"new": "log.csv*"})
+        assert len(result.rows) == days * day.count("\n")
+        position = result.position
+
+
+def test_a_renamed_file_goes_on_from_its_own_entry_and_not_that_of_its_new_name():
+    write(Path("log.csv.1"), HEADER + SAME * 3)
+    write(LOG, HEADER + SAME * 2)
+    position = read("log.csv*").position
+    add(SAME)
+    rotate_heartbeats("rename-gz", [2])
+    assert len(read("log.csv*", position=position).rows) == 3
+
+
 @pytest.mark.parametrize("names", ["log-2024010{}.csv", "log.csv.2024-01-0{}", "log.csv.{}"])
 def test_dated_and_rising_names(names):
     feed = Following(write(LOG, HEADER + lines(1)))

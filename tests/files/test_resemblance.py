@@ -51,6 +51,22 @@ def test_an_edit_of_a_distinctive_log_is_refused(kind, row):
         read(today(lines), position=position)
 
 
+@pytest.mark.parametrize("edit", ["changed", "removed", "added"])
+@pytest.mark.parametrize("hosts", [1, 20])
+def test_an_edit_of_a_quiet_log_is_known_by_its_rare_records(hosts, edit):
+    lines = statuses(random.Random(0), 3000, hosts, 0.997)
+    position = read(today(lines)).position
+    lines[700:701] = {"changed": ["host0,slow\n"], "removed": [], "added": [lines[700]] * 2}[edit]
+    with pytest.raises(UrnstreamError, match="has changed in the part that was already counted"):
+        read(today(lines), position=position)
+
+
+def test_a_copy_of_a_long_quiet_log_is_known_by_its_rare_records():
+    lines = ["web,down\n" if i in (4000, 4700, 5100) else "web,up\n" for i in range(6000)]
+    position = read(today(lines)).position
+    assert read(write(Path("b.csv"), today(lines).read_text()), position=position).rows == []
+
+
 def events(count, seed=0):
     rng, start = random.Random(seed), datetime(2024, 1, 1)
     return [

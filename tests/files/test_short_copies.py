@@ -1,6 +1,8 @@
 """A copy of a short file is refused, unless an honest file might well be the same."""
 
 import random
+import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -59,3 +61,24 @@ def test_daily_files_that_may_well_be_the_same_are_all_counted(kind):
         position = result.position
         assert len(result.rows) == len(lines)
     assert len(read("logs").rows) == 3 * len(lines)
+
+
+@pytest.mark.parametrize("name", ["a copy.csv", "a - Copy (2).csv", "a (1).csv", "a.csv.bak"])
+def test_a_copy_of_a_few_bare_outcomes_is_known_by_its_name(name):
+    position = read(saved("logs/a.csv", HONEST["a few"])).position
+    saved(f"logs/{name}", HONEST["a few"])
+    for known in (None, position):
+        with pytest.raises(UrnstreamError, match="begins with all that was already counted"):
+            read("logs", position=known)
+    saved(f"logs/{name}", ["other,up,"])
+    assert read("logs", position=position).rows == [("other", "up")]
+
+
+def test_a_copy_of_a_few_bare_outcomes_is_known_by_its_time():
+    original = saved("a.csv", HONEST["a few"])
+    position = read(original).position
+    if not any(entry["born"] for entry in position.values()):
+        pytest.skip("this file system does not say when a file was made")
+    time.sleep(0.05)
+    with pytest.raises(UrnstreamError, match="begins with all that was already counted"):
+        read(shutil.copy2(original, "b.csv"), position=position)

@@ -42,7 +42,7 @@ class Follower:
         """No record of the live file has been read, so a truncation would not show."""
         self._place: Position = {}
         self._late: tuple[str, TextReader, Position] | None = None
-        self._late_checked = 0.0
+        self._late_checked = self._last_read = 0.0
         self.already_counted = 0
         with reading(file.name):
             magic = b""
@@ -69,6 +69,8 @@ class Follower:
         with reading(self._file.name):
             if late := self._read_late(limit):
                 return late
+            if self._may_have_missed_a_truncation():
+                self._leave(finished=False)
             if self._reader is None:
                 self._begin(self._next())
             if self._reader is None:
@@ -184,7 +186,7 @@ class Follower:
             self._drop_reader()
             return 0
         self._reader = TextReader(file, self._columns, self._tail, self._inherited_header())
-        self._key, self._quiet = found.start.key, None
+        self._key, self._quiet, self._last_read = found.start.key, None, time.monotonic()
         self._at_live_start = file.path == self._file.path and not found.start.entry
         return self._reader.open(found.start.entry)
 
@@ -192,6 +194,17 @@ class Follower:
         """After a rotation, few writers repeat the header."""
         header = self._succession.cursor["header"]
         return Header(header[0], header[1], 0) if header else None
+
+    def _may_have_missed_a_truncation(self) -> bool:
+        """A run that was held up cannot see that a file was refilled with the same lines."""
+        before, self._last_read = self._last_read, time.monotonic()
+        if self._tail is None or self._last_read - before < QUIET_SECONDS:
+            return False
+        live, status = version(self._file), self._tail.status
+        with suppress(UrnstreamError):  # a file beside it is being compressed
+            is_live = live is not None and live.inode == status.st_ino
+            return is_live and self._succession.may_have_refilled(status.st_mtime_ns)
+        return False
 
     def _overtaken(self) -> bool:
         """Whether the file was filled, copied and emptied before a record of it was read."""

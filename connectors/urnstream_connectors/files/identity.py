@@ -18,12 +18,13 @@ from operator import ne
 from urnstream_connectors.files.fingerprint import SAMPLE_RECORDS, Entry, records_of
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.rotation import is_rotated, plain_name
-from urnstream_connectors.files.surprise import bits_of_order
+from urnstream_connectors.files.surprise import bits_of_order, has_fixed_order, repeats_itself
 from urnstream_connectors.formats.partitions import partitions_of
 
 LONG_RECORDS = 200
 LONG_REPETITIVE_RECORDS = 5000
 _LEAST_CHANGES = 8
+_LEAST_LANDMARKS = 3
 _LEAST_DATED, _LEAST_TO_THE_SECOND = 8, 2
 _LEAST_BITS = 40  # a state may compare a million pairs of files
 _CLOCK_TICK_NS = 20_000_000
@@ -33,6 +34,9 @@ _DATE = rb"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4}|\d\d?\.\d\d?\.\d{
 DATED = re.compile(rb"%b|%b" % (_DATE, _EPOCH))
 TIMED = re.compile(rb"(%b)[T ,;\t]\d\d?:\d\d|%b" % (_DATE, _EPOCH))
 _SECONDS = re.compile(rb"\d:\d\d:(?!00)\d\d|%b" % _EPOCH)
+_COPY_NAME = re.compile(
+    r"^copy of |([ _-]+copy( \(?\d+\)?)?| \((copy|\d+)\))(?=\.|$)|\.(bak|backup|orig)$", re.I
+)
 
 _STATX = getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
 _AT_FDCWD, _STATX_BTIME, _STATX_BYTES, _BTIME_OFFSET = -100, 0x800, 256, 80
@@ -97,6 +101,20 @@ def link(entry: Entry, now: Entry) -> Link:
     return Link.NAME if moved else Link.NONE
 
 
+def copy_marks(where: Entry, *, of_twin: bool = False) -> set[object]:
+    """Marks by which to find a file from a copy of it. `of_twin` gives those to look for.
+
+    Either the names differ only as `a.csv` and `a (1).csv` do, or one file was written where it
+    lies and the other was later given its time, as by `cp -p`.
+    """
+    folder, name = os.path.dirname(where["path"]), plain_name(where["path"])
+    marks: set[object] = {(folder, _COPY_NAME.sub("", name))}
+    if where.get("born") and where.get("modified"):
+        given_its_time = 1000 * where["born"] > where["modified"] + _CLOCK_TICK_NS
+        marks.add((where["modified"], given_its_time != of_twin))
+    return marks
+
+
 def in_other_partition(entry: Entry, path: str) -> bool:
     old, new = partitions_of(entry["path"]), partitions_of(path)
     return any(old[name] != new[name] for name in old.keys() & new.keys())
@@ -104,16 +122,17 @@ def in_other_partition(entry: Entry, path: str) -> bool:
 
 def beyond_chance(entry: Entry, sample: Sequence[bytes]) -> bool:
     """Whether two logs could not share the entry's records. `sample` is how they begin."""
-    count = records_of(entry)
-    shared = sample[: count + 1]
-    varied = count >= LONG_RECORDS and sum(map(ne, shared, shared[1:])) >= _LEAST_CHANGES
-    timed = count >= SAMPLE_RECORDS and mostly(TIMED, shared)
-    return varied or timed or count >= LONG_REPETITIVE_RECORDS
+    shared = sample[: records_of(entry) + 1]
+    if records_of(entry) >= SAMPLE_RECORDS and mostly(TIMED, shared):
+        return True
+    predictable = repeats_itself(shared) and has_fixed_order(shared) and not mostly(DATED, shared)
+    return _is_long(entry, shared) and (not predictable or _varies_later(entry))
 
 
 def hardly_repeated(entry: Entry, sample: Sequence[bytes]) -> bool:
-    """Whether another log would hardly have a short entry's records, though it could."""
-    shared = sample[: records_of(entry) + 1]
+    """Whether another log would hardly have the entry's records, though it could."""
+    if _is_long(entry, shared := sample[: records_of(entry) + 1]):
+        return True
     dated = {record: found[0] for record in shared if (found := DATED.search(record))}
     least = _LEAST_TO_THE_SECOND if mostly(_SECONDS, shared) else _LEAST_DATED
     # Dates out of order are not the events' own, and may be the same in tomorrow's file.
@@ -125,6 +144,17 @@ def mostly(pattern: re.Pattern[bytes], sample: Sequence[bytes]) -> bool:
     """Whether at least half of the first records have the pattern."""
     found = [bool(pattern.search(record)) for record in sample[:SAMPLE_RECORDS]]
     return 2 * sum(found) >= max(1, len(found))
+
+
+def _is_long(entry: Entry, shared: Sequence[bytes]) -> bool:
+    varied = sum(map(ne, shared, shared[1:])) >= _LEAST_CHANGES
+    return records_of(entry) >= (LONG_RECORDS if varied else LONG_REPETITIVE_RECORDS)
+
+
+def _varies_later(entry: Entry) -> bool:
+    """Whether a log that begins predictably has chance in it further on."""
+    last = [entry["last"][i : i + 4].encode() for i in range(0, len(entry["last"]), 4)]
+    return len(entry.get("landmarks", ())) >= _LEAST_LANDMARKS or not has_fixed_order(last)
 
 
 def _born(path: str) -> float | None:

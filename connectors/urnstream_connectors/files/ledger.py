@@ -28,8 +28,10 @@ from urnstream_connectors.files.identity import (
     mostly,
 )
 from urnstream_connectors.files.inputs import Input, input_at, is_encoding
+from urnstream_connectors.files.landmarks import coincide, landmarks, searched_records
 from urnstream_connectors.files.rotation import is_rotated
 from urnstream_connectors.files.streams import Blocks
+from urnstream_connectors.files.surprise import repeats_itself
 
 FOLLOWED = "following:"
 """Begins the key of an entry that stands for a followed name, and not for a file."""
@@ -91,6 +93,7 @@ class Ledger:
         # Indexes, so that a file is not compared with every entry. They may list stale keys.
         self._by_lead: dict[str, set[str]] = defaultdict(set)
         self._by_path: dict[str, set[str]] = defaultdict(set)
+        self._by_copy_mark: dict[object, set[str]] = defaultdict(set)
         self._by_run: dict[bytes, str] = {}
         self._by_time = excerpts.TimeIndex()
         self._encodings: set[str] = set()
@@ -105,14 +108,23 @@ class Ledger:
                 self._by_path[entry["path"]].add(key)
                 self._by_run.update(dict.fromkeys(fingerprint.opening_runs(entry), key))
                 self._by_time.add(key, entry)
+                self._note_copy_marks(key, entry)
                 self._encodings.add(entry.get("encoding", "utf-8"))
 
     def finish(self, key: str, position: Position, reader: Reader) -> None:
         """Later files of this run need not be compared with one that any log might repeat."""
+        entry = position[key]
+        if found := _landmarks(reader, records_of(entry)):
+            position = position | {key: entry | {"landmarks": found}}
+        self._note_copy_marks(key, entry)
         telling = any(
             test(position[key], reader.sample) for test in (beyond_chance, hardly_repeated)
         )
         self.update(position, [key] if telling else [])
+
+    def _note_copy_marks(self, key: str, entry: Entry) -> None:
+        for mark in identity.copy_marks(entry):
+            self._by_copy_mark[mark].add(key)
 
     def with_entry(self, key: str | None, entry: Entry) -> tuple[str, Position]:
         """The entry's key, and the position in which its file has taken over its path."""
@@ -169,7 +181,9 @@ class Ledger:
         return self._start(reader, [m for m in self._alike(reader) if m.key not in without])
 
     def _start(self, reader: Reader, alike: list[Match]) -> Start:
-        for match in reversed([match for match in alike if match.link or match.proven]):
+        # The file's own entry goes before a longer one that it matches only by name and by chance.
+        least = Link.INODE if any(match.link == Link.INODE for match in alike) else Link.NAME
+        for match in reversed([match for match in alike if match.link >= least or match.proven]):
             own = match.link == Link.INODE or not self._lies_elsewhere(match.key, reader.file)
             if own or match.proven:
                 return Start(match.key if own else None, self.counted(match))
@@ -181,16 +195,36 @@ class Ledger:
         start = self._start(reader, alike)
         if start.key or file.is_copy:
             return start
-        longest = self.position[alike[-1].key] if alike and not start.entry else None
-        if longest and hardly_repeated(longest, reader.sample):
-            raise _refusal(
-                file, f"begins with all that was already counted from {longest['path']}", ""
-            )
+        if not start.entry:
+            self._refuse_copy(reader, alike)
         for key in self._at(file.path):
             if not start.entry or records_of(start.entry) < records_of(self.position[key]):
                 self._refuse_edit(reader, key, inputs)
-        if start.entry or not (self._by_run or self._by_time):
-            return start
+        return start if start.entry else self._find_overlap(reader)
+
+    def _refuse_copy(self, reader: Reader, alike: list[Match]) -> None:
+        """For a file that begins like a counted one, where that alone proves nothing."""
+        file, longest = reader.file, [self.position[match.key] for match in alike[-1:]]
+        originals = [entry for entry in longest if hardly_repeated(entry, reader.sample)]
+        marks = identity.copy_marks(identity.place(file), of_twin=True)
+        if suspects := {
+            key: entry
+            for key in chain(*(self._by_copy_mark.get(mark, ()) for mark in marks))
+            if (entry := self.position[key])["path"] != file.path
+            if "replaced" not in entry and marks & identity.copy_marks(entry)
+        }:
+            copied = fingerprint.matching(reader.content(file.encoding), lambda _: suspects)
+            originals += [suspects[key] for key in copied]
+        for entry in originals:
+            if not in_other_partition(entry, file.path):
+                cause = f"begins with all that was already counted from {entry['path']}"
+                raise _refusal(file, cause, "")
+
+    def _find_overlap(self, reader: Reader) -> Start:
+        """Refuse a file that shares only some counted records, unless it is an earlier copy."""
+        if not (self._by_run or self._by_time):
+            return Start()
+        file = reader.file
         similar = {self._by_run.get(run) for run in fingerprint.runs(reader.sample)}
         for key in sorted(filter(None, similar)):
             entry = self.position[key]
@@ -208,14 +242,16 @@ class Ledger:
             for key in self._by_time.overlapped(records):
                 if not in_other_partition(self.position[key], file.path):
                     raise _repeated(file, self.position[key])
-        return start
+        return Start()
 
     def _refuse_edit(self, reader: Reader, key: str, inputs: Iterable[Input]) -> None:
         if self.matches(reader, [key]):
             return  # it only begins like a short file that was renamed
         file, entry, sample = reader.file, self.position[key], reader.long_sample()
-        if fingerprint.resembles(entry, sample, mostly(DATED, sample)) or (
-            (records := reader.first_batch()) and excerpts.repeats(entry, records)
+        if (
+            fingerprint.resembles(entry, sample, mostly(DATED, sample))
+            or coincide(entry.get("landmarks", ()), _landmarks(reader, records_of(entry)))
+            or ((records := reader.first_batch()) and excerpts.repeats(entry, records))
         ):
             # The likeness may be chance, if the counted file is another input under a new name.
             others = (self._reader(other) for other in inputs if other != file and other.size)
@@ -283,6 +319,13 @@ def _unless_unreadable() -> Iterator[None]:
         raise
     except UrnstreamError:
         pass
+
+
+def _landmarks(reader: Reader, records: int) -> list[int]:
+    """Among the first records of a text file. Other files are told apart without them."""
+    if reader.file.format == "parquet" or not repeats_itself(reader.sample):
+        return []
+    return landmarks(searched_records(reader.content(reader.file.encoding))[:records])
 
 
 def _earlier_copy(reader: Reader, original: Reader, entry: Entry) -> Entry | None:

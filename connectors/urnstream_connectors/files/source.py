@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections import deque
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import IO
 
 from urnstream.base.errors import UrnstreamError
@@ -41,7 +42,7 @@ def overlaps(a: Position, b: Position) -> bool:
 
 
 def _declared_new(request: SourceRequest) -> set[str]:
-    """The files that the user says are new, however like a counted one they look."""
+    """The files or patterns that the user says are new, however like a counted one they look."""
     if unknown := sorted(request.options.keys() - {"new"}):
         raise UrnstreamError(f"unknown setting file.{unknown[0]}; the only one is file.new")
     names = request.options.get("new", [])
@@ -127,13 +128,17 @@ class FileSource:
         reader = self._reader_for(file)
         if file.size is None:
             self._start = Start()
-        elif file.path in self._declared_new or self._looking_ahead:
+        elif self._looking_ahead or self._is_declared_new(file):
             self._start = self._ledger.find(reader)
         else:
             self._start = self._ledger.find_or_refuse(reader, self._pending)
         self._counted = reader.open(self._start.entry)
         self._pass_over(file, self._counted)
         return reader
+
+    def _is_declared_new(self, file: Input) -> bool:
+        names = self._declared_new
+        return file.path in names or any(fnmatchcase(file.path, name) for name in names)
 
     def _pass_over(self, file: Input, records: int) -> None:
         """Only the first time that a file is met, since later passes skip this run's records."""

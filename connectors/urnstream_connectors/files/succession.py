@@ -21,13 +21,13 @@ from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Match, Start
 from urnstream_connectors.files.moving import relocated
 from urnstream_connectors.files.rotation import Version, beside, is_rotated, series, version
 from urnstream_connectors.files.streams import Blocks, Stream
-from urnstream_connectors.files.surprise import bits_of_order
+from urnstream_connectors.files.surprise import has_fixed_order, repeats_itself
 from urnstream_connectors.files.text_reader import TextReader
+from urnstream_connectors.formats.compression import EXTENSION
 
 RECENT_FILES = 32
 """How many files are watched for late lines. Older entries keep only what shows an exact copy."""
 _HISTORY_FILES = 8  # of those from before the first run, the newest are remembered by their heads
-_FEW_BITS = 8
 _COPYING_NS = 5 * 10**9  # the longest that a truncation is taken to follow its copy
 
 
@@ -146,6 +146,9 @@ class Succession:
                     f"with the {entry.get('lines', 0):,} lines that were read, so any lines "
                     "after those are lost"
                 )
+        if not cursor["keys"] and (doubted := [*filter(self._may_repeat_history, others)]):
+            first = series(doubted[0], doubted, self._file)[0][1]
+            return _in_doubt(Next(first), "was rotated before the first run", "the old files")
         if unread := self.unread(others):
             first = min(unread, key=lambda other: other.modified_ns)
             unread = [other for _, other in series(first, others, self._file) if other in unread]
@@ -161,8 +164,34 @@ class Succession:
                 is_rotated(other.file.path, self._file.path) and other.modified_ns > cursor["since"]
             )
             or (other.inode == cursor["inode"] and not cursor["keys"] and other.file.size)
-            if not self._matches(other, cursor["keys"]) and _head(other) not in cursor["history"]
+            if not self._matches(other, cursor["keys"]) and not self._is_history(other)
         ]
+
+    def _is_history(self, other: Version) -> bool:
+        """Whether it was rotated before the first run. A later file may repeat such a one."""
+        if _head(other) not in self.cursor["history"]:
+            return False
+        if not self._repeats_since(other, self.cursor["since"]):
+            return True
+        return _lost_its_time(other) and not self._may_repeat_history(other)
+
+    def _may_repeat_history(self, other: Version) -> bool:
+        """Whether it looks like a file from before the first run, and nothing tells if it is."""
+        if not (_lost_its_time(other) and self._repeats_since(other, self.cursor["since"])):
+            return False
+        if not (known := self.cursor["history"].count(head := _head(other))):
+            return False
+        records, twins = _reader(other.file).sample, [*map(_head, self.others())].count(head)
+        return twins > known or len(set(records)) < len(records)
+
+    def may_have_refilled(self, since: int) -> bool:
+        """Whether the live file may since have been copied, emptied and filled with like lines."""
+        return any(self._repeats_since(other, since) for other in self.others())
+
+    def _repeats_since(self, other: Version, since: int) -> bool:
+        """Whether it is a rotated file of monotonous lines, and has changed since then."""
+        rotated = is_rotated(other.file.path, self._file.path)
+        return rotated and other.modified_ns > since and _is_monotonous(other)
 
     def _after(self, last: Version, others: Sequence[Version], live: Version | None) -> Next:
         """The file that followed `last`, which has been read to its end."""
@@ -172,6 +201,7 @@ class Succession:
             other
             for _, other in family[index + 1 :]
             if other.modified_ns > self.cursor["since"]
+            or _lost_its_time(last)
             or not self._matches(other, self.cursor["keys"])
         ]
         gap = f"the file that was rotated after {last.file.name} is missing, and its lines are lost"
@@ -199,10 +229,15 @@ class Succession:
         born = self.position[key].get("born")
         renamed = [v for v in others if v.inode == inode and place(v.file).get("born") == born]
         # Failing that it is the oldest file that has changed since the last read, or the nearest.
-        for other in sorted(
-            others,
-            key=lambda v: (v not in renamed, v.modified_ns < since, abs(v.modified_ns - since)),
-        ):
+        nearest = sorted(others, key=lambda v: (v.modified_ns < since, abs(v.modified_ns - since)))
+        holders = [] if renamed else self._holders_without_times(key, nearest)
+        if holders and self._may_be_earlier(holders[0]):
+            if surely_live and live and self._rotates_by_renaming():
+                return self._resumed_in(live, key)
+            if live or len(holders) > 1:
+                before = "the files from before the one that was being read"
+                return _in_doubt(self._resumed_in(holders[0], key), "was read to its end", before)
+        for other in dict.fromkeys([*renamed, *holders, *nearest]):
             recent = other.modified_ns > since if surely_live else other.modified_ns >= since
             rotated = recent and is_rotated(other.file.path, self._file.path)
             rival = None if other in renamed else live
@@ -218,6 +253,32 @@ class Succession:
                 remedy = "move that away if it is a backup, or give --accept-gaps to read both"
                 return replace(self._resumed_in(other, key), gap=doubt, remedy=remedy)
         return self._resumed_in(live, key) if live else None
+
+    def _holders_without_times(self, key: str, others: Sequence[Version]) -> list[Version]:
+        """The files that an entry may stand for, oldest first, if their times cannot tell."""
+        recent = [
+            other
+            for other in others
+            if is_rotated(other.file.path, self._file.path)
+            and other.modified_ns >= self.cursor["since"]
+        ]
+        if not any(map(_lost_its_time, recent)):
+            return []
+        holders = [other for other in recent if self._matches(other, [key])]
+        family = series(holders[0], others, self._file) if holders else []
+        return [other for _, other in family if other in holders]
+
+    def _may_be_earlier(self, other: Version) -> bool:
+        """Whether it may be a file from before the last one read, and only compressed since."""
+        return _lost_its_time(other) and (
+            _head(other) in self.cursor["history"]
+            or bool(self._matches(other, self.cursor["keys"][:-1]))
+        )
+
+    def _rotates_by_renaming(self) -> bool:
+        """Under copy-and-truncate, no file that was read is older than the live one."""
+        births = [self.position[key].get("born") for key in self.cursor["keys"]]
+        return all(births) and min(births) < births[-1]
 
     def _resumed_in(self, file: Version, key: str) -> Next:
         # It may have been rotated again since it was matched.
@@ -266,11 +327,28 @@ def _may_be_copying(live: Version, rotated: Version) -> bool:
     return fresh and not renamed and _begins_with(live, rotated)
 
 
+def _lost_its_time(other: Version) -> bool:
+    """Whether its time may be that of its compression. gzip gives it one from before its birth."""
+    packed = bool(EXTENSION.search(other.file.path))
+    return packed and other.modified_ns // 1000 >= (place(other.file).get("born") or 0)
+
+
+def _in_doubt(guess: Next, doubt: str, to_move: str) -> Next:
+    if guess.version is None:
+        return guess
+    return replace(
+        guess,
+        gap=f"{guess.version.file.name} repeats another file's lines, and lost its time when it "
+        f"was compressed, so nothing tells whether it {doubt}",
+        remedy=f"move away {to_move}, and give --accept-gaps to read the rest",
+    )
+
+
 def _is_monotonous(other: Version) -> bool:
     """Whether the next file might well begin with the same lines, as a log of heartbeats does."""
     records = _reader(other.file).sample
-    varied = len(set(records)) >= SAMPLE_RECORDS or bits_of_order(records) >= _FEW_BITS
-    return not (varied or mostly(DATED, records))
+    few = len(set(records)) < SAMPLE_RECORDS or repeats_itself(records)
+    return few and has_fixed_order(records) and not mostly(DATED, records)
 
 
 def _is_sure(match: Match) -> bool:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise, zip_longest
 
 SAMPLED_RECORDS = 1024
-_LEAST_BITS = 20  # one chance in a million
+LEAST_BITS = 20  # one chance in a million
 _LEAST_BITS_PER_RECORD = 0.85  # nearly a coin's toss
+_FEW_BITS = 8
 _FEW_VALUES = 3
+_REPEATS = 4  # of each record, on average
 _MOST = 0.8
 _SEPARATOR = re.compile(r"[,;|\s]+")
 _NEVER_REPEATED = re.compile(r"(?<![\w.])\d+\.\d+(?![\w.])|[0-9a-f]{8}")  # a measurement or an id
@@ -42,7 +44,7 @@ def is_surprising(shared: Sequence[Row], log: Sequence[Row]) -> bool:
             counts = Counter(column)
             values = (row[place] for row in shared if place < len(row))
             bits += sum(math.log2(len(column) / (counts[value] or 1)) for value in values)
-    return bits > min(_LEAST_BITS, _LEAST_BITS_PER_RECORD * len(shared))
+    return bits > min(LEAST_BITS, _LEAST_BITS_PER_RECORD * len(shared))
 
 
 def bits_of_order(records: Sequence[bytes]) -> float:
@@ -54,6 +56,14 @@ def bits_of_order(records: Sequence[bytes]) -> float:
     steps = Counter(step for step in pairwise(records) if runs[step[0]] > 1)
     firsts = Counter(records[:-1])
     return sum(count * math.log2(firsts[first] / count) for (first, _), count in steps.items())
+
+
+def repeats_itself(records: Sequence[bytes]) -> bool:
+    return 0 < len(set(records)) * _REPEATS <= len(records)
+
+
+def has_fixed_order(records: Sequence[bytes]) -> bool:
+    return bits_of_order(records) < _FEW_BITS
 
 
 def _share(column: Sequence[str], values: int) -> float:
