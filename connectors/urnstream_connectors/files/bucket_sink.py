@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from urnstream.base.objects import ABSENT, ObjectPath
-from urnstream.checkpoints.ownership import PART, claim, kind_of_table, require_replaceable
+from urnstream.checkpoints.kinds import kind_of_table
+from urnstream.checkpoints.ownership import PART, claim, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
 from urnstream_connectors.files.parquet_sink import ParquetFolder, Part, WholeFile, parquet_writer
 

@@ -15,7 +15,7 @@ from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import ObjectPath, is_object
 from urnstream.contract import SourceRequest
 from urnstream_connectors.files.tables import refuse_tables, refuse_tables_in_buckets
-from urnstream_connectors.formats.compression import codec_name
+from urnstream_connectors.formats.text_encodings import codec_name, is_encoding
 from urnstream_connectors.objects.downloads import Downloads, Remote
 from urnstream_connectors.objects.listing import Listing, listing
 
@@ -120,14 +120,6 @@ def followed_input(request: SourceRequest) -> Input | None:
             "for a folder, a pattern or several files"
         )
     return inputs[0]
-
-
-def is_encoding(name: str) -> bool:
-    try:
-        "".encode(name)
-    except LookupError:
-        return False
-    return True
 
 
 def _input_maker(request: SourceRequest) -> Callable[[str], Input]:

@@ -27,11 +27,12 @@ from urnstream_connectors.files.identity import (
     in_other_partition,
     mostly,
 )
-from urnstream_connectors.files.inputs import Input, input_at, is_encoding
+from urnstream_connectors.files.inputs import Input, input_at
 from urnstream_connectors.files.landmarks import coincide, landmarks, searched_records
 from urnstream_connectors.files.rotation import is_rotated
 from urnstream_connectors.files.streams import Blocks
 from urnstream_connectors.files.surprise import repeats_itself
+from urnstream_connectors.formats.text_encodings import is_encoding
 
 FOLLOWED = "following:"
 """Begins the key of an entry that stands for a followed name, and not for a file."""

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from urnstream.base.durable import Location, draft_of, location, publish, sync
 from urnstream.base.errors import UrnstreamError
-from urnstream.checkpoints.ownership import PART, claim, kind_of_table, require_replaceable
+from urnstream.checkpoints.kinds import kind_of_table
+from urnstream.checkpoints.ownership import PART, claim, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
 from urnstream_connectors.files.drafts import drafts_left, part_draft
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable, taken_away

@@ -8,7 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from urnstream.checkpoints.ownership import Kind, require_replaceable
+from urnstream.checkpoints.kinds import Kind
+from urnstream.checkpoints.ownership import require_replaceable
 from urnstream.contract import Position
 from urnstream_connectors.files.text_sink import TextFile
 

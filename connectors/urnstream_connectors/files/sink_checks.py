@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from urnstream.base.durable import Location, location
 from urnstream.base.errors import UrnstreamError
+from urnstream.checkpoints.kinds import kind_of_table
 from urnstream.checkpoints.ownership import (
-    kind_of_table,
     lost_its_state,
     require_replaceable,
     require_resumable,

@@ -4,12 +4,13 @@ import io
 import os
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
 from urnstream.base.errors import UrnstreamError
 from urnstream_connectors.files.inputs import Input
-from urnstream_connectors.formats.compression import DAMAGED, Unsupported, as_utf8, decompressed
+from urnstream_connectors.formats.compression import DAMAGED, Unsupported, decompressed
+from urnstream_connectors.formats.text_encodings import as_utf8
 
 BLOCK_BYTES = 8 << 20
 CHECKED_BYTES = 4096  # at each end of a file, to tell that it was overwritten
@@ -78,6 +79,11 @@ class Stream:
             yield from as_utf8(blocks, self._input.encoding, complete=self._complete)
 
 
+def still_holds(descriptor: int, pieces: Iterable[tuple[int, bytes]]) -> bool:
+    """Whether an open file has each of these pieces at its offset."""
+    return all(os.pread(descriptor, len(piece), start) == piece for start, piece in pieces)
+
+
 def _unchanged(descriptor: int, name: str) -> Callable[[], None]:
     """A check that the file still has what are now its first and last bytes. It may grow."""
     size = os.fstat(descriptor).st_size
@@ -85,7 +91,7 @@ def _unchanged(descriptor: int, name: str) -> Callable[[], None]:
     ends = {start: os.pread(descriptor, length, start) for start in (0, size - length)}
 
     def check() -> None:
-        if any(os.pread(descriptor, length, start) != known for start, known in ends.items()):
+        if not still_holds(descriptor, ends.items()):
             raise UrnstreamError(
                 f"{name} was cut short or overwritten while it was read; run again once it is "
                 "complete, or follow it with `urnstream run`"

@@ -15,6 +15,7 @@ from urnstream_connectors.files.streams import (
     Overwritten,
     Stream,
     reading,
+    still_holds,
 )
 from urnstream_connectors.formats.compression import SIGNATURE_BYTES, is_compressed
 
@@ -56,9 +57,8 @@ class Tail(Stream):
         size = min(max(0, status.st_size - offset), streams.BLOCK_BYTES)
         block = os.pread(descriptor, size, offset)
         # Checked after the read, so that a block from other content is never passed on.
-        for known, start in ((self._first, 0), (self._last, offset - len(self._last))):
-            if os.pread(descriptor, len(known), start) != known:
-                raise Overwritten
+        if not still_holds(descriptor, [(0, self._first), (offset - len(self._last), self._last)]):
+            raise Overwritten
         self._first += block[: CHECKED_BYTES - len(self._first)]
         self._last = (self._last + block[-CHECKED_BYTES:])[-CHECKED_BYTES:]
         self.status, self.bytes_read = status, offset + len(block)

@@ -13,7 +13,8 @@ import pyarrow as pa
 from urnstream.base.durable import sync
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.threads import in_parallel
-from urnstream.checkpoints.ownership import claim, kind_of_table, require_replaceable
+from urnstream.checkpoints.kinds import kind_of_table
+from urnstream.checkpoints.ownership import claim, require_replaceable
 from urnstream.contract import Position, Prepared, SinkRequest
 from urnstream_connectors.files.sink_checks import altered, columns_digest, resumable, taken_away
 from urnstream_connectors.files.standard_output import standard_output

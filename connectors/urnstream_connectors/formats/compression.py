@@ -1,13 +1,12 @@
-"""Turns a file object into blocks of plain bytes, and those into UTF-8."""
+"""Turns a file object into blocks of plain bytes."""
 
 import bz2
-import codecs
 import gzip
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from io import BufferedReader
 from typing import IO, Any
@@ -91,24 +90,3 @@ def _read_to_line_end(file: BufferedReader, size: int) -> bytes:
     size += len(file.readline(min(size, _LONG_LINE_BYTES)))
     file.seek(start)
     return file.read(size)
-
-
-def codec_name(encoding: str) -> str:
-    """One spelling for each encoding. The parsers pass over UTF-8's byte-order mark."""
-    return codecs.lookup(encoding).name.removesuffix("-sig")
-
-
-def as_utf8(blocks: Iterable[bytes], encoding: str, *, complete: bool = True) -> Iterator[bytes]:
-    """Bytes that are not text stay invalid, to spoil only their own field.
-
-    Empty blocks are passed on. Input that is not `complete` may end within a character.
-    """
-    if codec_name(encoding) == "utf-8":
-        yield from blocks
-        return
-    decode = codecs.getincrementaldecoder(encoding)("surrogateescape").decode
-    for block in blocks:
-        if (text := decode(block)) or not block:
-            yield text.encode(errors="surrogatepass")
-    if text := decode(b"", complete):
-        yield text.encode(errors="surrogatepass")

@@ -1,61 +1,31 @@
 """Which existing files a command may replace.
 
 It may replace an empty file, or an earlier result of the kind that it writes, unless another state
-committed that result. The content tells the kind. A hidden file beside an output names its state.
+committed that result. A hidden file beside an output names its state.
 """
 
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from enum import StrEnum
 from itertools import islice
 from pathlib import Path
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from urnstream.base.buckets import StoreError
 from urnstream.base.durable import Location, location, replacing
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import ObjectPath, is_object
 from urnstream.checkpoints import format as checkpoint
+from urnstream.checkpoints.kinds import Kind as Kind
+from urnstream.checkpoints.kinds import kind_of_file
 
 SHARED_REJECTS = "urnstream.rejects.jsonl"
 """The default of every run that has neither a state nor an output file."""
 PART = re.compile(r"part-(\d{15})\.parquet")
 """A file of a Parquet output folder, named for its first row."""
 
-_HEAD_BYTES = 4 << 20
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
-_JSON_NAME = re.compile(r'[{,]"((?:[^"\\]|\\.)*)":')
-_ROW_STARTS = re.compile(r'\{"(position|key)":"')
 _DATA = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.|$)", re.IGNORECASE)
-_REPORT = re.compile(
-    r"<!doctype html>\n<html .*\n.*Content-Security-Policy.*\n"
-    r"<title>(How good were the forecasts|Would these (bets|quotes) have paid)\?</title>"
-)
-_FITTED = re.compile(
-    r"# Log loss \S+, against \S+ when flat\.\n([a-z-]+ = .*\n)+prior = .*\n(half-life = .*\n)?"
-)
-
-
-class Kind(StrEnum):
-    FORECASTS = "the forecasts of a replay or a run"
-    PREDICTIONS = "the output of predict"
-    REJECTS = "a file of rejects"
-    REPORT = "a report"
-    FITTED = "a config as fit wrote it"
-    SAVED_STATE = "a saved state"
-
-
-def kind_of_table(names: Sequence[str]) -> str:
-    if {*names} - {"code"} == {"position", "text", "reason"}:
-        return Kind.REJECTS
-    if [*names[:1]] == ["key"] and {"seq", "n", "dispersion"} <= {*names}:
-        return Kind.FORECASTS if "outcome" in names else Kind.PREDICTIONS
-    return f"a table of {', '.join(names)}"
 
 
 def require_replaceable(path: Location, kind: str, state: Location | None = None) -> None:
@@ -65,7 +35,8 @@ def require_replaceable(path: Location, kind: str, state: Location | None = None
     # In a bucket, one name can be both a file and a folder.
     inside = _visible(path) if path.is_dir() else []
     for file in inside if path.is_dir() and not path.is_file() else [path, *inside]:
-        if (file != path and not PART.fullmatch(file.name)) or _kind_of(file) not in (kind, None):
+        stray = file != path and not PART.fullmatch(file.name)
+        if stray or kind_of_file(file) not in (kind, None):
             raise UrnstreamError(
                 f"{file} exists, and is not {kind}, so it is left as it is. "
                 f"Give another name, or move {path} away."
@@ -147,54 +118,6 @@ def _relative(path: Location, start: Location) -> str:
 
 def _visible(folder: Location) -> list[Location]:
     return sorted((path for path in folder.iterdir() if path.name[0] not in "._"), key=str)
-
-
-def _kind_of(file: Location) -> str | None:
-    """None for a file with nothing in it."""
-    if not file.is_file():
-        return "not a file"
-    try:
-        if _magic(file) == b"PAR1":
-            return _kind_of_parquet(file)
-        head = _head(file)
-    except (pa.ArrowException, OSError, checkpoint.DamagedCheckpoint):
-        return "unreadable"
-    if _REPORT.match(head):
-        return Kind.REPORT
-    if _FITTED.fullmatch(head):
-        return Kind.FITTED
-    line, ended, _ = head.partition("\n")
-    # A crash can cut the first row short, and a reject can be longer than the head.
-    if not (ended or line.rstrip().endswith("}")) and (start := _ROW_STARTS.match(line)):
-        return Kind.REJECTS if start[1] == "position" else Kind.FORECASTS
-    names = _JSON_NAME.findall(line) if line.startswith("{") else re.split("[,\t]", line)
-    return kind_of_table(names) if head else None
-
-
-def _kind_of_parquet(file: Location) -> str:
-    with file.open("rb") as raw:
-        schema = pq.read_schema(raw)
-    if b"urnstream.crc32" not in (schema.metadata or {}):
-        return kind_of_table(schema.names)
-    in_use = checkpoint.read_header(file).job or re.match(r"checkpoint-\d{12}\.", file.name)
-    return "a checkpoint" if in_use else Kind.SAVED_STATE
-
-
-def _magic(file: Location) -> bytes:
-    with file.open("rb") as raw:
-        return raw.read(4)
-
-
-def _head(file: Location) -> str:
-    head = bytearray()
-    with file.open("rb") as raw, pa.input_stream(raw, _CODECS.get(_magic(file)[:2])) as stream:
-        try:
-            while len(head) < _HEAD_BYTES and (piece := stream.read(256)):
-                head += piece
-        except OSError:
-            if not head:  # otherwise it is an archive that a crash cut short
-                raise
-    return head.decode(errors="replace")
 
 
 def _owner_file(output: Location) -> Location:
