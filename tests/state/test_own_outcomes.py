@@ -148,11 +148,11 @@ def test_memory_and_checkpoints_level_off_on_endless_new_keys():
 def test_an_expired_market_stays_listed():
     state = DirichletState(markets=MARKETS, expire="1h")
     state.update("vote", "Ann", time=START)
-    for _ in range(40):  # enough to show that the date is right
-        state.update("match", "H", time=START + 7200)
+    for minute in range(120, 240):  # long enough to show that the dates are right
+        state.update("match", "H", time=START + 60 * minute)
     state.sweep()
     assert shares(state.predict("vote"))["Ann"] == 0.4
-    assert state.update("vote", "Bo", time=START + 7200).n == 1
+    assert state.update("vote", "Bo", time=START + 14_400).n == 1
 
 
 def test_rows_of_counts():
