@@ -323,8 +323,9 @@ def _unless_unreadable() -> Iterator[None]:
 
 
 def _landmarks(reader: Reader, records: int) -> list[int]:
-    """Among the first records of a text file. Other files are told apart without them."""
-    if reader.file.format == "parquet" or not repeats_itself(reader.sample):
+    """Among the first records of a long text file. Other files are told apart without them."""
+    long_text = records >= identity.LONG_RECORDS and reader.file.format != "parquet"
+    if not (long_text and repeats_itself(reader.sample)):
         return []
     return landmarks(searched_records(reader.content(reader.file.encoding))[:records])
 
