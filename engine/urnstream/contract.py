@@ -81,8 +81,10 @@ class Batch:
     """Each record's partition, where several are read side by side. Numbers are small, and last."""
     behind: Sequence[int] = ()
     """The partitions that still have unread records after this batch. They hold the watermark."""
-    unterminated: bool = False
-    """The last record ends a file with no line end, so its last value may have been cut short."""
+    unterminated: str = ""
+    """A name for this batch, if it ends a file with no line end, and so may have been cut short."""
+    note: Mapping[str, str] | None = None
+    """What `with_notes` was told of this record when it was unterminated. It has grown since."""
 
 
 class Lag(NamedTuple):
@@ -98,6 +100,8 @@ class Source(Protocol):
     It may also have `acknowledge(position)`, which another thread calls after each commit, and
     `lag()`, which a server's thread calls, and which gives a `Lag` or None without waiting.
     Its `already_counted`, if any, is the number of records that it has passed over as counted.
+    Its `with_notes(position, notes)`, if any, gives the position with the notes on `unterminated`
+    batches, which are by their names. An empty note means that the batch gave no event.
     """
 
     name: str

@@ -16,6 +16,7 @@ from urnstream_connectors.files.bounded import Bounded
 from urnstream_connectors.files.bounded import tally as tally
 from urnstream_connectors.files.fingerprint import records_of, same_file
 from urnstream_connectors.files.follow import Follower
+from urnstream_connectors.files.fragments import with_notes
 from urnstream_connectors.files.identity import place, stamp
 from urnstream_connectors.files.inputs import Input, find_inputs, followed_input
 from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Reader, Start
@@ -52,6 +53,7 @@ def _declared_new(request: SourceRequest) -> set[str]:
 
 class FileSource:
     name = "file"
+    with_notes = staticmethod(with_notes)
 
     def __init__(self, request: SourceRequest) -> None:
         self._downloads, self._workers = Downloads(), Workers()

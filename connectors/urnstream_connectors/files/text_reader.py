@@ -3,7 +3,7 @@
 import codecs
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -23,6 +23,7 @@ from urnstream_connectors.files.fingerprint import (
     last_records,
     rough_records,
 )
+from urnstream_connectors.files.fragments import must_go_back
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.parsing_ahead import ParsingAhead
 from urnstream_connectors.files.pieces import Piece
@@ -82,6 +83,9 @@ class TextReader:
         self._rows = range(0)  # the last batch, within the piece
         self._earlier: Prefix | None = None  # up to the last record before the piece
         self._delivered: Prefix | None = None  # up to the last record given out
+        self._fragment: Entry = {}  # for the entry, while it ends with no line end
+        self._note: Mapping[str, str] | None = None  # on the record that is being read again
+        self._went_back_to: int | None = None
 
     def content(self, encoding: str) -> Blocks:
         file = replace(self.file, encoding=encoding)
@@ -109,6 +113,11 @@ class TextReader:
             self._rewind()
         if entry and entry.get("header") and not self.header:
             self.header = Header(entry["header"][0], entry["header"][1], 0)
+        if entry and must_go_back(entry, self.content(entry["encoding"]), growing=self._growing):
+            self._note, self._went_back_to = entry["note"], entry["fragment"]["records"]
+            entry = entry | entry["fragment"] if self._went_back_to else None
+        elif entry and "fragment" in entry:
+            self._fragment = {n: entry[n] for n in ("records", "fragment", "note") if n in entry}
         if entry and "records" not in entry:
             entry = entry | {"records": self._records_within(entry)}
         if entry and entry["encoding"] != self.file.encoding:
@@ -131,13 +140,19 @@ class TextReader:
             if self._piece is None:
                 return idle(self._columns)
         piece, chunk = self._piece, self._piece.chunk
-        rows = self._rows = range(first, min(first + limit, len(chunk.records)))
-        prefix = self._delivered if first and self._delivered else piece.before
+        note, self._note = self._note, None
+        rows = self._rows = range(first, min(first + (1 if note else limit), len(chunk.records)))
+        previous = self._delivered
+        prefix = previous if first and previous else piece.before
         self._delivered = piece.up_to(rows[-1], prefix)
         size, self._count = self.file.size, self._count + len(rows)
         records = self._with_partitions(chunk.records.slice(first, len(rows)))
         if self._fingerprinted:
             self._ends.add(records)
+        unterminated = self._final and self._delivered.tail[-1:] not in b"\r\n"
+        if unterminated:
+            before = (previous or Prefix()).extent() | {"records": self._count - len(rows)}
+            self._fragment = {"records": self._count, "fragment": before}
         return Batch(
             records=records,
             locate=partial(piece.locate, self.file.name, first),
@@ -145,7 +160,8 @@ class TextReader:
             origin=self.file.name,
             found=lambda: [*chunk.found(), *self._partitions],
             progress=self._stream.bytes_read / size if size else None,
-            unterminated=self._delivered.tail[-1:] not in b"\r\n}",
+            unterminated=self._delivered.extent().get("sha256", "?") if unterminated else "",
+            note=note,
         )
 
     def entry(self, unread: int) -> Entry | None:
@@ -153,7 +169,8 @@ class TextReader:
         if unread and (piece := self._piece):
             kept = self._rows.stop - unread
             prefix = piece.up_to(kept - 1, piece.before) if kept else self._earlier
-        if prefix is None:
+        # Until the fragment has been read again, the earlier entry stands, with its note.
+        if prefix is None or self._count - unread == self._went_back_to:
             return None
         details = {"records": self._count - unread, "encoding": self.file.encoding}
         if self.header and not self.header.end:  # taken from the file before, by a follower
@@ -164,6 +181,8 @@ class TextReader:
         first, last = first_records(prefix.head[self._start :]), last_records(prefix.tail[body:])
         # A live feed would pay for its last values at every record.
         values = self._ends.entry(self._count - unread, with_last=not (unread or self._growing))
+        if self._fragment.get("records") == details["records"]:
+            details |= self._fragment
         return prefix.entry(first, last) | values | details
 
     def close(self) -> None:

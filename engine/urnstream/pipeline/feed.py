@@ -23,6 +23,7 @@ from urnstream.events.decoder import Decoder
 from urnstream.events.fields import Events, Fields, Receiver
 from urnstream.events.times import TimeReader
 from urnstream.pipeline.batch_cache import BatchCache
+from urnstream.pipeline.fragments import Fragments
 from urnstream.pipeline.rejects import NO_REJECTS, explained, rejects_table
 from urnstream.pipeline.settings import Settings, split
 from urnstream.pipeline.shaped_source import ShapedBatch, ShapedSource, shape_of
@@ -80,6 +81,7 @@ class Feed:
         )
         self.source: Source = plugins.factory("source", scheme)(request)
         self.reader = BatchCache(ShapedSource(self.source, shape) if shape else self.source)
+        self.fragments = Fragments(fields, self.source, accept_gaps=settings.accept_gaps)
         self.piped = any(target == "-" or Path(target).is_fifo() for target in settings.inputs)
         self._settings, self._fields = settings, fields
         self._can_look_ahead = reread or not (follow or self.piped)
@@ -103,6 +105,8 @@ class Feed:
         if read is None:
             return None
         batch, problems, events = read
+        if self.fragments.was_counted(batch, problems):
+            return Step(events[:0], NO_REJECTS, self.reader.position(), batch.progress, None)
         rows, shaped = sorted(problems), batch if isinstance(batch, ShapedBatch) else None
         if batch.partitions is not None:
             partitions = np.delete(batch.partitions, rows)
@@ -163,7 +167,8 @@ class Feed:
                 raise UrnstreamError("Stopped while looking for the outcomes. Nothing was counted.")
             batch, _, found = read
             records += len(batch.records)
-            if batch.unterminated and len(batch.records) == 1 and records > _LONG_LOG_RECORDS:
+            long = records + getattr(self.source, "already_counted", 0) > _LONG_LOG_RECORDS
+            if batch.unterminated and len(batch.records) == 1 and long:
                 # The start of a known label is that label, cut short. So the record is set aside.
                 found = {new for new in found if not any(old.startswith(new) for old in labels)}
             labels |= found

@@ -275,5 +275,6 @@ class _Loop:
         self._committer.wait()
         cut = self._writer.submit(partial(self._opened.outputs.prepare, last=last))
         counted = self._summary.accepted > 0
-        self._committer.begin(self._position, cut.result, counted=counted, whole=last)
+        position = self._opened.feed.fragments.noted(self._position)
+        self._committer.begin(position, cut.result, counted=counted, whole=last)
         self._uncommitted = False

@@ -117,6 +117,7 @@ class ShapedSource:
             None if batch.partitions is None else batch.partitions[rows.records],
             batch.behind,
             batch.unterminated,
+            batch.note,
             rows=rows,
         )
 
