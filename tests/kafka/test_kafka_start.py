@@ -96,6 +96,17 @@ def test_a_state_with_other_counts_must_be_told_where_to_start(topic, outcomes):
     assert replay(topic.url, **job).accepted == 0
 
 
+def test_a_topic_and_then_files_that_may_be_its_archive(address):
+    (topic := Topic(address)).send(EVENTS[:30])
+    replay(topic.url, **JOB)
+    for name, first in (("archive.csv", 0), ("later.csv", 30), ("last.csv", 60)):
+        Path(name).write_text(csv_text(EVENTS[first : first + 30]))
+    with pytest.raises(UrnstreamError, match=r"has counted a topic.*file\.new=archive\.csv"):
+        replay("archive.csv", **JOB)
+    assert replay("later.csv", file={"new": "later.csv"}, **JOB).accepted == 30
+    assert replay("last.csv", **JOB).accepted == 30
+
+
 def test_an_empty_topic_cannot_overlap_an_archive(address):
     Path("archive.csv").write_text(csv_text(EVENTS[:30]))
     replay("archive.csv", **JOB)

@@ -1,6 +1,7 @@
 """Opening the state, the source and the sinks at one checkpoint."""
 
 import logging
+import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -133,6 +134,18 @@ def _require_start(settings: Settings, source: Source) -> None:
         )
 
 
+def _require_new_files(settings: Settings, saved: Header) -> None:
+    """For a state that turns from a topic to files, which may be that topic's archive."""
+    # A merged state does not know what it read last.
+    last = {plugins.scheme_of(target) for target in saved.inputs} or saved.sources.keys()
+    if "kafka" in last and "new" not in settings.connectors.get("file", {}):
+        raise UrnstreamError(
+            f"{settings.state} has counted a topic, and {listed(settings.inputs)} may hold the "
+            "same events. Leave out any archive of the topic. If the events are all new, give "
+            f"--set {shlex.quote('file.new=' + ','.join(settings.inputs))}."
+        )
+
+
 def _open(
     settings: Settings,
     follow: bool,
@@ -170,6 +183,8 @@ def _open(
         position = saved.sources.get(feed.source.name) if saved else None
         if saved and saved.keys and not (position or bound):
             _require_start(settings, feed.source)
+        if saved and saved.keys and feed.source.name == "file" and not (feed.piped or bound):
+            _require_new_files(settings, saved)
 
         known = saved.settings["outcomes"] if saved else []
         finds = settings.finds_outcomes() and not (follow or (saved and saved.settings["markets"]))
