@@ -9,6 +9,7 @@ from support import wait_until
 from urnstream import UrnstreamError
 from urnstream.contract import SourceRequest
 from urnstream_connectors.kafka import source, watcher
+from urnstream_connectors.kafka.driver import OutOfRange
 
 
 def batches(topic):
@@ -69,3 +70,18 @@ def test_no_message_of_a_recreated_topic_is_read_before_the_watcher_looks(
             for _ in range(20):
                 read()
     assert found == ["old"]
+
+
+def test_a_cut_that_only_the_clients_positions_report_is_acted_on(address, monkeypatch):
+    """kafka-python tells whichever call comes next, and a slow broker's answer misses each poll."""
+
+    def positions():
+        raise OutOfRange
+
+    request = SourceRequest([Topic(address).url], ["n"], True, options={"client": "kafka-python"})
+    with closing(source.create(request)) as reader:
+        reader.open(None)
+        [topic] = reader._readers
+        monkeypatch.setattr(stuck := topic.consumer, "positions", positions)
+        reader.read(10)
+        assert topic.consumer is not stuck

@@ -109,9 +109,12 @@ class TopicReader:
         self.fetched |= {p: last.offset + 1 for p, last in newest.items()}
         if self.unfetched() or not runs:
             # Transaction markers and aborted messages take offsets, but never arrive.
-            with suppress(OutOfRange):  # so as not to lose these runs; the next poll raises it
+            try:
                 for p, offset in self.consumer.positions().items():
                     self.fetched[p] = max(self.fetched[p], min(offset, self.ends.get(p, offset)))
+            except OutOfRange:
+                if not runs:  # they would be lost, and a later fetch finds the fault again
+                    raise
         return runs
 
     def unfetched(self) -> list[int]:
