@@ -77,9 +77,12 @@ def show_counts(summary: Summary) -> None:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
     show_tallies(summary)
     if strays := summary.state.stray_dates:
+        log.warning("%s dates lay far ahead of their neighbours, and may be wrong.", f"{strays:,}")
+    if left_out := summary.state.left_out_events:
         log.warning(
-            "%s dates lay far ahead of their neighbours. They move no clock for good.",
-            f"{strays:,}",
+            "%s events were left out of the counts as wrongly dated, since their keys carried on "
+            "from far earlier. If the log is only out of order, replay it with --sort.",
+            f"{left_out:,}",
         )
     if summary.state.late_events:
         log.warning(

@@ -23,7 +23,8 @@ from urnstream.pipeline.config import gather
 from urnstream.pipeline.settings import DECLARED, Settings, check_combination, split
 from urnstream.pipeline.shaped_source import shape_of
 from urnstream.pipeline.side_files import read_table
-from urnstream.pipeline.stages import Stages, require_time_order
+from urnstream.pipeline.stages import Stages
+from urnstream.pipeline.time_order import RightDates, require_no_later_events
 from urnstream.state import listings
 from urnstream.state.forecasts import ForecastBatch, Wanted
 from urnstream.state.key_table import KeyTable
@@ -32,6 +33,7 @@ from urnstream.state.rows import RowLayout
 from urnstream.state.stage_states import StageStates
 
 Result = TypeVar("Result")
+_SORT_THEM = "This state has taken them in, so give them sorted to a new one."
 
 
 @dataclass(frozen=True)
@@ -118,9 +120,12 @@ class Job:
     def update_many(self, table: KeyTable, events: Any) -> pa.Table:
         times = self.settings.time_format, self.settings.timezone
         batches, kept = decode_table(events, self.fields, table, *times, self._table_shape)
+        dates = RightDates(table, _SORT_THEM) if table.model.timed else None
         rows, tallies = self.keeping(kept).rows(table, batches)
         table.sweep_if_due()
-        require_time_order(tallies, "These events are counted. Give them sorted to a new state.")
+        require_no_later_events(tallies, _SORT_THEM)
+        if dates:
+            dates.require_none_left_out(sum(map(len, batches)))
         return rows
 
 

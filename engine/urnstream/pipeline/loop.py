@@ -22,13 +22,12 @@ from urnstream.pipeline.commit import Committer
 from urnstream.pipeline.config import gather
 from urnstream.pipeline.destinations import rejects_target
 from urnstream.pipeline.feed import MAX_BATCH_ROWS, Step
-from urnstream.pipeline.file_order import FileOrder
 from urnstream.pipeline.ordering import sorted_steps
 from urnstream.pipeline.recovery import Recovered, recover
 from urnstream.pipeline.requoting import Requoter
 from urnstream.pipeline.settings import Settings
-from urnstream.pipeline.stages import require_time_order
 from urnstream.pipeline.summary import Summary
+from urnstream.pipeline.time_order import RightDates, require_no_later_events
 from urnstream.pipeline.write_queue import WriteQueue
 from urnstream.state.forecasts import ForecastBatch
 
@@ -38,6 +37,7 @@ _CELLS_PER_BATCH = 2_000_000
 _ROWS_WITH_OWN_OUTCOMES = 20_000
 _ROWS_WORTH_A_THREAD = 5000
 _SECONDS_TO_SEE_KEYS = 5  # in a live run, before the inventory is checked against them
+_SORT_IT = "Give --sort. With a --state, start a new state and output."
 
 log = logging.getLogger("urnstream")
 
@@ -137,7 +137,7 @@ class _Loop:
         if sort := self._opened.job.settings.sort:
             read = partial(next, sorted_steps(read, state, limit), None)
         began, ahead, failure = time.monotonic(), None, None
-        order = None if sort or self._follow or self._take else FileOrder(state)
+        dates = None if sort or self._follow or self._take else RightDates(state, _SORT_IT)
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
         while not failure and (ahead or not stop.is_set()):
             step = ahead.result() if ahead else read()
@@ -152,8 +152,8 @@ class _Loop:
                 if busy and not (own or failure or stop.is_set())
                 else None
             )
-            if order:
-                order.see(step)
+            if dates:
+                dates.see(step.events.times, len(step.position))
             self._process(step, busy)
             if self._requoter and (requotes := self._requoter.due()):
                 self._watch(summary)  # before the batch's rows give way to these
@@ -173,8 +173,8 @@ class _Loop:
             return summary  # no position in the input stands for part of the sorted events
         if summary.finished:
             require_fit(state.stages)
-            if order:
-                order.require_none_left_out()
+            if dates:
+                dates.require_none_left_out(summary.accepted)
         if self._check_inventory_at < math.inf:
             self._opened.job.stages.report_unmatched(state)
         if (
@@ -253,7 +253,7 @@ class _Loop:
         if self._take is None:
             pieces = job.count(table, [events], lambda piece: piece, job.layout.wanted, tallies)
             if not self._follow:
-                require_time_order(tallies, "Give --sort, and a new --state if there is one.")
+                require_no_later_events(tallies, _SORT_IT)
             return pieces
         for piece in job.forecasts(table, [events], tallies):
             self._take(table.model, piece)

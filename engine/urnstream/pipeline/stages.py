@@ -1,7 +1,6 @@
 """The stages that the settings call for."""
 
 import logging
-from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -122,15 +121,6 @@ class Stages:
         read = partial(_read_inventory, stage, settings.encoding or "utf-8", self._model)
         self.files.append(WatchedFile(settings.inventory_file, read))
         return stage
-
-
-def require_time_order(tallies: Counter[str], remedy: str) -> None:
-    """For input that can be sorted. A live feed goes on, since its later events have come."""
-    if tallies["went_back"]:
-        raise UrnstreamError(
-            "The times go back and carry on from there, so forecasts would use later events. "
-            f"The input is out of order, or has several wrong dates. {remedy}"
-        )
 
 
 def _read_inventory(stage: QuoteStage, encoding: str, model: Model, path: str) -> None:

@@ -100,6 +100,11 @@ class DirichletState:
         return self.table.late_events
 
     @property
+    def left_out_events(self) -> int:
+        """How many events are out of the counts, since their keys took their dates for wrong."""
+        return self.table.left_out_events
+
+    @property
     def stray_dates(self) -> int:
         """How many events were dated far ahead of their neighbours in the stream."""
         return self.table.stray_dates

@@ -16,7 +16,7 @@ from urnstream.events.checks import check_time
 from urnstream.events.fields import Events
 from urnstream.events.outcomes import Outcomes
 from urnstream.kernels.counting import watermark
-from urnstream.kernels.counting.layout import LATE, LEAP_NANOSECONDS, SEQ, SIZE
+from urnstream.kernels.counting.layout import FAR_LATE, LATE, LEAP_NANOSECONDS, LEFT_OUT, SEQ, SIZE
 from urnstream.kernels.distributions.intervals import interval_plan
 from urnstream.model.settings import Model, check_horizon, check_level
 from urnstream.state import counter, listings, merging, record_rows
@@ -27,6 +27,7 @@ from urnstream.state.snapshot import Snapshot
 from urnstream.state.stage_states import PINNED, StageStates
 
 _FIRST_SWEEP_NUMBERS = 1 << 16
+_OF_EVENTS = [LATE, FAR_LATE, LEFT_OUT]
 
 
 class Shared(NamedTuple):
@@ -70,6 +71,23 @@ class KeyTable:
     @property
     def late_events(self) -> int:
         return int(self.records.counters[LATE])
+
+    def disorder(self) -> Int64s:
+        """How often the stream went far back, and how many events were far late, or left out."""
+        counters, stream = self.records.counters, self.records.stream
+        return np.array([stream[watermark.RETURNS], counters[FAR_LATE], counters[LEFT_OUT]])
+
+    @property
+    def leap_nanoseconds(self) -> float:
+        """How far ahead a key's event must be to be doubted, or 0 if none is."""
+        return float(self.records.parameters[LEAP_NANOSECONDS])
+
+    def leap_times(self, *, overruled: bool) -> Int64s:
+        return self.records.leap_times(overruled=overruled)
+
+    @property
+    def left_out_events(self) -> int:
+        return int(self.records.counters[LEFT_OUT])
 
     @property
     def stray_dates(self) -> int:
@@ -179,8 +197,7 @@ class KeyTable:
 
     def doubt_leaps_over(self, seconds: float) -> None:
         """Keep the watermark from following a lone event this far, for a stage that reads it."""
-        own = self.records.parameters[LEAP_NANOSECONDS]
-        self.records.doubt_leaps_over(min(own or np.inf, 1e9 * seconds))
+        self.records.doubt_leaps_over(min(self.leap_nanoseconds or np.inf, 1e9 * seconds))
 
     def drop_by(self, time: int) -> None:
         """Drop the keys that are idle at this time, and no others however many keys come."""
@@ -215,7 +232,8 @@ class KeyTable:
         fresh.restore_shared(self.shared(), self.model)
         for block in record_rows.blocks(old, np.flatnonzero(wanted)):
             fresh.restore(block, self.model)
-        fresh.records.counters[LATE], fresh.records.stream[:] = self.late_events, old.stream
+        fresh.records.counters[_OF_EVENTS] = old.counters[_OF_EVENTS]
+        fresh.records.stream[:] = old.stream
         self.records, self.cache = fresh.records, fresh.cache
         self._next_sweep = max(_FIRST_SWEEP_NUMBERS, 2 * self.records.used())
 
@@ -226,7 +244,7 @@ class KeyTable:
 
     def shared(self) -> Shared:
         records, clocks = self.records, self.records.stream.copy()
-        clocks[watermark.STRAYS] = 0  # counted for each run, as late events are
+        clocks[[watermark.STRAYS, watermark.RETURNS]] = 0  # counted for each run, like late events
         return Shared(
             int(clocks[watermark.WATERMARK]),
             clocks.tolist(),

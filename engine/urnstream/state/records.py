@@ -230,11 +230,6 @@ class Records:
         starts = self._starts(self.layout.evidence, slots)
         return np.asarray(self.data[starts + dispersion.ODDS] >= dispersion.THRESHOLD)
 
-    @property
-    def leap_nanoseconds(self) -> float:
-        """The longest step in a key's time that is not doubted, or 0 if none is."""
-        return float(self.parameters[layout.LEAP_NANOSECONDS])
-
     def leap_times(self, *, overruled: bool) -> Int64s:
         """The dates that keys have in doubt, or else those that they have left out as wrong."""
         starts = self._starts(self.layout.leap, np.arange(len(self)))

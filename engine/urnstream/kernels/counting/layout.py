@@ -17,7 +17,8 @@ KEY_WIDTH, OUTCOME_WIDTH, PRIOR = range(8, 11)
 
 # A state's counters, which those of `watermark.py` follow. Kernels cannot allocate, so one that
 # runs out of an arena sets that arena's WANTED, and returns for the caller to grow it.
-LATE, DATA_TOP, DATA_WANTED, QUEUE_TOP, QUEUE_WANTED, COUNTERS = range(6)
+# FAR_LATE events are over a span behind their key, though no wrong date explains it.
+LATE, FAR_LATE, LEFT_OUT, DATA_TOP, DATA_WANTED, QUEUE_TOP, QUEUE_WANTED, COUNTERS = range(8)
 
 # A key with outcomes of its own has a location: where its record starts, how many outcomes it
 # has room for, how many it has, and its status.

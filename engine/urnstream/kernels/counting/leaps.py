@@ -5,7 +5,8 @@ is believed at once, since most leaps are pauses, but the record from before it 
 fallback. Wrong dates come in pairs too, so a second event near the leap only joins it, and a third
 confirms it. So does another leap, if nothing has spoken against the first. An event that is far
 behind goes into the fallback too, and votes: against the leap if it carries on where the key had
-been, and for it if it is out of order there as well, as in a reversed or shuffled log.
+been, and for it if it is out of order there as well, as in a reversed or shuffled log. Such an
+event is rare in an ordered log, so its vote weighs more.
 
 At OVERRULED votes the fallback becomes the record. The leap's events are then parked, to be counted
 if the key's time does reach them before the next leap.
@@ -18,9 +19,11 @@ from urnstream.base.arrays import NO_TIME, Floats, Int64s
 from urnstream.kernels.counting import counts, window
 from urnstream.kernels.counting.event import Event
 from urnstream.kernels.counting.layout import (
+    FAR_LATE,
     HALVINGS_PER_NANOSECOND,
     IDLE_NANOSECONDS,
     LEAP_NANOSECONDS,
+    LEFT_OUT,
     SEQ,
     clear,
     clock_of,
@@ -34,10 +37,11 @@ from urnstream.kernels.counting.layout import (
 from urnstream.kernels.runtime.jit import inlined
 from urnstream.kernels.runtime.views import part
 
-# VOTES is 0 with no leap in doubt, and starts at 1. An outcome's field is its draws in the event.
+# VOTES is positive while a leap is in doubt. An outcome's field is its draws in the event.
 VOTES, TIME, WEIGHT, WAS_FIRST, JOINED, KEY_FIELDS = range(6)
 OUTCOME_FIELDS = 1
-PARKED, OVERRULED = -1, 9
+PARKED, _UNOPPOSED, OVERRULED = -1, 33, 41
+_FOR, _AGAINST = -8, 1
 
 # What `settle` did to the record.
 WENT_ON, STARTED_AFRESH, WENT_BACK = range(3)
@@ -56,7 +60,8 @@ def is_confirmed(record: Floats, layout: Any, k: int, parameters: Floats, time: 
     if not in_doubt(record, layout, k) or exceeds(time, clock, tolerance):
         return False
     leap = part(record, *extent(layout.leap, k))
-    return bool(leap[JOINED] or (leap[VOTES] == 1 and exceeds(clock, time, tolerance)))
+    unopposed = leap[VOTES] <= _UNOPPOSED
+    return bool(leap[JOINED] or (unopposed and exceeds(clock, time, tolerance)))
 
 
 @inlined
@@ -78,12 +83,12 @@ def _draws(event: Any, outcome: int) -> float:
 
 @inlined
 def _vote(leap: Floats, clock: int, time: int, tolerance: float) -> int:
-    """1 against the leap and −1 for it, from an event far behind it. `clock` is the fallback's."""
+    """That of an event far behind the leap. `clock` is the fallback's."""
     if time > clock:
-        return 1
+        return _AGAINST
     if leap[WAS_FIRST]:  # with nothing before the leap, only rising times speak against it
-        return -1 if time < clock else 0
-    return -1 if exceeds(time, clock, tolerance) else 1
+        return _FOR if time < clock else 0
+    return _FOR if exceeds(time, clock, tolerance) else _AGAINST
 
 
 @inlined
@@ -122,7 +127,9 @@ def settle(
         counts.wipe(record, layout, k, queues)
         return STARTED_AFRESH
     elif leap[VOTES] > 0:
-        leap[VOTES] = max(leap[VOTES] + _vote(leap, clock_of(fallback), time, tolerance), 1)
+        vote = _vote(leap, clock_of(fallback), time, tolerance)
+        leap[VOTES] = max(leap[VOTES] + vote, 1)
+        counters[FAR_LATE] += vote == _FOR
         if leap[VOTES] < OVERRULED:
             if exceeds(clock_of(fallback), time, parameters[IDLE_NANOSECONDS]):
                 counts.wipe(fallback, layout, k, queues)
@@ -132,8 +139,10 @@ def settle(
         _hand_over(fallback, record, layout, k, queues)
         counts.wipe(fallback, layout, k, queues)
         record[SEQ] += 1 + leap[JOINED]  # for the parked events
+        counters[LEFT_OUT] += 1 + int(leap[JOINED])
         leap[VOTES], done = PARKED, WENT_BACK
 
+    counters[FAR_LATE] += exceeds(time, clock_of(record), tolerance)
     leaps = record[SEQ] == 0 or exceeds(clock_of(record), time, tolerance)
     if leaps:
         _hand_over(record, fallback, layout, k, queues)
@@ -145,10 +154,11 @@ def settle(
         parked = Event(-1, leap[WEIGHT], draws, time_at(leap, TIME), 0, True)
         share = counts.age(record, layout, k, parameters, queues, parked.time, False)
         counts.deposit(record, layout, k, parameters, queues, counters, parked, share)
+        counters[LEFT_OUT] = max(counters[LEFT_OUT] - 1 - int(leap[JOINED]), 0)
         leap[VOTES] = 0
     if leaps:
-        leap[VOTES], leap[WEIGHT], leap[WAS_FIRST] = 1, event.weight, clock_of(fallback) == NO_TIME
-        leap[JOINED] = 0
+        leap[VOTES], leap[WEIGHT], leap[JOINED] = _UNOPPOSED, event.weight, 0
+        leap[WAS_FIRST] = clock_of(fallback) == NO_TIME
         set_time(leap, TIME, time)
         for i in range(len(event.counts)):
             leap[KEY_FIELDS + i] = _draws(event, i)

@@ -25,10 +25,12 @@ from urnstream.kernels.runtime.jit import inlined
 
 WATERMARK, DROP_LINE, LOWEST, NEW_KEYS, STRAYS, TOLERANCE, PARTITIONED = range(7)
 # LEAPT_TO is where a leap in doubt ended. LEAPERS counts the events that bear out the next leap.
-CONFIRMED, LEAPERS, LEAPT_TO, FIELDS = range(7, 11)
+# RETURNS counts the times that a clock went far back from times that were real.
+CONFIRMED, LEAPERS, LEAPT_TO, RETURNS, FIELDS = range(7, 12)
 # Then, for each partition: its clock, its last two times, how many events in a row were behind
-# the clock, how many have been near it since it last leapt, and whether it holds the watermark.
-NOW, LAST, SECOND_LAST, BEHIND, NEAR, HOLDS, PARTITION_FIELDS = range(7)
+# the clock, where it last leapt to, how many events have been near it since, and whether it holds
+# the watermark.
+NOW, LAST, SECOND_LAST, BEHIND, LANDED, NEAR, HOLDS, PARTITION_FIELDS = range(8)
 
 KEYS_BEFORE_DROPPING = 4096
 _KEYS_PER_STRETCH = 32
@@ -40,7 +42,7 @@ def fresh(time: int = NO_TIME) -> Int64s:
     stream = np.zeros(FIELDS + PARTITION_FIELDS, np.int64)
     stream[[DROP_LINE, LOWEST, LEAPT_TO]] = NO_TIME
     stream[CONFIRMED] = np.iinfo(np.int64).max  # so that it holds nothing back
-    stream[[WATERMARK, FIELDS + NOW, FIELDS + LAST, FIELDS + SECOND_LAST]] = time
+    stream[[WATERMARK, *(FIELDS + field for field in (NOW, LAST, SECOND_LAST, LANDED))]] = time
     return stream
 
 
@@ -84,15 +86,21 @@ def advance(stream: Int64s, partition: int, time: int) -> None:
         now = max(now, time)
     if exceeds(max(now, time), last, tolerance):
         stream[STRAYS] += 1 + exceeds(max(now, time), second_last, tolerance)
+    if was == NO_TIME:
+        stream[at + LANDED] = now
     if exceeds(was, now, tolerance):
-        stream[at + NEAR] = _LEAPERS
+        stream[at + LANDED], stream[at + NEAR] = now, _LEAPERS
     elif not (exceeds(time, now, tolerance) or exceeds(now, time, tolerance)):
         stream[at + NEAR] += 1
     stream[at + BEHIND] = stream[at + BEHIND] + 1 if time < now else 0
     if stream[at + BEHIND] == PATIENCE:
         if exceeds(time, now, tolerance):
-            stream[STRAYS] += stream[at + NEAR]
-            stream[at + NEAR] = PATIENCE
+            # Times that ran on for a span were real, as in a log that is sorted by key.
+            landed = stream[at + LANDED]
+            ran_on = exceeds(min(landed, now), max(landed, now), tolerance)
+            stream[STRAYS] += 0 if ran_on else stream[at + NEAR]
+            stream[RETURNS] += ran_on
+            stream[at + LANDED], stream[at + NEAR] = time, PATIENCE
         now, stream[at + BEHIND] = max(time, last, second_last), 0
     stream[at + NOW], stream[at + LAST], stream[at + SECOND_LAST] = now, time, last
     if not stream[PARTITIONED]:

@@ -1,11 +1,12 @@
-"""Files that are given newest first lose no event in silence."""
+"""Logs that are out of order lose no event in silence."""
 
 from pathlib import Path
 
 import pytest
+from pyarrow import csv
 
-from support import START
-from urnstream import UrnstreamError, replay
+from support import START, cli
+from urnstream import DirichletState, UrnstreamError, replay
 
 DAY = 86_400
 JOB = {"key": "key", "outcome": "outcome", "time": "time", "half_life": "7d", "output": "out.csv"}
@@ -49,3 +50,30 @@ def test_files_that_cover_the_same_days_are_no_mistake(first):
     second = saved("second.csv", *daily("b", 20), ("b", 80), *daily("b", 21, 60))
     summary = replay([saved("first.csv", *first), second], **JOB)
     assert summary.accepted == len(first) + 60
+
+
+def test_a_key_that_has_been_far_out_of_order_keeps_its_latest_events():
+    """Two sparse logs of the same years. The second carries on from before the first one's end."""
+    first, second = [*range(0, 1000, 50), 2000, 2001], [*range(10, 2000, 50)]
+    files = [saved(f"{len(days)}.csv", *(("k", day) for day in days)) for days in (first, second)]
+    expected = sum(2 ** ((day - 2001) / 7) for day in first + second)
+    assert replay(files, **JOB).state.predict("k").n == pytest.approx(expected)
+
+
+def test_a_log_far_out_of_order_that_would_lose_an_event_stops():
+    events = [("rare", 90), *daily("rare", 20), *daily("busy", 50, 100), *daily("busy", 50)]
+    with pytest.raises(UrnstreamError, match=r"1 of them look like wrong dates.* --sort"):
+        replay(saved("log.csv", *events), **JOB)
+    with pytest.raises(UrnstreamError, match=r"1 of them look like wrong dates.* sorted"):
+        DirichletState([*"HD"], half_life="7d").update_many(csv.read_csv("log.csv"), time="time")
+
+
+def test_a_wrong_date_in_an_ordered_log_is_reported_as_left_out():
+    saved("log.csv", *daily("k", 50), ("k", 900), *daily("k", 50, 100))
+    options = (f"--{name.replace('_', '-')}={value}" for name, value in JOB.items())
+    assert "1 events were left out of the counts" in cli("replay", "log.csv", *options).stderr
+
+
+def test_a_log_that_is_sorted_by_key_has_no_stray_dates():
+    state = replay(saved("log.csv", *daily("a", 100), *daily("b", 100)), **JOB).state
+    assert (state.stray_dates, state.left_out_events) == (0, 0)
