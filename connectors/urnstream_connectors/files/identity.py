@@ -18,7 +18,7 @@ from operator import ne
 from urnstream_connectors.files.fingerprint import SAMPLE_RECORDS, Entry, records_of
 from urnstream_connectors.files.inputs import Input
 from urnstream_connectors.files.rotation import is_rotated, plain_name
-from urnstream_connectors.files.surprise import bits_of_order, has_fixed_order, repeats_itself
+from urnstream_connectors.files.surprise import bits_of_order, has_fixed_order, is_heartbeat
 from urnstream_connectors.formats.partitions import partitions_of
 
 LONG_RECORDS = 200
@@ -125,7 +125,7 @@ def beyond_chance(entry: Entry, sample: Sequence[bytes]) -> bool:
     shared = sample[: records_of(entry) + 1]
     if records_of(entry) >= SAMPLE_RECORDS and mostly(TIMED, shared):
         return True
-    predictable = repeats_itself(shared) and has_fixed_order(shared) and not mostly(DATED, shared)
+    predictable = is_heartbeat(shared) and not mostly(DATED, shared)
     return _is_long(entry, shared) and (not predictable or _varies_later(entry))
 
 

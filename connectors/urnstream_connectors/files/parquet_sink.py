@@ -18,6 +18,7 @@ from urnstream_connectors.files.sink_checks import altered, columns_digest, resu
 from urnstream_connectors.files.standard_output import standard_output
 
 _ROW_GROUP_BYTES = 16 << 20
+_MOST_TABLES = 256
 _REWRITTEN_BYTES_PER_PART = 256 << 20
 
 
@@ -43,14 +44,23 @@ class Part(ABC):
 
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
-        self.waiting = pa.Table.from_batches([], schema)
+        self._tables: list[pa.Table] = []
+        self._bytes = 0  # kept up, since Arrow walks every chunk to measure a table
         self.writer: pq.ParquetWriter | None = None
 
+    @property
+    def waiting(self) -> pa.Table:
+        return pa.concat_tables(self._tables or [pa.Table.from_batches([], self._schema)])
+
+    def hold(self, rows: pa.Table) -> None:
+        self._tables.append(rows)
+        self._bytes += rows.nbytes
+        if len(self._tables) > _MOST_TABLES:
+            self._tables = [self.waiting.combine_chunks()]
+
     def add(self, rows: pa.Table) -> None:
-        self.waiting = pa.concat_tables([self.waiting, rows])
-        if self.waiting.column(0).num_chunks > 256:
-            self.waiting = self.waiting.combine_chunks()
-        if self.waiting.nbytes >= _ROW_GROUP_BYTES:
+        self.hold(rows)
+        if self._bytes >= _ROW_GROUP_BYTES:
             self._flush()
 
     @abstractmethod
@@ -66,7 +76,7 @@ class Part(ABC):
     def _flush(self) -> pq.ParquetWriter:
         self.writer = self.writer or self._begin()
         self.writer.write_table(self.waiting)
-        self.waiting = pa.Table.from_batches([], self._schema)
+        self._tables, self._bytes = [], 0
         return self.writer
 
 
@@ -252,7 +262,7 @@ class ParquetFolder:
         self._drop_surplus(self._first_row, head)
         self._rows, self._ready, self._last_committed = rows, True, first
         if self._part and head is not None:
-            self._part.waiting = head
+            self._part.hold(head)
 
     def _path_of(self, first_row: int) -> Location:
         return location(self._request.target) / _part_name(first_row)

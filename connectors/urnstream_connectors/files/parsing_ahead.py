@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import partial
+from functools import cache, partial
 
 from urnstream.base.threads import in_parallel, thread_count
 from urnstream_connectors.files.streams import Blocks
@@ -27,9 +27,7 @@ class ParsingAhead:
         return chunk if chunk and data is block and not final else self._parser.parse(data, final)
 
     def blocks(self, source: Blocks) -> Blocks:
-        # glibc keeps freed memory only up to twice the largest piece so far, and would map each
-        # block afresh. This piece is never touched, so it costs nothing.
-        bytes(_LARGEST_HEAP_PIECE_BYTES)
+        _keep_freed_blocks()
         jobs = (partial(self._tried, block) for block in _whole_lines(source))
         with (
             closing(source),
@@ -42,6 +40,15 @@ class ParsingAhead:
         with suppress(Malformed):
             return block, self._parser.parse(block, False)
         return block, None
+
+
+@cache
+def _keep_freed_blocks() -> None:
+    """glibc keeps freed memory only up to twice the largest piece so far, so show it a large one.
+
+    Otherwise it gives each block back to the system, and maps the next afresh.
+    """
+    bytes(_LARGEST_HEAP_PIECE_BYTES)
 
 
 def _whole_lines(blocks: Blocks) -> Iterator[bytes]:

@@ -66,6 +66,14 @@ def has_fixed_order(records: Sequence[bytes]) -> bool:
     return bits_of_order(records) < _FEW_BITS
 
 
+def is_heartbeat(records: Sequence[bytes]) -> bool:
+    """Whether the same records come round in order, and one of their fields hardly varies."""
+    if not (repeats_itself(records) and has_fixed_order(records)):
+        return False
+    columns = zip_longest(*fields_of(records), fillvalue="")
+    return any(_share(column, 1) >= _MOST for column in columns)
+
+
 def _share(column: Sequence[str], values: int) -> float:
     """How much of it its commonest values fill."""
     return sum(count for _, count in Counter(column).most_common(values)) / len(column)

@@ -16,7 +16,7 @@ def text_format(head: bytes, final: bool, named: str | None) -> str | None:
     >>> [text_format(head, False, None) for head in (b' {"k"', b"k,o", b" [")]
     ['jsonl', 'csv', None]
     """
-    first, second = _FIRST_TWO.findall(head[:_WITHIN_BYTES].removeprefix(BOM))[0]
+    first, second = next(_FIRST_TWO.finditer(head[:_WITHIN_BYTES].removeprefix(BOM))).groups()
     if not (second or (first and final) or len(head) > _WITHIN_BYTES) or head == BOM[:2]:
         return None
     return named or ("jsonl" if first in (b"{", b"[") else "csv")
