@@ -11,7 +11,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from support import COMMAND, LABELS, assert_same_state, cli, command, csv_text, json_lines, stream
+from support import (
+    COMMAND,
+    LABELS,
+    START,
+    assert_same_state,
+    cli,
+    command,
+    csv_text,
+    json_lines,
+    stream,
+)
 from urnstream import DirichletState
 
 JOB = ["--key", "key", "--outcome", "outcome"]
@@ -191,3 +201,24 @@ def test_the_summary_of_a_default_run_says_when_keys_drift(drifts):
     Path("log.csv").write_text(csv_text(events))
     summary = cli("replay", "log.csv", *JOB).stderr
     assert ("--adaptive" in summary) == drifts
+
+
+def timed_log(name, days):
+    lines = (f"k{day % 3},{'HD'[day * day % 7 % 2]},{START + 86_400 * day},{day}\n" for day in days)
+    Path(name).write_text("key,outcome,time,day\n" + "".join(lines))
+    return name, "--key", "key", "--outcome", "outcome", "--time", "time"
+
+
+def test_merge_refuses_a_state_of_the_end_of_another_ones_log():
+    for name, days in (("all", range(300)), ("end", range(200, 300)), ("next", range(300, 400))):
+        cli("replay", *timed_log(f"{name}.csv", days), "--state", name)
+    assert "counted twice" in cli("merge", "all", "end", "-o", "both", ok=False).stderr
+    assert "different" not in cli("merge", "all", "next", "-o", "both").stderr
+
+
+def test_other_columns_in_a_merge_or_a_restart_are_pointed_out():
+    cli("replay", *timed_log("a.csv", range(9)), "--state", "a")
+    cli("replay", *timed_log("b.csv", range(9, 20)), "--key", "day", "--state", "b")
+    assert "different --key: day and key" in cli("merge", "a", "b", "-o", "both").stderr
+    restart = cli("replay", "b.csv", "--time", "day", "--state", "a")
+    assert "read with --time time. New events go on from them with day" in restart.stderr

@@ -122,7 +122,10 @@ def last_records(tail: bytes) -> list[bytes]:
 
 
 def same_file(a: Entry, b: Entry) -> bool:
-    """Whether two entries seem to have read one file, perhaps to different lengths."""
+    """Whether two entries seem to have read one log, perhaps from or to different places."""
+    end = a.get("last_values")
+    if end and end["time"] is not None and (end, a["last"]) == (b.get("last_values"), b["last"]):
+        return True
     if a["bytes"] == b["bytes"]:
         return bool(a["sha256"] == b["sha256"])
     short, long = sorted((a, b), key=lambda entry: entry["bytes"])

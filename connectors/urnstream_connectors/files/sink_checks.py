@@ -50,7 +50,7 @@ def resumable(
     if position["columns"] != columns:
         raise UrnstreamError(
             f"{path} has other columns than this run writes: the outcomes, the format, or an "
-            "option such as --emit, --layout, --keep or --quotes has changed. "
+            "option such as --time, --emit, --layout, --keep or --quotes has changed. "
             "Give a new output, and the state will carry on into it."
         )
     if request.state:
@@ -88,5 +88,7 @@ def _keep_aside(path: Path) -> None:
         else:
             shutil.copyfile(path, kept)
         logging.getLogger("urnstream").warning(
-            "The state that wrote %s is gone, so it starts again. A copy is in %s.", path, kept
+            "The state that wrote %s is gone or never committed, so it starts again. "
+            "A copy is in %s.",
+            *(path, kept),
         )

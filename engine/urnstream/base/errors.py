@@ -37,6 +37,18 @@ def quoted(value: object, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def as_typed(setting: object) -> str:
+    """A setting's value as a command line would give it.
+
+    >>> [*map(as_typed, (None, True, 7, ["home", "away"]))]
+    ['none', 'on', '7', 'home,away']
+    """
+    if not setting or setting is True:
+        return "on" if setting else "none"
+    parts = setting if isinstance(setting, list | tuple) else [setting]
+    return printable(",".join(map(str, parts)))
+
+
 def listed(values: Iterable[object], limit: int = 12) -> str:
     items = list(values)
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""

@@ -1,5 +1,6 @@
 """Merging saved states, with the positions that they have read to."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -7,13 +8,15 @@ from msgspec.structs import replace
 
 from urnstream import plugins
 from urnstream.base.durable import Location
-from urnstream.base.errors import UrnstreamError
+from urnstream.base.errors import UrnstreamError, as_typed
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.ownership import Kind, require_replaceable, require_state_folder
 from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
 from urnstream.contract import Position
 from urnstream.state.dirichlet import DirichletState
+
+log = logging.getLogger("urnstream")
 
 
 def merge_saved(paths: Sequence[Location], target: Location) -> DirichletState:
@@ -37,6 +40,14 @@ def merge_saved(paths: Sequence[Location], target: Location) -> DirichletState:
                     "would be counted twice. Merge states that were built from different input."
                 )
             sources[name] |= position
+
+    for name in ("key", "outcome", "weight", "where"):
+        # Columns may only have been named otherwise, so this is no reason to refuse.
+        if len(given := {as_typed(header.job.get(name)) for header in headers if header.job}) > 1:
+            log.warning(
+                "The states were counted with different --%s: %s. Check that they mean the same.",
+                *(name, " and ".join(sorted(given))),
+            )
 
     outcomes = dict.fromkeys(label for header in headers for label in header.settings["outcomes"])
     state = DirichletState.load(files[0], outcomes=list(outcomes))

@@ -130,6 +130,8 @@ def _drive(
         display.show_counts(summary)
     if not (follow or summary.finished):
         log.warning("Stopped before the end of the input.")
+        if settings.state and summary.job.get("sort"):
+            log.warning("--sort commits only at the end, so none of these events is in the state.")
         raise typer.Exit(128 + stop.number)
 
 

@@ -125,7 +125,15 @@ def columns_of(source: Any, names: list[str]) -> pa.Table:
                 return field_of(values, parent, path)
         raise UrnstreamError(f"There is no column {name!r}. The columns are {listed(found, 50)}.")
 
-    columns = {name: column(name) for name in names}
+    columns = {}
+    for name in names:
+        try:
+            columns[name] = column(name)
+        except (pa.ArrowException, UnicodeError) as error:
+            raise UrnstreamError(
+                f"The column {name!r} cannot be read: {quoted(str(error), 200)}. "
+                "Give valid text, or ordinary numbers."
+            ) from None
     if len({len(values) for values in columns.values()}) > 1:
         raise UrnstreamError(f"The columns {listed(names)} differ in length. Give whole rows.")
     return pa.table(columns)

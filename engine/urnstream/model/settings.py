@@ -10,7 +10,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
-from urnstream.base.errors import UrnstreamError, listed, quoted
+from urnstream.base.errors import UrnstreamError, as_typed, listed, quoted
 from urnstream.base.labels import as_label
 from urnstream.kernels.counting.context import MAX_COLUMNS, MAX_PREVIOUS
 from urnstream.kernels.counting.own_outcomes import MAX_OUTCOMES
@@ -181,7 +181,7 @@ class Model:
             names.append("markets")
         for name in names:
             if getattr(other, name) != getattr(self, name):
-                theirs, ours = (model.settings()[name] or "none" for model in (other, self))
+                theirs, ours = (as_typed(model.settings()[name]) for model in (other, self))
                 raise UrnstreamError(
                     f"The counts were kept with {name} {theirs}, not {ours}. "
                     f"Use the same {name}, or replay the events into a new state."

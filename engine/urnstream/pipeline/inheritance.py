@@ -1,16 +1,21 @@
 """What a restart takes from its checkpoint, and what it may not change."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from urnstream.base.errors import UrnstreamError, quoted
+from urnstream.base.errors import UrnstreamError, as_typed, quoted
 from urnstream.checkpoints.format import Header
 from urnstream.model.settings import Model
 from urnstream.pipeline.settings import DECLARED, Settings, split, unmet_need
 from urnstream.pipeline.shaped_source import require_same_shape
+
+_CLOCK_SETTINGS = ("time", "timezone")  # a new log may well need others, so they may change
+
+log = logging.getLogger("urnstream")
 
 
 def inheritable(settings: Settings) -> dict[str, Any]:
@@ -49,9 +54,14 @@ def inherit(settings: Settings, saved: Header | None, follow: bool) -> Settings:
         same = str(given[name] or None).casefold() == str(job.get(name) or None).casefold()
         if DECLARED[name]["restart"] == "fixed" and not same:
             raise UrnstreamError(
-                f"The state was counted with --{name} {quoted(job.get(name))}, not "
-                f"{quoted(given[name])}. Use another --state. If the column has only been renamed, "
-                f"`urnstream merge {settings.state} -o DIR` makes a copy that takes any."
+                f"The state was counted with --{name} {as_typed(job.get(name))}, not "
+                f"{as_typed(given[name])}. Use another --state. If the column has only been "
+                f"renamed, `urnstream merge {settings.state} -o DIR` makes a copy that takes any."
+            )
+        if name in _CLOCK_SETTINGS and job.get("time") and not same:
+            log.warning(
+                "The state's times were read with --%s %s. New events go on from them with %s.",
+                *(name.replace("_", "-"), as_typed(job.get(name)), as_typed(given[name])),
             )
     if saved and job:
         require_same_shape(job | {"context": saved.settings.get("context")}, job | given)

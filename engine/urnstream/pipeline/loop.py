@@ -136,7 +136,7 @@ class _Loop:
         read = partial(feed.read, limit, state, self._refresh_files)
         if sort := self._opened.job.settings.sort:
             read = partial(next, sorted_steps(read, state, limit), None)
-        began, ahead, failure = time.monotonic(), None, None
+        began, ahead, failure = self._opened.began, None, None
         dates = None if sort or self._follow or self._take else RightDates(state, _SORT_IT)
         # A batch that was read ahead is finished even after a stop: a pipe cannot give it again.
         while not failure and (ahead or not stop.is_set()):

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -55,6 +56,8 @@ class Recovered:
     store: Store | None
     header: Header
     """The start of this run, as a checkpoint would describe it."""
+    began: float
+    """By `time.monotonic`, before the pass that finds the outcomes."""
 
     def check_input(self, position: Position) -> None:
         """Raise if the output already holds rows of the input up to this position."""
@@ -156,7 +159,7 @@ def _open(
     store: Store | None,
     path: Location | None,
 ) -> Recovered:
-    saved = checkpoint.read_header(path) if path else None
+    began, saved = time.monotonic(), checkpoint.read_header(path) if path else None
     if saved and not saved.counted and not same_job(settings, saved):
         saved = path = None  # nothing was counted, so the earlier settings need not be kept
     encoding_given = settings.encoding is not None
@@ -195,7 +198,11 @@ def _open(
             raise UrnstreamError("A live source needs its labels named. Give --outcomes a,b,c.")
         state = DirichletState.load(path, **given) if path else DirichletState(**given)
         if known and (added := set(state.outcomes) - set(known)):
-            log.warning("The state gains the outcomes %s.", listed(sorted(added)))
+            log.warning(
+                "The state gains the outcomes %s. Any records of them that earlier runs set aside "
+                "are not read again; to count those too, replay into a new state.",
+                listed(sorted(added)),
+            )
         if len(state) and not fields.key and SINGLE_KEY not in state:
             raise UrnstreamError("The state has keys of its own. Give their columns in --key.")
         if saved and keys_with_positions(state.table.stages):
@@ -227,4 +234,4 @@ def _open(
         sinks=saved.sinks if saved else {},
         drops=saved.drops if saved else [],
     )
-    return Recovered(job, state, feed, outputs, [markets, *job.stages.files], store, header)
+    return Recovered(job, state, feed, outputs, [markets, *job.stages.files], store, header, began)
