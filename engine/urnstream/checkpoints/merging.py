@@ -10,7 +10,8 @@ from urnstream import plugins
 from urnstream.base.durable import Location
 from urnstream.base.errors import UrnstreamError, as_typed
 from urnstream.checkpoints import format as checkpoint
-from urnstream.checkpoints.ownership import Kind, require_replaceable, require_state_folder
+from urnstream.checkpoints.kinds import Kind
+from urnstream.checkpoints.ownership import require_replaceable, require_state_folder
 from urnstream.checkpoints.saving import header_of
 from urnstream.checkpoints.store import Store
 from urnstream.contract import Position

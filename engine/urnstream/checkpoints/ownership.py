@@ -17,7 +17,6 @@ from urnstream.base.durable import Location, location, replacing
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import ObjectPath, is_object
 from urnstream.checkpoints import format as checkpoint
-from urnstream.checkpoints.kinds import Kind as Kind
 from urnstream.checkpoints.kinds import kind_of_file
 
 SHARED_REJECTS = "urnstream.rejects.jsonl"

@@ -10,7 +10,8 @@ from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import ObjectPath
 from urnstream.checkpoints import format as checkpoint
 from urnstream.checkpoints.format import DamagedCheckpoint, Header
-from urnstream.checkpoints.ownership import Kind, require_replaceable
+from urnstream.checkpoints.kinds import Kind
+from urnstream.checkpoints.ownership import require_replaceable
 from urnstream.model.settings import Model
 from urnstream.state.dirichlet import DirichletState, File
 from urnstream.state.key_table import KeyTable, Shared

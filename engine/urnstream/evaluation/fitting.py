@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from urnstream.base.arrays import Int64s
 from urnstream.base.durable import replacing
 from urnstream.base.errors import UrnstreamError
-from urnstream.checkpoints.ownership import Kind
+from urnstream.checkpoints.kinds import Kind
 from urnstream.evaluation.forecasts import CellReader, Cells, is_table, read_forecasts, settings_of
 from urnstream.evaluation.search import MAX_STRENGTH, Search
 from urnstream.model.settings import Span

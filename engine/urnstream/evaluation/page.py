@@ -11,7 +11,7 @@ import msgspec
 
 from urnstream.base.durable import replacing
 from urnstream.base.errors import UrnstreamError, printable
-from urnstream.checkpoints.ownership import Kind
+from urnstream.checkpoints.kinds import Kind
 from urnstream.pipeline.destinations import require_writable
 from urnstream.pipeline.loop import PathLike
 from urnstream.pipeline.settings import Settings

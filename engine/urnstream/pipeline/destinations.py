@@ -10,9 +10,9 @@ from urnstream import plugins
 from urnstream.base.durable import Location, draft_of, local_path, location
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.objects import ObjectPath
+from urnstream.checkpoints.kinds import Kind
 from urnstream.checkpoints.ownership import (
     SHARED_REJECTS,
-    Kind,
     require_replaceable,
     require_state_folder,
 )
