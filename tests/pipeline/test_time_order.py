@@ -64,8 +64,10 @@ def test_a_log_far_out_of_order_that_would_lose_an_event_stops():
     events = [("rare", 90), *daily("rare", 20), *daily("busy", 50, 100), *daily("busy", 50)]
     with pytest.raises(UrnstreamError, match=r"1 of them look like wrong dates.* --sort"):
         replay(saved("log.csv", *events), **JOB)
+    state = DirichletState([*"HD"], half_life="7d")
     with pytest.raises(UrnstreamError, match=r"1 of them look like wrong dates.* sorted"):
-        DirichletState([*"HD"], half_life="7d").update_many(csv.read_csv("log.csv"), time="time")
+        state.update_many(csv.read_csv("log.csv"), time="time")
+    assert len(state) == 0
 
 
 def test_a_wrong_date_in_an_ordered_log_is_reported_as_left_out():

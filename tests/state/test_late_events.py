@@ -94,9 +94,15 @@ def test_a_replay_whose_times_go_back_asks_to_be_sorted(settings, keys):
     assert replay("log.parquet", output="sorted.parquet", sort=True, **job).accepted == 200
 
 
-def test_a_table_whose_times_go_back_is_refused():
+def test_a_table_whose_times_go_back_is_refused_and_changes_nothing(caplog):
+    events = changed(priced(200, keys=1), time=START + np.r_[100:200, :100])
+    state = DirichletState(LABELS)
     with pytest.raises(UrnstreamError, match="would use later events"):
-        rows_of(changed(priced(200, keys=1), time=START + np.r_[100:200, :100]), {})
+        state.update_many(events, **BEFORE)
+    assert len(state) == 0
+    for call in (events[:100], events[100:]):
+        assert len(state.update_many(call, **BEFORE)) == 100
+    assert "forecasts use later events" in caplog.text
 
 
 @pytest.mark.parametrize("model", [{}, {"adaptive": True}], ids=str)

@@ -1,6 +1,7 @@
 """What the settings ask to be done with events. The loop, tables, Spark and the server share it."""
 
 import dataclasses
+import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from urnstream.base.arrays import Int32s
@@ -24,7 +26,7 @@ from urnstream.pipeline.settings import DECLARED, Settings, check_combination, s
 from urnstream.pipeline.shaped_source import shape_of
 from urnstream.pipeline.side_files import read_table
 from urnstream.pipeline.stages import Stages
-from urnstream.pipeline.time_order import RightDates, require_no_later_events
+from urnstream.pipeline.time_order import RightDates, many_are_late, require_no_later_events
 from urnstream.state import listings
 from urnstream.state.forecasts import ForecastBatch, Wanted
 from urnstream.state.key_table import KeyTable
@@ -33,7 +35,9 @@ from urnstream.state.rows import RowLayout
 from urnstream.state.stage_states import StageStates
 
 Result = TypeVar("Result")
-_SORT_THEM = "This state has taken them in, so give them sorted to a new one."
+_SORT_THEM = "Give the table sorted by time. Nothing was counted."
+
+log = logging.getLogger("urnstream")
 
 
 @dataclass(frozen=True)
@@ -120,13 +124,27 @@ class Job:
     def update_many(self, table: KeyTable, events: Any) -> pa.Table:
         times = self.settings.time_format, self.settings.timezone
         batches, kept = decode_table(events, self.fields, table, *times, self._table_shape)
-        dates = RightDates(table, _SORT_THEM) if table.model.timed else None
-        rows, tallies = self.keeping(kept).rows(table, batches)
+        job = self.keeping(kept)
+        if self.fields.time:
+            job._require_time_order(table, batches)
+        rows, tallies = job.rows(table, batches)
         table.sweep_if_due()
-        require_no_later_events(tallies, _SORT_THEM)
-        if dates:
-            dates.require_none_left_out(sum(map(len, batches)))
+        if tallies["went_back"]:
+            log.warning("These events go back from earlier ones, so forecasts use later events.")
         return rows
+
+    def _require_time_order(self, table: KeyTable, batches: Sequence[Events]) -> None:
+        """Try doubtful events on an empty state, so that a refusal changes nothing."""
+        # Own outcomes are numbered by the state, so no other can count them.
+        if table.model.markets or not (self.layout.wanted.before or table.model.timed):
+            return
+        allowed = 0 if self.layout.wanted.before else table.leap_nanoseconds
+        if batches and many_are_late(np.concatenate([b.times for b in batches]), allowed):
+            trial, tallies = KeyTable(table.model), Counter[str]()
+            dates = RightDates(trial, _SORT_THEM)
+            self.count(trial, batches, id, self.layout.wanted, tallies)
+            require_no_later_events(tallies, _SORT_THEM)
+            dates.require_none_left_out(sum(map(len, batches)))
 
 
 def fields_of(settings: Settings) -> Fields:

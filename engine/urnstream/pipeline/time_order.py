@@ -15,6 +15,12 @@ _FAR_LATE_EVENTS, _FAR_LATE_SHARE = 32, 0.1  # more than wrong dates in an order
 _SAMPLE_EVENTS = 65  # the median of so many is not moved by a few wrong dates
 
 
+def many_are_late(times: Int64s, nanoseconds: float) -> bool:
+    """Whether enough events are over so far behind an earlier one for the checks below to fail."""
+    behind = np.maximum.accumulate(times).view(np.uint64) - times.view(np.uint64)
+    return bool(np.count_nonzero(behind > nanoseconds) >= _FAR_LATE_EVENTS)
+
+
 def require_no_later_events(tallies: Counter[str], remedy: str) -> None:
     if tallies["went_back"]:
         raise UrnstreamError(
@@ -32,7 +38,7 @@ class RightDates:
 
     def __init__(self, table: KeyTable, remedy: str) -> None:
         self._table, self._span = table, int(min(table.leap_nanoseconds, 2**62))
-        self._remedy, self._earlier = remedy, table.disorder()
+        self._remedy = remedy
         self._files, self._latest = 0, NO_TIME
         self._last_times = self._borne_out = np.empty(0, np.int64)
 
@@ -53,7 +59,7 @@ class RightDates:
     def require_none_left_out(self, events: int) -> None:
         """Call this once all the events have been counted."""
         self._require_borne_out_counted()
-        returns, far_late, left_out = self._table.disorder() - self._earlier
+        returns, far_late, left_out = self._table.disorder()
         if left_out > 0 and returns and far_late > max(_FAR_LATE_EVENTS, _FAR_LATE_SHARE * events):
             raise UrnstreamError(
                 f"The events are far out of time order, so {left_out:,} of them look like wrong "
