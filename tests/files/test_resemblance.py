@@ -164,3 +164,14 @@ def test_numbered_hosts_are_names_only_beside_a_status():
     position = read(today(lines)).position
     with pytest.raises(UrnstreamError, match="already counted"):
         read(today(["edited,up\n", *lines[1:]]), position=position)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_new_log_of_the_same_day_is_new_though_its_dates_are_written_with_midnight(seed):
+    rng, log = random.Random(seed), Path("logs/log.csv")
+    log.parent.mkdir()
+    for _ in range(2):
+        events = (f"s{rng.randrange(3)},{rng.choice('ab')}" for _ in range(300))
+        write(log, "day,k,o\n" + "".join(f"2024-01-01 00:00:00,{event}\n" for event in events))
+        assert urnstream.replay("logs", **JOB).accepted == 300
+        log.rename("logs/log.csv.1")

@@ -1,8 +1,9 @@
-"""The files beside a followed one, and the order in which rotation made them."""
+"""The files beside a live one, and the order in which rotation made them."""
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,6 +15,7 @@ from urnstream_connectors.formats.compression import EXTENSION
 
 _DIGITS = re.compile(r"\d+")
 _SMALLEST_DATE = 100_000
+_ROTATED = re.compile(r"(.+\.[A-Za-z]\w*)[._-]\d[\dT:._-]*")  # a number after the extension
 
 
 @dataclass(frozen=True)
@@ -91,3 +93,27 @@ def series(member: Version, others: Sequence[Version], file: Input) -> list[tupl
     places = [numbers(other)[0] for other in family]
     places.append(places[-1] + 1 if upwards else min(0, places[-1] - 1))
     return [(abs(b - a) - 1, v) for (a, b), v in zip(pairwise(places), family, strict=True)]
+
+
+def oldest_first(files: Sequence[Input], sample: Callable[[Input], list[bytes]]) -> list[Input]:
+    """With `a.csv.2.gz` and `a.csv.1` just before `a.csv`, if that is among the files."""
+    by_path = {file.path: file for file in files if file.size is not None}  # not pipes
+    rotated = defaultdict(list)
+    for file in by_path.values():
+        match = _ROTATED.fullmatch(EXTENSION.sub("", file.path))
+        if match and match[1] in by_path:
+            known = None if file.remote else version(file)
+            rotated[by_path[match[1]]].append(Version(file, 0, known.modified_ns if known else 0))
+    earlier: dict[Input, list[Input]] = {}
+    for live, family in rotated.items():
+        members = [other.file for other in family]
+        if live.remote or not _begin_alike([*map(sample, [*members, live])]):
+            earlier[live] = [other.file for _, other in series(family[0], family, live)] + members
+    moved = {file for members in earlier.values() for file in members}
+    ordered = (f for file in files if file not in moved for f in (*earlier.get(file, ()), file))
+    return list(dict.fromkeys([*ordered, *files]))
+
+
+def _begin_alike(samples: list[list[bytes]]) -> bool:
+    """As heartbeats do. Their order hardly matters, and they are told apart only newest first."""
+    return any(len(a) > 1 and a == b[: len(a)] for a, b in pairwise(sorted(samples)))

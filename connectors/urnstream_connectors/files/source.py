@@ -4,6 +4,7 @@ import os
 import tempfile
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import IO
@@ -21,6 +22,7 @@ from urnstream_connectors.files.identity import place, stamp
 from urnstream_connectors.files.inputs import Input, find_inputs, followed_input
 from urnstream_connectors.files.ledger import FOLLOWED, Ledger, Reader, Start
 from urnstream_connectors.files.moving import relocated
+from urnstream_connectors.files.rotation import oldest_first
 from urnstream_connectors.files.streams import Blocks, Stream, reading
 from urnstream_connectors.files.text_reader import TextReader, idle
 from urnstream_connectors.formats.json_workers import Workers
@@ -51,13 +53,23 @@ def _declared_new(request: SourceRequest) -> set[str]:
     return {name if is_object(name) else os.path.abspath(name) for name in names}
 
 
+def _in_order(files: list[Input], targets: Sequence[str]) -> list[Input]:
+    """A rotated log is read oldest first, unless its files were named in an order of their own."""
+    # A shell's `logs/*` names them alphabetically, which is nobody's choice.
+    given = set(targets)
+    named = [file.name for file in files if file.name in given]
+    if named != sorted(named):
+        return files
+    return oldest_first(files, lambda file: TextReader(file, ()).sample)
+
+
 class FileSource:
     name = "file"
     with_notes = staticmethod(with_notes)
 
     def __init__(self, request: SourceRequest) -> None:
         self._downloads, self._workers = Downloads(), Workers()
-        self._inputs = find_inputs(request, self._downloads)
+        self._inputs = _in_order(find_inputs(request, self._downloads), request.targets)
         self._columns = list(dict.fromkeys(request.columns))
         self._reread = request.reread
         self._copies: dict[Input, Input] = {}
