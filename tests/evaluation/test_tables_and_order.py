@@ -48,3 +48,9 @@ def test_a_table_scores_as_its_file_does(convert):
         backtest(table, odds=odds, **JOB).figures == backtest("log.csv", odds=odds, **JOB).figures
     )
     assert fit(table, **JOB).settings | {"inputs": ["log.csv"]} == fit("log.csv", **JOB).settings
+
+
+def test_polars_categories_score_as_their_text_does():
+    events = pl.DataFrame(coins(["x", "y", "z"]))
+    coded = events.cast({"key": pl.Categorical, "outcome": pl.Enum(LABELS)})
+    assert evaluate(coded, **JOB).scores == evaluate(events, **JOB).scores

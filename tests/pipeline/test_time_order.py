@@ -79,3 +79,21 @@ def test_a_wrong_date_in_an_ordered_log_is_reported_as_left_out():
 def test_a_log_that_is_sorted_by_key_has_no_stray_dates():
     state = replay(saved("log.csv", *daily("a", 100), *daily("b", 100)), **JOB).state
     assert (state.stray_dates, state.left_out_events) == (0, 0)
+
+
+@pytest.mark.parametrize("given", ["folder", "shell", "reversed"])
+@pytest.mark.parametrize("ends", [[".10", ".2", ".1", ""], ["-20240101", "-20240102", ""]], ids=len)
+def test_a_rotated_log_is_read_oldest_first_unless_its_files_are_put_in_order(ends, given):
+    Path("logs").mkdir()
+    names = [saved(f"logs/a.csv{end}", (f"k{day}", day)) for day, end in enumerate(ends)]
+    inputs = {"folder": "logs", "shell": sorted(names), "reversed": sorted(names)[::-1]}[given]
+    order = inputs if given == "reversed" else names
+    assert replay(inputs, **JOB).state.keys() == [f"k{names.index(name)}" for name in order]
+
+
+def test_a_reversed_log_is_told_to_be_sorted_and_not_to_have_wrong_dates():
+    saved("log.csv", *daily("k", 900, 0, -1))
+    options = (f"--{name.replace('_', '-')}={value}" for name, value in JOB.items())
+    summary = cli("replay", "log.csv", *options).stderr
+    assert "See --sort" in summary
+    assert "may be wrong" not in summary

@@ -76,9 +76,11 @@ def show_counts(summary: Summary) -> None:
     if summary.rejected:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
     show_tallies(summary)
-    if strays := summary.state.stray_dates:
+    returns, far_late, left_out = summary.state.table.disorder().tolist()
+    # Where the whole stream goes back, a date ahead of its neighbours is no sign of a mistake.
+    if (strays := summary.state.stray_dates) and not returns:
         log.warning("%s dates lay far ahead of their neighbours, and may be wrong.", f"{strays:,}")
-    if left_out := summary.state.left_out_events:
+    if left_out:
         log.warning(
             "%s events were left out of the counts as wrongly dated, since their keys carried on "
             "from far earlier. If the log is only out of order, replay it with --sort.",
@@ -88,6 +90,12 @@ def show_counts(summary: Summary) -> None:
         log.warning(
             "%s events came after a later one of their key. See --sort.",
             f"{summary.state.late_events:,}",
+        )
+    if far_late:
+        log.warning(
+            "%s of them were late by over the half-life, window or expiry, so they count for "
+            "little. If the log is in order, wrong dates hold those keys' clocks: mend them.",
+            f"{far_late:,}",
         )
 
 

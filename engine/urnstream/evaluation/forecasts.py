@@ -15,10 +15,11 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from urnstream.base.arrays import NO_TIME, Floats, Int64s, to_arrow
+from urnstream.base.arrays import NO_TIME, Floats, Int64s, contiguous, to_arrow
 from urnstream.base.errors import UrnstreamError
 from urnstream.base.labels import TEXT
 from urnstream.events.key_index import KeyIndex
+from urnstream.events.shaping import without_views
 from urnstream.events.tables import columns_of
 from urnstream.model.settings import Model
 from urnstream.pipeline.config import gather
@@ -132,7 +133,8 @@ def settings_of(inputs: Any, config: PathLike | None, given: dict[str, Any]) -> 
         shape = shape_of(settings, names, tidy=True)
         if not len(table := columns_of(inputs, shape.inputs if shape else names)):
             raise UrnstreamError("The table has no rows, so there is nothing to score.")
-        pq.write_table(table, settings.inputs[0])
+        columns = [without_views(contiguous(column)) for column in table.columns]
+        pq.write_table(pa.table(columns, table.column_names), settings.inputs[0])
         yield replace(settings, input_format=None)
 
 

@@ -104,7 +104,7 @@ class Shape:
         """The shaped table, and what is known of its rows."""
         count = len(records)
         columns: dict[str | int, pa.Array] = {
-            name: _without_views(contiguous(records[name])) for name in self.inputs
+            name: without_views(contiguous(records[name])) for name in self.inputs
         }
         rows = Rows(columns, dict(unreadable), np.arange(count), np.zeros(count, np.int64))
         if self.explode:
@@ -193,12 +193,14 @@ def _expression(text: str, option: str, *, test: bool = False) -> "Expression":
     return Expression(text, option, test=test)
 
 
-def _without_views(column: pa.Array) -> pa.Array:
+def without_views(column: pa.Array) -> pa.Array:
     """Arrow cannot take rows from a view, which is how Polars gives its text."""
 
     def plain(kind: pa.DataType) -> pa.DataType:
         if pa.types.is_struct(kind):
             return pa.struct([inner.with_type(plain(inner.type)) for inner in kind])
+        if pa.types.is_dictionary(kind):
+            return pa.dictionary(kind.index_type, plain(kind.value_type))
         if nesting.is_array(kind):
             return pa.large_list(plain(kind.value_type))
         return {pa.string_view(): TEXT, pa.binary_view(): pa.large_binary()}.get(kind, kind)

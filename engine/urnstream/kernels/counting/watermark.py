@@ -95,12 +95,12 @@ def advance(stream: Int64s, partition: int, time: int) -> None:
     stream[at + BEHIND] = stream[at + BEHIND] + 1 if time < now else 0
     if stream[at + BEHIND] == PATIENCE:
         if exceeds(time, now, tolerance):
-            # Times that ran on for a span were real, as in a log that is sorted by key.
+            # Times that took no leap or ran on for a span were real, as in a log sorted by key.
             landed = stream[at + LANDED]
-            ran_on = exceeds(min(landed, now), max(landed, now), tolerance)
-            stream[STRAYS] += 0 if ran_on else stream[at + NEAR]
-            stream[RETURNS] += ran_on
-            stream[at + LANDED], stream[at + NEAR] = time, PATIENCE
+            real = landed == NO_TIME or exceeds(min(landed, now), max(landed, now), tolerance)
+            stream[STRAYS] += 0 if real else stream[at + NEAR]
+            stream[RETURNS] += real
+            stream[at + LANDED], stream[at + NEAR] = NO_TIME, PATIENCE
         now, stream[at + BEHIND] = max(time, last, second_last), 0
     stream[at + NOW], stream[at + LAST], stream[at + SECOND_LAST] = now, time, last
     if not stream[PARTITIONED]:
