@@ -15,7 +15,8 @@ from urnstream_connectors.formats.compression import EXTENSION
 
 _DIGITS = re.compile(r"\d+")
 _SMALLEST_DATE = 100_000
-_ROTATED = re.compile(r"(.+\.[A-Za-z]\w*)[._-]\d[\dT:._-]*")  # a number after the extension
+_AFTER_EXTENSION = r"[._-]\d[\dT:._-]*"  # a rotation's number or date
+_ROTATED = re.compile(rf"(.+\.[A-Za-z]\w*){_AFTER_EXTENSION}")
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def is_rotated(other: str, original: str) -> bool:
     path, name = Path(original), plain_name(other)
     stem, suffix = re.escape(path.stem), re.escape(path.suffix)
     inside = r"(\.\d+|[._-]\d{4}[\dT:._-]{2,})"
-    return bool(re.fullmatch(rf"{stem}({suffix}[._-]\d[\dT:._-]*|{inside}{suffix})", name))
+    return bool(re.fullmatch(rf"{stem}({suffix}{_AFTER_EXTENSION}|{inside}{suffix})", name))
 
 
 def series(member: Version, others: Sequence[Version], file: Input) -> list[tuple[int, Version]]:

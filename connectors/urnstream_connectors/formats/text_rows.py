@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from urnstream.base.arrays import (
-    Bytes,
     Int64s,
     allocate,
+    holds_any,
     text_array,
     text_bytes,
     text_lengths,
@@ -102,7 +102,7 @@ def _described(kind: int, column: pa.Array) -> tuple[int, ...]:
 
 def _json_text(texts: pa.Array) -> tuple[int, pa.Array]:
     codes = text_bytes(texts)
-    if codes.min(initial=32) >= 32 and not _holds(codes, b'"\\'):
+    if codes.min(initial=32) >= 32 and not holds_any(codes, b'"\\'):
         return lines.QUOTED_TEXT, texts
     encoded = texts.dictionary_encode()
     escaped = (msgspec.json.encode(text).decode() for text in encoded.dictionary.to_pylist())
@@ -111,7 +111,7 @@ def _json_text(texts: pa.Array) -> tuple[int, pa.Array]:
 
 def _csv_quoted(texts: pa.Array, separator: str) -> pa.Array:
     marks, lengths = f'"\r\n{separator}', text_lengths(texts)
-    if lengths.all() and not _holds(text_bytes(texts), marks.encode()):
+    if lengths.all() and not holds_any(text_bytes(texts), marks.encode()):
         return texts
     doubled = pc.replace_substring(texts, '"', '""')
     quoted = pc.utf8_replace_slice(doubled, 0, 0, '"')
@@ -127,11 +127,6 @@ def _inert(texts: pa.Array) -> pa.Array:
         return texts
     risky = pc.and_not(*(pc.match_substring_regex(texts, p) for p in (_FORMULA, _SIGNED_NUMBER)))
     return pc.if_else(risky, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
-
-
-def _holds(codes: Bytes, marks: bytes) -> bool:
-    data = codes.tobytes()
-    return any(mark in data for mark in marks)
 
 
 def _printable(rows: pa.Table) -> pa.Table:

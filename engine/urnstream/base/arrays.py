@@ -42,6 +42,11 @@ def text_bytes(texts: pa.Array) -> NDArray[np.uint8]:
     return view(texts.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
 
 
+def holds_any(codes: Bytes, marks: bytes) -> bool:
+    data = codes.tobytes()
+    return any(mark in data for mark in marks)
+
+
 def text_lengths(texts: pa.Array) -> NDArray[np.int64]:
     """Of large strings, in bytes."""
     offsets = values_of(texts, np.int64, extra=1)

@@ -13,7 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from urnstream.base.arrays import distinct, text_array, text_bytes, text_lengths, to_arrow
+from urnstream.base.arrays import (
+    distinct,
+    holds_any,
+    text_array,
+    text_bytes,
+    text_lengths,
+    to_arrow,
+)
 from urnstream.base.errors import UrnstreamError, quoted
 
 TEXT = pa.large_string()
@@ -177,8 +184,7 @@ def joined(parts: Sequence[pa.Array]) -> pa.Array:
 
 
 def _escaped(texts: pa.Array) -> pa.Array:
-    codes = text_bytes(distinct(texts)).tobytes()
-    if b"|" not in codes and b"\\" not in codes:
+    if not holds_any(text_bytes(distinct(texts)), b"|\\"):
         return texts
     return pc.replace_substring_regex(texts.cast(TEXT), r"[|\\]", r"\\\0")
 

@@ -76,7 +76,7 @@ def show_counts(summary: Summary) -> None:
     if summary.rejected:
         log.warning("Set aside in %s. The first is %s", summary.rejects, summary.first_reject)
     show_tallies(summary)
-    returns, far_late, left_out = summary.state.table.disorder().tolist()
+    returns, far_late, left_out = summary.state.table.disorder()
     # Where the whole stream goes back, a date ahead of its neighbours is no sign of a mistake.
     if (strays := summary.state.stray_dates) and not returns:
         log.warning("%s dates lay far ahead of their neighbours, and may be wrong.", f"{strays:,}")

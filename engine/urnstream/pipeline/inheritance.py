@@ -61,7 +61,7 @@ def inherit(settings: Settings, saved: Header | None, follow: bool) -> Settings:
         if name in _CLOCK_SETTINGS and job.get("time") and not same:
             log.warning(
                 "The state's times were read with --%s %s. New events go on from them with %s.",
-                *(name.replace("_", "-"), as_typed(job.get(name)), as_typed(given[name])),
+                *(name, as_typed(job.get(name)), as_typed(given[name])),
             )
     if saved and job:
         require_same_shape(job | {"context": saved.settings.get("context")}, job | given)

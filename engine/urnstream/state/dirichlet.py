@@ -102,7 +102,7 @@ class DirichletState:
     @property
     def left_out_events(self) -> int:
         """How many events are out of the counts, since their keys took their dates for wrong."""
-        return self.table.left_out_events
+        return self.table.disorder().left_out
 
     @property
     def stray_dates(self) -> int:

@@ -41,6 +41,15 @@ class Shared(NamedTuple):
     stages: dict[str, list[int]]
 
 
+class Disorder(NamedTuple):
+    returns: int
+    """How often the stream went far back from times that were real."""
+    far_late: int
+    """The events that were over a span behind their key."""
+    left_out: int
+    """The events that are out of the counts as wrongly dated."""
+
+
 class KeyTable:
     """Every key's record. Callers hold `lock` for as long as what they read must stay true."""
 
@@ -72,10 +81,9 @@ class KeyTable:
     def late_events(self) -> int:
         return int(self.records.counters[LATE])
 
-    def disorder(self) -> Int64s:
-        """How often the stream went far back, and how many events were far late, or left out."""
-        counters, stream = self.records.counters, self.records.stream
-        return np.array([stream[watermark.RETURNS], counters[FAR_LATE], counters[LEFT_OUT]])
+    def disorder(self) -> Disorder:
+        counters, returns = self.records.counters, self.records.stream[watermark.RETURNS]
+        return Disorder(int(returns), int(counters[FAR_LATE]), int(counters[LEFT_OUT]))
 
     @property
     def leap_nanoseconds(self) -> float:
@@ -84,10 +92,6 @@ class KeyTable:
 
     def leap_times(self, *, overruled: bool) -> Int64s:
         return self.records.leap_times(overruled=overruled)
-
-    @property
-    def left_out_events(self) -> int:
-        return int(self.records.counters[LEFT_OUT])
 
     @property
     def stray_dates(self) -> int:

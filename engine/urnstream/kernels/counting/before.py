@@ -64,7 +64,7 @@ def write_before(
         forecasting.write_forecast(
             shown, layout, k, own, parameters, None, time, horizon, scratch, out, row
         )
-        first, stride = (row, len(out.seq)) if out.by_outcome else (row * size, 1)
+        first, stride = forecasting.row_cells(out, row, size)
         for cell in range(first, first + size * stride if len(out.a) else first, stride):
             out.count_a[cell], out.count_b[cell] = out.a[cell], out.b[cell]
     else:

@@ -201,6 +201,12 @@ def forecast(
 
 
 @inlined
+def row_cells(out: Any, row: int, size: int) -> tuple[int, int]:
+    """A row's first cell in some `Buffers` and the step to its next, where keys share outcomes."""
+    return (row, len(out.seq)) if out.by_outcome else (row * size, 1)
+
+
+@inlined
 def write_forecast(
     record: Floats,
     layout: Any,
@@ -216,7 +222,7 @@ def write_forecast(
 ) -> None:
     """`forecast` into a row of some `Buffers`."""
     size = len(prior)
-    first, stride = (row, len(out.seq)) if out.by_outcome else (row * size, 1)
+    first, stride = row_cells(out, row, size)
     if _has_own_outcomes(layout):
         first, stride = out.offsets[row], 1
         out.offsets[row + 1] = first + size

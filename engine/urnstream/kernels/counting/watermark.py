@@ -131,17 +131,12 @@ def confirm(stream: Int64s, time: int, span: float) -> None:
 
 
 @inlined
-def _move_drop_line(stream: Int64s) -> None:
-    if stream[NEW_KEYS] > KEYS_BEFORE_DROPPING:
-        stream[DROP_LINE] = max(stream[DROP_LINE], stream[LOWEST])
-
-
-@inlined
 def note_new_key(stream: Int64s) -> None:
     """The line moves by the count of keys, so rows do not depend on when memory is freed."""
     stream[NEW_KEYS] += 1
     if stream[NEW_KEYS] % _KEYS_PER_STRETCH == 0:
-        _move_drop_line(stream)
+        if stream[NEW_KEYS] > KEYS_BEFORE_DROPPING:
+            stream[DROP_LINE] = max(stream[DROP_LINE], stream[LOWEST])
         stream[LOWEST] = min(stream[WATERMARK], stream[CONFIRMED])
 
 
